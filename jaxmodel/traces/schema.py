@@ -1,0 +1,105 @@
+"""What every reader and the tracer produce: a launch, and a stream of Arrow tables that hold whole blocks."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from enum import IntEnum
+from math import prod
+
+import pyarrow as pa
+
+LANES = 32
+
+# Register numbers: R0-R254 are themselves. Zero registers and true predicates are left out.
+UNIFORM_REGISTER = 256  # UR0
+PREDICATE = 320  # P0
+UNIFORM_PREDICATE = 328  # UP0
+REGISTERS = 336
+
+
+class Space(IntEnum):
+    """The memory that an instruction touches. A generic access has a row of `code` for each space it resolves to."""
+
+    NONE = 0
+    GLOBAL = 1  # textures, async copies and TMA too
+    LOCAL = 2  # addresses are offsets within each thread's own stack
+    SHARED = 3
+    CONSTANT = 4
+
+
+# A row for each distinct instruction.
+CODE = pa.schema(
+    [
+        ("pc", pa.uint32()),
+        ("opcode", pa.string()),  # with its modifiers: LDG.E.128
+        ("destinations", pa.list_(pa.uint16())),  # as the trace lists them: the first register of a wide operand
+        ("sources", pa.list_(pa.uint16())),
+        ("space", pa.uint8()),
+        ("width", pa.uint16()),  # bytes at each address; 0 without addresses
+        ("immediate", pa.int64()),  # DEPBAR's pending groups, a GMMA's commit flag; else as traced, or 0
+        ("line", pa.uint32()),  # source line; 0 if unknown
+    ]
+)
+
+# A row for each warp that executed anything, ascending by block, then by warp.
+WARPS = pa.schema(
+    [
+        ("block", pa.int64()),  # linear, x fastest
+        ("warp", pa.int32()),
+        ("steps", pa.int64()),  # how many consecutive rows of `steps` are this warp's; above 0
+    ]
+)
+
+# A row for each executed warp instruction, warp after warp.
+STEPS = pa.schema([("code", pa.int32()), ("mask", pa.uint32())])
+
+# A row for each step that has addresses and an active lane, ascending by step. A bulk copy may have several.
+ADDRESSES = pa.schema([("step", pa.int64()), ("base", pa.int64()), ("pattern", pa.int32())])
+
+# Lane l of a row of `addresses` touches base + offsets[l] if bit l of mask is set. Other offsets are 0.
+# Most accesses share a few patterns, and coalescing is worked out once a pattern: keep equal ones as one row.
+PATTERNS = pa.schema([("mask", pa.uint32()), ("offsets", pa.list_(pa.int64(), LANES))])
+
+
+@dataclass(frozen=True)
+class Launch:
+    name: str  # as traced: usually mangled
+    id: int
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    registers: int  # a thread
+    shared_bytes: int  # a block, static and dynamic, without the driver's reserve
+    sm_version: int  # 90 for sm_90; 0 if unknown
+    cluster: int = 1  # blocks a cluster
+
+    @property
+    def blocks(self) -> int:
+        return prod(self.grid)
+
+    @property
+    def threads(self) -> int:
+        return prod(self.block)
+
+
+@dataclass(frozen=True)
+class Chunk:
+    """Some whole blocks. `code` holds every row so far: later chunks only append. Other indices are the chunk's."""
+
+    code: pa.RecordBatch
+    warps: pa.RecordBatch
+    steps: pa.RecordBatch
+    addresses: pa.RecordBatch
+    patterns: pa.RecordBatch
+
+
+@dataclass(frozen=True)
+class Trace:
+    """One kernel launch. Cheap to make and to send to another process: only `chunks()` reads the instructions."""
+
+    launch: Launch
+    source: str  # the file, as the user would name it
+    chunks: Callable[[], Iterator[Chunk]]  # ascending by block; raises InputError on a damaged trace
+    digest: Callable[[], str]  # a hash of all that decides `chunks()`: the key of the cached profile
+    size: int = 0  # bytes on disk, to order and report work
+    sampled: bool = False  # absent blocks did run, so the profile scales up to the grid; otherwise they were empty
+    application: str = ""  # consecutive launches of one application share L2 when it is kept warm
+    copies: tuple[tuple[int, int], ...] = ()  # (address, bytes) copied from the host since the previous launch
