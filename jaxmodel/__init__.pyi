@@ -1,1 +1,6 @@
 from .errors import InputError as InputError
+from .hardware.gpu import Gpu as Gpu
+from .hardware.specs import gpu as gpu
+from .hardware.specs import gpu_names as gpu_names
+from .hardware.specs import nearest_gpu as nearest_gpu
+from .hardware.specs import write_spec as write_spec

@@ -1,0 +1,74 @@
+"""A GPU: one float for each hardware key."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from types import MappingProxyType
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxmodel.hardware.keys import KEYS
+from jaxmodel.hardware.values import find_key, parse_value
+
+DEFAULT_SOURCE = "assumed: the key's default"
+
+
+@jax.tree_util.register_pytree_with_keys_class
+@dataclass(frozen=True, repr=False)
+class Gpu:
+    """An immutable pytree with a leaf for each key. Get one from `jaxmodel.gpu`, and change it with `set`.
+
+    The name and the other labels stay outside the pytree, so one compiled function serves every GPU. A `Gpu` that
+    comes out of a JAX transformation is therefore named "custom".
+    """
+
+    _values: Mapping[str, Any]
+    name: str = field(default="custom", compare=False)
+    description: str = field(default="", compare=False)
+    fitted_to: str = field(default="", compare=False)  # the measurements that its fitted figures come from
+    _sources: Mapping[str, str] = field(default_factory=dict, compare=False)
+
+    @property
+    def parameters(self) -> dict[str, Any]:
+        return dict(self._values)
+
+    @property
+    def sources(self) -> Mapping[str, str]:
+        """Where each figure comes from. A source that starts with "assumed" marks a figure that no file gave."""
+        return MappingProxyType({name: self._sources.get(name, "not stated") for name in KEYS})
+
+    def __getitem__(self, name: str) -> Any:
+        return self._values[name if name in KEYS else find_key(name).name]
+
+    def set(self, changes: Mapping[str, Any], source: str = "set by the user") -> "Gpu":
+        """A copy with some keys changed.
+
+        Numbers and text (`"25MiB"`, `"x2"`) are checked. Arrays and JAX tracers pass unchecked, so that this works
+        under `jit`, `vmap` and `grad`.
+        """
+        values = {}
+        for name, value in changes.items():
+            key = find_key(name)
+            is_array = isinstance(value, jax.Array | np.ndarray)
+            values[key.name] = value if is_array else parse_value(key, value, self[key.name])
+        sources = {**self._sources, **dict.fromkeys(values, source)}
+        return replace(self, _values={**self._values, **values}, _sources=sources)
+
+    def __repr__(self) -> str:
+        return f"Gpu({self.name!r}, {self.parameters})"
+
+    def tree_flatten(self) -> tuple[list[Any], None]:
+        return list(self._values.values()), None
+
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], None]:
+        return [(jax.tree_util.DictKey(name), value) for name, value in self._values.items()], None
+
+    @classmethod
+    def tree_unflatten(cls, _: None, leaves: Iterable[Any]) -> "Gpu":
+        return cls(dict(zip(KEYS, leaves, strict=True)))
+
+
+def default_gpu() -> Gpu:
+    """What a spec with no base starts from."""
+    return Gpu({name: float(key.default) for name, key in KEYS.items()}, _sources=dict.fromkeys(KEYS, DEFAULT_SOURCE))

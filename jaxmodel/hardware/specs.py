@@ -1,0 +1,160 @@
+"""Spec files: the shipped ones, reading and writing."""
+
+import difflib
+import json
+import tomllib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from jaxmodel.errors import InputError
+from jaxmodel.files import atomic
+from jaxmodel.hardware.gpu import Gpu, default_gpu
+from jaxmodel.hardware.keys import KEYS
+from jaxmodel.hardware.values import find_key, format_value, parse_value
+
+FORMAT = 1
+LARGEST_FILE = 2**20
+_PACKAGE = Path(__file__).resolve().parents[1]
+# A wheel carries the specs inside the package; a checkout keeps them beside it.
+SPECS = _PACKAGE / "specs" if (_PACKAGE / "specs").is_dir() else _PACKAGE.parent / "specs"
+
+# The GPU that stands for each compute capability.
+_TYPICAL = {35: "k40m", 52: "gtxtitanx", 60: "p100", 61: "gtx1080", 70: "v100", 75: "rtx2060", 80: "a100"}
+_TYPICAL |= {86: "rtx3070", 89: "rtx4090", 90: "h100"}
+
+
+def gpu(name_or_path: "str | Path | Gpu") -> Gpu:
+    """A shipped GPU by its name, in any letter case, or the GPU that a file describes."""
+    return name_or_path if isinstance(name_or_path, Gpu) else _load(name_or_path, Path(), ())
+
+
+def gpu_names() -> list[str]:
+    return sorted(path.stem for path in SPECS.glob("*.toml"))
+
+
+def nearest_gpu(sm_version: int) -> Gpu:
+    """The shipped GPU nearest to a compute capability (86 for 8.6), of the same generation if there is one."""
+    nearest = min(_TYPICAL, key=lambda version: (abs(version // 10 - sm_version // 10), abs(version - sm_version)))
+    return gpu(_TYPICAL[nearest])
+
+
+def write_spec(
+    gpu: Gpu, path: str | Path, *, description: str | None = None, fitted_to: str | None = None, base: str | None = None
+) -> None:
+    """Write `gpu` as a spec file, each figure with its source (see `Gpu.set`).
+
+    The file holds every key, so it stands alone. With `base`, it holds only what differs from that GPU.
+    """
+    header = {
+        "base": base,
+        "description": gpu.description if description is None else description,
+        "fitted_to": gpu.fitted_to if fitted_to is None else fitted_to,
+    }
+    lines = [f"format = {FORMAT}", *(f"{name} = {_quoted(text)}" for name, text in header.items() if text), ""]
+    start = _inherit(_load(base, Path(path).parent, ())) if base else None
+    sources, inherited = gpu.sources, start.sources if start else {}
+    for name, key in KEYS.items():
+        value = parse_value(key, float(gpu[name]), 0)
+        if start and start[name] == value and inherited[name] == sources[name]:
+            continue
+        text = format_value(key, value, digits=15)
+        text = text if text[-1].isdigit() else _quoted(text)
+        lines.append(f"{name} = {{ value = {text}, source = {_quoted(sources[name])} }}")
+    try:
+        with atomic(path) as scratch:
+            scratch.write_text("\n".join(lines) + "\n", encoding="utf-8")
+    except OSError as error:
+        raise InputError(f"{path}: cannot write the spec: {error.strerror}") from None
+
+
+def _load(name_or_path: str | Path, folder: Path, reading: tuple[Path, ...]) -> Gpu:
+    name = "".join(letter for letter in str(name_or_path).lower() if letter not in " -_")
+    if isinstance(name_or_path, str) and name in gpu_names():
+        return _shipped(name)
+    try:
+        path = folder / Path(name_or_path).expanduser()
+        if path.exists():
+            return _read_spec(path, reading)
+    except OSError as error:
+        raise InputError(f"{name_or_path}: {error.strerror}") from None
+    nearest = "".join(f"the nearest is {match}; " for match in difflib.get_close_matches(name, gpu_names(), n=1))
+    raise InputError(
+        f"{str(name_or_path)!r} is neither a file nor a GPU: {nearest}choose from {', '.join(gpu_names())}"
+    )
+
+
+@cache
+def _shipped(name: str) -> Gpu:
+    return _read_spec(SPECS / f"{name}.toml", ())
+
+
+def _read_spec(path: Path, reading: tuple[Path, ...]) -> Gpu:
+    try:
+        if path.resolve() in reading:
+            raise InputError("this spec is its own base; remove one `base` line")
+        if path.stat().st_size > LARGEST_FILE:
+            raise InputError("too large for a spec file, which is at most 1 MiB")
+        return _from_table(tomllib.loads(path.read_text(encoding="utf-8-sig")), path, reading)
+    except UnicodeDecodeError:
+        raise InputError(f"{path}: not UTF-8 text; save the spec as UTF-8") from None
+    except InputError as error:
+        raise InputError(f"{path}: {error}") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f'{path}: not valid TOML: {error}; a value with a unit needs quotes, as in "25MiB"') from None
+
+
+def _from_table(table: dict[str, Any], path: Path, reading: tuple[Path, ...]) -> Gpu:
+    version = table.pop("format", FORMAT)
+    if version != FORMAT:
+        raise InputError(
+            f"spec format {version!r} is not {FORMAT}, the newest that this release reads; upgrade jaxmodel"
+        )
+    labels = {label: table.pop(label, "") for label in ("base", "name", "description", "fitted_to")}
+    for label, text in labels.items():
+        if not isinstance(text, str):
+            raise InputError(f"`{label}` must be text in quotes")
+    base = labels["base"]
+    result = _inherit(_load(base, path.parent, (*reading, path.resolve()))) if base else default_gpu()
+    stated = set()
+    for name, value, source in _figures(table):
+        if name in stated:
+            raise InputError(f"{name} is given twice; keep one")
+        stated.add(name)
+        result = result.set({name: value}, _printable(source or path.name))
+    if not stated and not base:
+        raise InputError('no hardware key and no base; start with a line such as base = "h100"')
+    if not base and {"clock", "dram.latency"} <= stated and "reference_clock" not in stated:
+        result = result.set({"reference_clock": result["clock"]}, "equal to `clock`")
+    name, description, fitted_to = (_printable(labels[label]) for label in ("name", "description", "fitted_to"))
+    return replace(result, name=name or _printable(path.stem), description=description, fitted_to=fitted_to)
+
+
+def _figures(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, str]]:
+    """Key, value and source of each figure, however the tables are nested."""
+    for name, entry in table.items():
+        if not isinstance(entry, dict):
+            yield find_key(prefix + name).name, entry, ""
+        elif "value" in entry and entry.keys() <= {"value", "source"}:
+            yield find_key(prefix + name).name, entry["value"], str(entry.get("source", ""))
+        else:
+            yield from _figures(entry, f"{prefix}{name}.")
+
+
+def _inherit(base: Gpu) -> Gpu:
+    """`base`, with each source naming the GPU that it was first stated for."""
+    sources = {
+        name: source if source.startswith(("assumed", "as on ")) else f"as on {base.name}: {source}"
+        for name, source in base.sources.items()
+    }
+    return replace(base, _sources=sources)
+
+
+def _printable(text: str) -> str:
+    return "".join(letter if letter.isprintable() else " " for letter in text)
+
+
+def _quoted(text: str) -> str:
+    return json.dumps(_printable(text), ensure_ascii=False)  # a JSON string is a TOML string
