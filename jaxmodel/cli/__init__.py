@@ -1,0 +1,80 @@
+"""The command line. A command is one file with a function `command`, and one line in `COMMANDS`."""
+
+import os
+import sys
+from collections.abc import Sequence
+from importlib import import_module
+from typing import Annotated
+
+import typer
+
+from jaxmodel.cli.groups import spread_groups
+from jaxmodel.errors import InputError
+from jaxmodel.text import plain
+
+# In the order of `--help`. Their files import JAX, Arrow and Rich only inside `command`.
+COMMANDS = [
+    "predict",
+    "gpus",
+    "clear-cache",
+]
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print("jaxmodel", version("jaxmodel"))
+        raise typer.Exit
+
+
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Predict how long a CUDA kernel takes on a GPU, real or imagined, and why.
+
+    Try: jaxmodel predict example:gemm_tiled --gpu a100
+    """
+
+
+def build(names: Sequence[str] = COMMANDS) -> typer.Typer:
+    app = typer.Typer(
+        callback=_root,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    for name in names:
+        module = import_module(f"jaxmodel.cli.{name.replace('-', '_')}")
+        app.command(name)(spread_groups(module.command))
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Exit with 0, 1 for bad input, 2 for bad usage, or 130 after Ctrl-C."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    try:
+        try:
+            build([name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS)(arguments, prog_name="jaxmodel")
+        finally:
+            sys.stdout.flush()
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # Python flushes once more as it exits
+        sys.exit(1)
+    except InputError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename and error.strerror else str(error))
+    except MemoryError:
+        _fail("out of memory; choose fewer kernels with --only or --launches")
+
+
+def _fail(message: str) -> None:
+    print(f"jaxmodel: {plain(message)}", file=sys.stderr)
+    sys.exit(1)

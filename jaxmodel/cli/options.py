@@ -1,0 +1,89 @@
+"""The options that commands share, and what they load."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+import jaxmodel as jm
+from jaxmodel.cli.output import progress_bar, warn
+
+if TYPE_CHECKING:
+    from jaxmodel.hardware.gpu import Gpu
+    from jaxmodel.profiles import Profile
+
+Model = Annotated[
+    Literal["default", "gcom", "ppt-gpu"],
+    typer.Option("--model", case_sensitive=False, help="The default model, or a paper's equations."),
+]
+Warm = Annotated[bool, typer.Option("--warm", help="Keep L2 from one kernel and copy to the next, as in a plain run.")]
+Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
+Plot = Annotated[Path | None, typer.Option("--plot", metavar="FILE", help="Draw a plot: .png, .svg or .pdf.")]
+
+
+def split_assignment(text: str, option: str) -> tuple[str, str]:
+    """`KEY=VALUE` as its two sides."""
+    key, _, value = (part.strip() for part in text.partition("="))
+    if not key or not value:
+        raise typer.BadParameter(f"{text!r} is not of the form KEY=VALUE", param_hint=option)
+    return key, value
+
+
+@dataclass(frozen=True)
+class Traces:
+    """TRACE..., and the options that say how to read them."""
+
+    paths: Annotated[
+        list[str],
+        typer.Argument(metavar="TRACE", help="A trace file, a kernel list, a folder of them, or example:NAME."),
+    ]
+    only: Annotated[str | None, typer.Option(metavar="REGEX", help="Only the kernels whose names match.")] = None
+    launches: Annotated[str | None, typer.Option(metavar="RANGE", help="Only these launch ids, as in 1-4,9.")] = None
+    partial: Annotated[
+        bool, typer.Option("--partial", help="Accept a trace whose last blocks are missing, and scale up.")
+    ] = False
+
+    def profile(self) -> "Profile":
+        """Profile the traces under a progress bar, and warn of what makes a prediction less sure."""
+        from jaxmodel.reports.records import caveats
+
+        with progress_bar("Reading traces") as progress:
+            profile = jm.profile(
+                self.paths, only=self.only, launches=self.launches, partial=self.partial, progress=progress
+            )
+        for caveat in caveats(profile):
+            warn(caveat)
+        return profile
+
+
+Settings = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a parameter: l2.size=25MiB, sms=x2. Repeatable."),
+]
+GPU_HELP = "A shipped GPU, a spec file or a gpgpusim.config. Default: the shipped GPU nearest to the trace's."
+
+
+@dataclass(frozen=True)
+class Hardware:
+    """--gpu and --set."""
+
+    gpu: Annotated[str | None, typer.Option("--gpu", metavar="GPU", help=GPU_HELP)] = None
+    settings: Settings = None
+
+    def load(self, profile: "Profile | None" = None) -> "Gpu":
+        """The chosen GPU with its settings. `profile` picks one when none was named."""
+        changes = dict(split_assignment(setting, "--set") for setting in self.settings or ())
+        if self.gpu is not None:
+            return jm.gpu(self.gpu).set(changes)
+        return jm.nearest_gpu(max(k.launch.sm_version for k in profile.kernels) if profile else 90).set(changes)
+
+
+def load(traces: Traces, hardware: Hardware) -> "tuple[Profile, Gpu]":
+    """Both inputs. A mistake in --gpu or --set is reported before the long work of reading traces."""
+    hardware.load()
+    profile = traces.profile()
+    gpu = hardware.load(profile)
+    if hardware.gpu is None:
+        warn(f"using {gpu.name}, the shipped GPU nearest to the trace's; choose another with --gpu")
+    return profile, gpu

@@ -1,0 +1,56 @@
+"""Results go to standard output; progress and warnings go to standard error."""
+
+import json
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from jaxmodel.text import plain
+
+QUIET_SECONDS = 0.5  # shorter work shows no bar
+
+
+def warn(message: str) -> None:
+    print(f"note: {plain(message)}", file=sys.stderr)
+
+
+def print_json(result: dict[str, Any]) -> None:
+    """Print one object. Arrays become lists, and NaN and infinities null."""
+    loose = json.dumps(result, default=lambda array: array.tolist())
+    print(json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=1 if sys.stdout.isatty() else None))
+
+
+def show(*renderables: Any) -> None:
+    """Print Rich tables and strings. A string is always text, never markup."""
+    from rich.console import Console
+
+    # A pipe or a file has no width: nothing is cut or folded to fit one.
+    console = Console(markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else 200)
+    with console.capture() as capture:
+        for renderable in renderables:
+            console.print(renderable)
+    text = "".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines())
+    sys.stdout.write(text.encode(console.encoding, "replace").decode(console.encoding))
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[float, float], None]]:
+    """Yield `progress(done, total)`, which draws a bar if standard error is a terminal and the work is long."""
+    started = time.monotonic()
+    bar = None
+
+    def progress(done: float, total: float) -> None:
+        nonlocal bar
+        if bar is None and done < total and sys.stderr.isatty() and time.monotonic() - started > QUIET_SECONDS:
+            from rich.console import Console
+            from rich.progress import Progress
+
+            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
+            bar.add_task(label)
+        if bar is not None:
+            bar.update(bar.task_ids[0], completed=done, total=total)
+
+    with ExitStack() as stack:
+        yield progress
