@@ -5,3 +5,4 @@ from .hardware.specs import gpu_names as gpu_names
 from .hardware.specs import nearest_gpu as nearest_gpu
 from .hardware.specs import write_spec as write_spec
 from .reports.records import summarize as summarize
+from .traces.discover import open_traces as open_traces

@@ -1,0 +1,64 @@
+"""One instruction line, field by field. This runs once for each distinct instruction, not for each step."""
+
+import re
+from functools import lru_cache
+
+from .. import limits, opcodes
+from ..rows import Instruction
+from ..schema import Space
+
+# How a line gives its addresses. The first three are the trace's own numbers.
+LISTED, STRIDED, DELTAS, BULK, NO_ADDRESSES = range(5)
+
+_OPCODE = re.compile(r"[A-Za-z][\w.:]{0,199}", re.ASCII)
+_HEX = re.compile(r"[0-9a-fA-F]{1,8}")
+_DECIMAL = re.compile(r"-?\d{1,20}", re.ASCII)
+
+
+@lru_cache(maxsize=1 << 16)  # an application launches the same kernels again and again
+def parse_head(head: bytes, lineinfo: bool) -> tuple[Instruction, int]:
+    """The instruction and its address mode, from a line up to its first `0x`. The mask is not looked at."""
+    instruction, mode, _ = parse_fields(head.decode("latin-1").split(), lineinfo)
+    return instruction, mode
+
+
+def parse_fields(fields: list[str], lineinfo: bool) -> tuple[Instruction, int, list[str]]:
+    """The instruction, its address mode, and the fields after the width."""
+    rest = fields[::-1]
+
+    def count(what: str, most: int) -> int:
+        field = rest.pop()
+        if not _DECIMAL.fullmatch(field) or not 0 <= int(field) <= most:
+            raise ValueError(f"{what} cannot be {field[:20]!a}")
+        return int(field)
+
+    def registers() -> tuple[int, ...]:
+        names = [rest.pop() for _ in range(count("the number of registers", limits.OPERANDS))]
+        return tuple(number for number in map(opcodes.register, names) if number is not None)
+
+    try:
+        line = count("the source line", 2**32 - 1) if lineinfo else 0
+        pc, _ = rest.pop(), rest.pop()
+        if not _HEX.fullmatch(pc):
+            raise ValueError("this is no instruction")
+        destinations, opcode = registers(), rest.pop()
+        if not _OPCODE.fullmatch(opcode):
+            raise ValueError(f"{opcode[:20]!a} is no opcode")
+        sources = registers()
+        commit = count("the commit flag", 1) if "GMMA" in opcode else None
+        addressed = count("the width", 1 << 16) > 0
+        after = rest[::-1]
+        if opcodes.mnemonic(opcode) in opcodes.BULK:
+            mode = BULK
+        else:
+            mode = count("the address mode", DELTAS) if addressed else NO_ADDRESSES
+    except IndexError:
+        raise ValueError("the line has too few fields") from None
+
+    immediate = 0
+    if mode == NO_ADDRESSES and rest and _DECIMAL.fullmatch(rest[-1]):
+        immediate = (int(rest[-1]) + 2**63) % 2**64 - 2**63
+    space = opcodes.space(opcode, addressed)
+    width = opcodes.width(opcode) if addressed and space != Space.NONE else 0
+    immediate = immediate if commit is None else commit
+    return Instruction(int(pc, 16), opcode, destinations, sources, space, width, immediate, line), mode, after

@@ -1,0 +1,67 @@
+"""Moves between NumPy and Arrow without copying. (`pa.array` and `to_numpy` would import pandas, where it is found.)"""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+
+def to_arrow(values: np.ndarray) -> pa.Array:
+    values = np.ascontiguousarray(values).reshape(-1)
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+
+
+def to_numpy(array: pa.Array) -> np.ndarray:
+    """A read-only view of an integer array. Nulls hold any value."""
+    kind = "u" if pa.types.is_unsigned_integer(array.type) else "i"
+    dtype = np.dtype(f"{kind}{array.type.byte_width}")
+    return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize)
+
+
+def to_batch(schema: pa.Schema, *columns: np.ndarray | Sequence) -> pa.RecordBatch:
+    """Columns of integers, lists of integers or strings, cast to the schema. A matrix gives fixed-size lists."""
+    return pa.RecordBatch.from_arrays([*map(_column, columns, schema.types)], schema=schema)
+
+
+def _column(values: np.ndarray | Sequence, kind: pa.DataType) -> pa.Array:
+    if pa.types.is_fixed_size_list(kind):
+        return pa.Array.from_buffers(kind, len(values), [None], children=[_column(values, kind.value_type)])
+    if pa.types.is_integer(kind):
+        return to_arrow(np.asarray(values, str(kind)))
+    if pa.types.is_string(kind):
+        encoded = [value.encode() for value in values]
+        return pa.Array.from_buffers(kind, len(values), [None, _offsets(encoded), pa.py_buffer(b"".join(encoded))])
+    items = _column([item for value in values for item in value], kind.value_type)
+    return pa.Array.from_buffers(kind, len(values), [None, _offsets(values)], children=[items])
+
+
+def _offsets(values: np.ndarray | Sequence) -> pa.Buffer:
+    return pa.py_buffer(np.cumsum([0, *map(len, values)], dtype=np.int32))
+
+
+def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct elements of a vector, or rows of a matrix, as they first appear; and each one's index in those."""
+    values = np.ascontiguousarray(values)
+    if not len(values):
+        return values, np.zeros(0, np.int32)
+    if values.ndim == 1:
+        encoded = pc.dictionary_encode(to_arrow(values))
+        return to_numpy(encoded.dictionary), to_numpy(encoded.indices)
+    rows = pa.Array.from_buffers(pa.binary(values[0].nbytes), len(values), [None, pa.py_buffer(values)])
+    encoded = pc.dictionary_encode(rows)
+    distinct = np.frombuffer(encoded.dictionary.buffers()[1], values.dtype, len(encoded.dictionary) * values.shape[1])
+    return distinct.reshape(-1, values.shape[1]), to_numpy(encoded.indices)
+
+
+def bounds(counts: np.ndarray) -> np.ndarray:
+    """Where each of some consecutive runs starts, and then where the last ends."""
+    result = np.zeros(len(counts) + 1, np.int64)
+    np.cumsum(counts, out=result[1:])
+    return result
+
+
+def ranges(starts: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """`arange(start, start + count)` for each pair, joined."""
+    edges = bounds(counts)
+    return np.repeat(starts - edges[:-1], counts) + np.arange(edges[-1])

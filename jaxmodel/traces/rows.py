@@ -1,0 +1,192 @@
+"""Decoded instructions on their way from a reader to chunks of whole blocks."""
+
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+
+from ..errors import InputError
+from . import lanes, limits
+from .arrays import bounds, factorize, ranges, to_batch
+from .schema import ADDRESSES, CODE, STEPS, WARPS, Chunk, Space
+
+# A chunk ends with the block that brings its weight to CHUNK_WEIGHT. A step weighs 1, and an address row more.
+CHUNK_WEIGHT = 800_000
+ADDRESS_WEIGHT = 3
+
+WARP_BITS = 6
+
+
+class Instruction(NamedTuple):
+    """A row of `code`."""
+
+    pc: int
+    opcode: str
+    destinations: tuple[int, ...] = ()
+    sources: tuple[int, ...] = ()
+    space: Space = Space.NONE
+    width: int = 0
+    immediate: int = 0
+    line: int = 0
+
+
+class Code:
+    """The distinct instructions of a kernel, numbered as a reader meets them."""
+
+    def __init__(self) -> None:
+        self.instructions: list[Instruction] = []
+        self._numbers: dict[Instruction, int] = {}
+
+    def number(self, instruction: Instruction) -> int:
+        number = self._numbers.setdefault(instruction, len(self.instructions))
+        if number == len(self.instructions):
+            self.instructions.append(instruction)
+        if number >= limits.CODE_ROWS:
+            raise ValueError(f"the kernel has over {limits.CODE_ROWS:,} distinct instructions, which is the limit")
+        return number
+
+
+class Steps(NamedTuple):
+    """Some steps and their addresses: the columns of a chunk, in NumPy. Patterns may repeat, or be unused."""
+
+    code: np.ndarray
+    mask: np.ndarray
+    step: np.ndarray  # from here on, a row an access
+    base: np.ndarray
+    pattern: np.ndarray
+    patterns: np.ndarray  # see lanes.pack
+
+    def cut(self, start: int, stop: int) -> "Steps":
+        rows = slice(*np.searchsorted(self.step, (start, stop)))
+        code, mask = self.code[start:stop], self.mask[start:stop]
+        return Steps(code, mask, self.step[rows] - start, self.base[rows], self.pattern[rows], self.patterns)
+
+    def take(self, order: np.ndarray) -> "Steps":
+        """These steps in another order, in which any may be repeated or left out."""
+        counts = np.bincount(self.step, minlength=len(self.code))
+        step = np.flatnonzero((counts > 0).take(order))
+        rows = order[step]
+        if counts.max(initial=0) > 1:
+            step, rows = np.repeat(step, counts[rows]), ranges(bounds(counts)[rows], counts[rows])
+        else:
+            counts[self.step] = np.arange(len(self.step))
+            rows = counts[rows]
+        code, mask = self.code.take(order), self.mask.take(order)
+        return Steps(code, mask, step, self.base[rows], self.pattern[rows], self.patterns)
+
+    def compact(self) -> "Steps":
+        """Without unused patterns, and with the rest in order of first use."""
+        used, pattern = factorize(self.pattern)
+        return self._replace(pattern=pattern, patterns=self.patterns.take(used, axis=0))
+
+    @staticmethod
+    def join(parts: "list[Steps]") -> "Steps":
+        """One after another, with equal patterns as one."""
+        parts = [part.compact() for part in parts]
+        starts = bounds(np.array([len(part.code) for part in parts]))
+        firsts = bounds(np.array([len(part.patterns) for part in parts]))
+        parts = [
+            part._replace(step=part.step + start, pattern=part.pattern + first)
+            for part, start, first in zip(parts, starts, firsts, strict=False)
+        ]
+        joined = Steps(*map(np.concatenate, zip(*parts, strict=True)))
+        patterns, same = factorize(joined.patterns)
+        return joined._replace(pattern=same[joined.pattern], patterns=patterns)
+
+
+class Runs(NamedTuple):
+    """Steps in runs, each run of one warp. A warp may take several runs."""
+
+    warp: np.ndarray  # block << WARP_BITS | warp
+    length: np.ndarray  # above 0
+    steps: Steps
+
+    def cut(self, start: int, stop: int) -> "Runs":
+        first, length = int(self.length[:start].sum()), self.length[start:stop]
+        return Runs(self.warp[start:stop], length, self.steps.cut(first, first + int(length.sum())))
+
+    def weights(self) -> np.ndarray:
+        return self.length + ADDRESS_WEIGHT * np.diff(np.searchsorted(self.steps.step, bounds(self.length)))
+
+    def merged(self) -> "Runs":
+        """With neighbouring runs of one warp as one."""
+        firsts = np.flatnonzero(np.diff(self.warp, prepend=-1))
+        return Runs(self.warp[firsts], np.add.reduceat(self.length, firsts), self.steps)
+
+    @staticmethod
+    def join(parts: "list[Runs]") -> "Runs":
+        warp, length, steps = zip(*parts, strict=True)
+        return Runs(np.concatenate(warp), np.concatenate(length), Steps.join(list(steps))).merged()
+
+
+class Unfinished(NamedTuple):
+    """Ends a stream of runs whose last block was cut short, and so is left out."""
+
+    block: int
+
+
+def chunked(stream: Iterable[Runs | Unfinished], code: Code, source: str) -> Iterator[Chunk]:
+    """Turn runs that ascend by block and warp into chunks, which do not depend on how the runs were delivered."""
+    numbering = _Numbering(code)
+    held: list[Runs] = []
+    weight = size = 0
+    for runs in stream:
+        if isinstance(runs, Unfinished):
+            held = [part.cut(0, int(np.searchsorted(part.warp, runs.block << WARP_BITS))) for part in held]
+            held = [part for part in held if len(part.warp)]
+            break
+        while len(runs.warp):
+            blocks = runs.warp >> WARP_BITS
+            before = weight + bounds(runs.weights())
+            opens = np.diff(blocks, prepend=held[-1].warp[-1] >> WARP_BITS if held else -1) != 0
+            ends = np.flatnonzero(opens & (before[:-1] >= CHUNK_WEIGHT))
+            if not len(ends):
+                held.append(runs)
+                weight = before[-1]
+                size = sum(column.nbytes for column in runs.steps) + (0 if opens.any() else size)
+                check_block(size, int(blocks[-1]), source)
+                break
+            held.append(runs.cut(0, ends[0]))
+            runs, weight = runs.cut(ends[0], len(blocks)), 0
+            yield numbering.chunk(held)
+    if held:
+        yield numbering.chunk(held)
+
+
+def check_block(size: int, block: int, source: str) -> None:
+    if size > limits.BLOCK_BYTES:
+        raise InputError(
+            f"{source}: block {block} decodes to over {limits.BLOCK_BYTES >> 20} MiB, which is the limit; "
+            "trace a shorter run"
+        )
+
+
+class _Numbering:
+    """Numbers instructions by their first step in warp order, so that a raw trace and its grouped twin agree."""
+
+    def __init__(self, code: Code) -> None:
+        self.code = code
+        self.numbers = np.zeros(0, np.int32)
+        self.batch: pa.RecordBatch | None = None
+
+    def chunk(self, held: list[Runs]) -> Chunk:
+        """Empties `held`, to free it before the chunk is used."""
+        warp, length, steps = Runs.join(held)
+        held.clear()
+        missing = np.full(len(self.code.instructions) - len(self.numbers), -1, np.int32)
+        self.numbers = np.concatenate([self.numbers, missing])
+        numbers = self.numbers[steps.code]
+        if numbers.min() < 0:
+            fresh, _ = factorize(steps.code[numbers < 0])
+            self.numbers[fresh] = self.numbers.max() + 1 + np.arange(len(fresh))
+            numbers = self.numbers[steps.code]
+            batch = to_batch(CODE, *zip(*(self.code.instructions[number] for number in fresh.tolist()), strict=True))
+            self.batch = batch if self.batch is None else pa.concat_batches([self.batch, batch])
+        return Chunk(
+            self.batch,
+            to_batch(WARPS, warp >> WARP_BITS, warp & (1 << WARP_BITS) - 1, length),
+            to_batch(STEPS, numbers, steps.mask),
+            to_batch(ADDRESSES, steps.step, steps.base, steps.pattern),
+            lanes.pattern_batch(steps.patterns),
+        )
