@@ -6,3 +6,4 @@ from .hardware.specs import nearest_gpu as nearest_gpu
 from .hardware.specs import write_spec as write_spec
 from .reports.records import summarize as summarize
 from .traces.discover import open_traces as open_traces
+from .hardware.area import area as area

@@ -38,6 +38,10 @@ def _pipe(name: str, lanes: float, latency: float, serves: str, low: float = 1) 
     ]
 
 
+def _area(name: str, default: float, meaning: str) -> Key:
+    return Key(f"area.{name}", "mm2", 0, 1e4, default, f"Area of {meaning}.")
+
+
 _TABLE = [
     _count("sms", 1, 16384, 132, "Streaming multiprocessors."),
     Key("clock", "Hz", 1e7, 1e11, 1.98e9, "Core clock. L1, the crossbar and L2 follow it."),
@@ -86,6 +90,20 @@ _TABLE = [
     Key("dram.bandwidth", "B/s", 1e8, 1e16, 4.8e12, "Peak DRAM bandwidth."),
     _fraction("dram.efficiency", 0.95, "Share of the peak that a pure stream can reach.", low=0.1),
     Key("dram.fetch", "bytes", 32, 64, 64, "What one L2 miss fetches.", 32),
+    Key("area.scale", "fraction", 1e-3, 1e3, 1, "Multiplies the whole area estimate: the process, and spare units."),
+    _area("base", 90, "what no other coefficient covers: host links, video, the front end"),
+    _area("sm", 0.4, "an SM, beyond the parts below"),
+    _area("subcore", 0.08, "a warp scheduler"),
+    _area("slot", 0.0015, "a slot for a resident warp or block"),
+    _area("fp32_lane", 0.003, "a single-precision lane"),
+    _area("fp64_lane", 0.006, "a double-precision lane"),
+    _area("tensor_lane", 0.0002, "a tensor lane"),
+    _area("other_lane", 0.001, "a lane of any other pipe"),
+    _area("sram", 1.2, "a MiB of L1, shared memory or registers"),
+    _area("l1_bandwidth", 0.001, "a byte a cycle from an SM's L1"),
+    _area("l2", 1.5, "a MiB of L2"),
+    _area("l2_bandwidth", 0.02, "a byte a cycle from L2, with its crossbar"),
+    _area("dram_bandwidth", 25, "the controllers and pads for 1 TB/s of DRAM"),
 ]
 
 KEYS = {key.name: key for key in _TABLE}

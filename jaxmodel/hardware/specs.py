@@ -11,12 +11,15 @@ from typing import Any
 
 from jaxmodel.errors import InputError
 from jaxmodel.files import atomic
+from jaxmodel.hardware.configs import read_config
+from jaxmodel.hardware.configs.settings import LARGEST_FILE, Reading, read_text
 from jaxmodel.hardware.gpu import Gpu, default_gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import find_key, format_value, parse_value
+from jaxmodel.text import plain
 
 FORMAT = 1
-LARGEST_FILE = 2**20
+DEEPEST_BASE = 50
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the specs inside the package; a checkout keeps them beside it.
 SPECS = _PACKAGE / "specs" if (_PACKAGE / "specs").is_dir() else _PACKAGE.parent / "specs"
@@ -77,9 +80,9 @@ def _load(name_or_path: str | Path, folder: Path, reading: tuple[Path, ...]) -> 
     try:
         path = folder / Path(name_or_path).expanduser()
         if path.exists():
-            return _read_spec(path, reading)
-    except OSError as error:
-        raise InputError(f"{name_or_path}: {error.strerror}") from None
+            return _read_file(path / "gpgpusim.config" if path.is_dir() else path, reading)
+    except (OSError, RuntimeError) as error:
+        raise InputError(f"{name_or_path}: {getattr(error, 'strerror', error)}") from None
     nearest = "".join(f"the nearest is {match}; " for match in difflib.get_close_matches(name, gpu_names(), n=1))
     raise InputError(
         f"{str(name_or_path)!r} is neither a file nor a GPU: {nearest}choose from {', '.join(gpu_names())}"
@@ -88,22 +91,46 @@ def _load(name_or_path: str | Path, folder: Path, reading: tuple[Path, ...]) -> 
 
 @cache
 def _shipped(name: str) -> Gpu:
-    return _read_spec(SPECS / f"{name}.toml", ())
+    return _read_file(SPECS / f"{name}.toml", ())
 
 
-def _read_spec(path: Path, reading: tuple[Path, ...]) -> Gpu:
+def _read_file(path: Path, reading: tuple[Path, ...]) -> Gpu:
     try:
-        if path.resolve() in reading:
-            raise InputError("this spec is its own base; remove one `base` line")
-        if path.stat().st_size > LARGEST_FILE:
-            raise InputError("too large for a spec file, which is at most 1 MiB")
-        return _from_table(tomllib.loads(path.read_text(encoding="utf-8-sig")), path, reading)
-    except UnicodeDecodeError:
-        raise InputError(f"{path}: not UTF-8 text; save the spec as UTF-8") from None
+        if path.resolve() in reading or len(reading) > DEEPEST_BASE:
+            raise InputError("its bases go round in a circle; remove one `base` line")
+        text = read_text(path)
+        config = None if path.suffix == ".toml" else read_config(path, text)
+        return _from_config(config, path) if config else _from_table(_parse_toml(text, path), path, reading)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
+
+
+def _parse_toml(text: str, path: Path) -> dict[str, Any]:
+    if len(text) > LARGEST_FILE:
+        raise InputError("too large for a spec file, which is at most 1 MiB")
+    try:
+        return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        raise InputError(f'{path}: not valid TOML: {error}; a value with a unit needs quotes, as in "25MiB"') from None
+        if path.suffix == ".toml":
+            raise InputError(
+                f'not valid TOML: {error}; text and values with units need quotes, as in "25MiB"'
+            ) from None
+        raise InputError(
+            f"neither a spec file ({error}), nor a configuration of Accel-Sim, GCoM or PPT-GPU; see docs/specs.md"
+        ) from None
+
+
+def _from_config(config: Reading, path: Path) -> Gpu:
+    """The file's figures, over those of the nearest shipped GPU."""
+    result = nearest_gpu(config.capability)
+    result = replace(result, _sources=dict.fromkeys(KEYS, f"assumed: as on {result.name}"))
+    for name, (value, source) in config.figures.items():
+        try:
+            result = result.set({name: value}, source)
+        except InputError as error:
+            raise InputError(f"{error} ({source})") from None
+    name = path.resolve().parent.name if path.name in ("gpgpusim.config", "trace.config") else path.stem
+    return replace(result, name=plain(name), description=plain(config.description), fitted_to="")
 
 
 def _from_table(table: dict[str, Any], path: Path, reading: tuple[Path, ...]) -> Gpu:
@@ -123,19 +150,19 @@ def _from_table(table: dict[str, Any], path: Path, reading: tuple[Path, ...]) ->
         if name in stated:
             raise InputError(f"{name} is given twice; keep one")
         stated.add(name)
-        result = result.set({name: value}, _printable(source or path.name))
+        result = result.set({name: value}, plain(source or path.name))
     if not stated and not base:
         raise InputError('no hardware key and no base; start with a line such as base = "h100"')
     if not base and {"clock", "dram.latency"} <= stated and "reference_clock" not in stated:
         result = result.set({"reference_clock": result["clock"]}, "equal to `clock`")
-    name, description, fitted_to = (_printable(labels[label]) for label in ("name", "description", "fitted_to"))
-    return replace(result, name=name or _printable(path.stem), description=description, fitted_to=fitted_to)
+    name, description, fitted_to = (plain(labels[label]) for label in ("name", "description", "fitted_to"))
+    return replace(result, name=name or plain(path.stem), description=description, fitted_to=fitted_to)
 
 
 def _figures(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any, str]]:
     """Key, value and source of each figure, however the tables are nested."""
     for name, entry in table.items():
-        if not isinstance(entry, dict):
+        if not isinstance(entry, dict) or prefix.count(".") > 3:
             yield find_key(prefix + name).name, entry, ""
         elif "value" in entry and entry.keys() <= {"value", "source"}:
             yield find_key(prefix + name).name, entry["value"], str(entry.get("source", ""))
@@ -152,9 +179,5 @@ def _inherit(base: Gpu) -> Gpu:
     return replace(base, _sources=sources)
 
 
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else " " for letter in text)
-
-
 def _quoted(text: str) -> str:
-    return json.dumps(_printable(text), ensure_ascii=False)  # a JSON string is a TOML string
+    return json.dumps(plain(text), ensure_ascii=False)  # a JSON string is a TOML string

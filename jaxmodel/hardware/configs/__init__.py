@@ -1,0 +1,13 @@
+"""Other tools' hardware files. A format is one module with `recognises(text)` and `read(path, text)`."""
+
+from pathlib import Path
+
+from jaxmodel.hardware.configs import accelsim, gcom, pptgpu
+from jaxmodel.hardware.configs.settings import Reading
+
+FORMATS = (accelsim, gcom, pptgpu)
+
+
+def read_config(path: Path, text: str) -> Reading | None:
+    """What the file says, or None if it is in none of these formats."""
+    return next((module.read(path, text) for module in FORMATS if module.recognises(text)), None)
