@@ -5,5 +5,13 @@ from .hardware.specs import gpu_names as gpu_names
 from .hardware.specs import nearest_gpu as nearest_gpu
 from .hardware.specs import write_spec as write_spec
 from .reports.records import summarize as summarize
+from .traces.conversion import convert as convert
 from .traces.discover import open_traces as open_traces
 from .hardware.area import area as area
+from .profiles.distances import reuse_distances as reuse_distances
+from .profiles.gather import profile as profile
+from .profiles.profile import Profile as Profile
+from .study.calibration import calibrate as calibrate
+from .study.fitting import fit as fit
+from .study.measurements import read_measurements as read_measurements
+from .study.validation import validate as validate

@@ -1,6 +1,5 @@
-"""Every input format, read into one form: see `schema.py`."""
+"""Every input format, read into one form: see `schema.py`. The public names are listed in `__init__.pyi`."""
 
-from .discover import open_traces
-from .lanes import address_batches
+import lazy_loader
 
-__all__ = ["address_batches", "open_traces"]
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,35 +1,97 @@
-"""From what the user names to launches: files, kernel lists and folders."""
+"""From what the user names to launches. To add a format, write its module and list it in FILES or FOLDERS."""
 
 import os
-import re
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Iterable
+from types import ModuleType
 
 from ..errors import InputError
-from . import accelsim, streams
-from .options import Options
+from . import accelsim, parquet, pptgpu, streams
+from .accelsim import lists
+from .options import Options, Shape
+from .places import Place, natural
+from .pptgpu import tasks
 from .schema import Trace
+from .selection import Launches, chooser, select
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+# Each has `recognises(first bytes)` and `open_file(place, options)`.
+FILES = (accelsim, parquet, pptgpu, tasks, lists)
+# Each has `claims(names in the folder)` and `open_folder(place, options)`.
+FOLDERS = (parquet, pptgpu, lists)
+
+FOLDER_DEPTH = 6
+
+Source = str | os.PathLike | Trace
 
 
-def open_traces(paths, *, only=None, launches=None, partial=False) -> list[Trace]:
-    if isinstance(paths, (str, os.PathLike, Trace)):
-        paths = [paths]
-    traces = [t for p in paths for t in ([p] if isinstance(p, Trace) else _open(os.fspath(p), Options(partial)))]
-    if only:
-        traces = [t for t in traces if re.search(only, t.launch.name)]
+def open_traces(
+    paths: Source | Iterable[Source],
+    *,
+    only: str | None = None,
+    launches: Launches | None = None,
+    partial: bool = False,
+    grid: Shape | None = None,
+    block: Shape | None = None,
+    registers: int | None = None,
+    shared_bytes: int | None = None,
+    l2_hit_rate: float | None = None,
+    ptx: bool = False,
+) -> list[Trace]:
+    """The launches in some trace files, kernel lists, folders or `example:NAME`s, in order. Only headers are read.
+
+    `only` is a regular expression for kernel names, mangled or not, and `launches` picks by id: `"1-4,9"`, or numbers.
+    `partial` accepts a trace that is cut short, and marks it to be scaled up from its whole blocks.
+    The other options give what PPT-GPU's files lack: see docs/formats.md.
+    """
+    options = Options(partial, grid, block, registers, shared_bytes, l2_hit_rate, ptx)
+    chosen = chooser(only, launches)
+    traces: list[Trace] = []
+    for source in [paths] if isinstance(paths, (str, os.PathLike, Trace)) else paths:
+        traces += [source] if isinstance(source, Trace) else _open(Place.named(source), options)
+    if not traces:
+        raise InputError("no trace was given")
+    return select(traces, chosen)
+
+
+def _open(place: Place, options: Options) -> list[Trace]:
+    traces = _open_folder(place, options, FOLDER_DEPTH) if place.path.is_dir() else _open_file(place, options)
+    if not traces:
+        raise InputError(f"{place.name}: holds no trace; name a trace file, a kernel list, or a folder of them")
     return traces
 
 
-def _open(name, options):
-    path = EXAMPLES / name[8:] if name.startswith("example:") else Path(name)
-    if path.is_dir():
-        if (path / "kernelslist.g").exists():
-            return _open(str(path / "kernelslist.g"), options)
-        return [t for p in sorted(path.iterdir()) if p.is_dir() or ".traceg" in p.name for t in _open(str(p), options)]
-    if path.name.startswith("kernelslist"):
-        names = [n for n in path.read_text().split() if n.startswith("kernel")]
-        return [replace(t, application=name) for n in names for t in _open(str(path.parent / n), options)]
-    return accelsim.open_file(path.absolute(), name, options)
+def _open_file(place: Place, options: Options) -> list[Trace]:
+    start = streams.first_bytes(place)
+    if not start:
+        raise InputError(f"{place.name}: the file is empty; copy or trace it again")
+    if not (reader := _reader(start)):
+        raise InputError(
+            f"{place.name}: this is no trace; expected an Accel-Sim trace or kernel list, a PPT-GPU folder or "
+            "task list, or what `convert` wrote"
+        )
+    return reader.open_file(place, options)
+
+
+def _reader(start: bytes) -> ModuleType | None:
+    return next((reader for reader in FILES if reader.recognises(start)), None)
+
+
+def _open_folder(folder: Place, options: Options, depth: int) -> list[Trace]:
+    names = folder.entries()
+    for reader in FOLDERS:
+        if reader.claims(names):
+            return reader.open_folder(folder, options)
+    files = [name for name in names if os.path.isfile(folder.path / name)]
+    chosen = lists.best_forms(files) or [name for name in files if _is_one_launch(folder / name)]
+    traces = [trace for name in sorted(chosen, key=natural) for trace in _open_file(folder / name, options)]
+    for name in sorted(set(names) - set(files)) if depth else ():
+        if os.path.isdir(folder.path / name):
+            traces += _open_folder(folder / name, options, depth - 1)
+    return traces
+
+
+def _is_one_launch(place: Place) -> bool:
+    """For a file whose name does not say."""
+    try:
+        return _reader(streams.first_bytes(place)) in (accelsim, tasks)
+    except InputError:
+        return False

@@ -13,6 +13,11 @@ def active(masks: np.ndarray) -> np.ndarray:
     return np.unpackbits(octets, bitorder="little").view(bool).reshape(-1, LANES)
 
 
+def first_lanes(counts: np.ndarray) -> np.ndarray:
+    """Masks with the lowest so many lanes on."""
+    return ((1 << counts.astype(np.int64)) - 1).astype(np.uint32)
+
+
 def pack(masks: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """Patterns as the readers hold them: [n, 33], the offset of each lane and then the mask."""
     patterns = np.empty((len(masks), LANES + 1), np.int64)

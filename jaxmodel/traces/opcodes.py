@@ -6,6 +6,8 @@ from .schema import PREDICATE, UNIFORM_PREDICATE, UNIFORM_REGISTER, Space
 
 GENERIC = frozenset({"LD", "ST", "ATOM"})  # the address decides the space
 BULK = frozenset({"UTMALDG", "UTMASTG", "UTMAPF", "UTMAREDG", "UBLKCP", "UBLKPF", "UBLKRED"})  # TMA transfers
+BULK_BYTES = 16  # TMA moves aligned runs of this size
+NAME = re.compile(r"[A-Za-z][\w.:]{0,199}", re.ASCII)
 
 _TEXTURE = {"TEX", "TEXS", "TLD", "TLDS", "TLD4", "TLD4S", "TXD", "SULD", "SUST", "SUATOM", "SURED"}
 _SPACES = {
@@ -34,6 +36,8 @@ def width(opcode: str) -> int:
     name, *modifiers = opcode.split(".")
     if name in ("LDSM", "STSM"):
         return 16  # each address is one row of a matrix
+    if name in BULK:
+        return BULK_BYTES
     for modifier in modifiers:
         if match := _TYPE.fullmatch(modifier):
             return int(match[1]) // 8 * int(match[2] or 1)

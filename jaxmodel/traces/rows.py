@@ -1,6 +1,6 @@
 """Decoded instructions on their way from a reader to chunks of whole blocks."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 from ..errors import InputError
 from . import lanes, limits
 from .arrays import bounds, factorize, ranges, to_batch
-from .schema import ADDRESSES, CODE, STEPS, WARPS, Chunk, Space
+from .schema import ADDRESSES, CODE, LANES, STEPS, WARPS, Chunk, Space
 
 # A chunk ends with the block that brings its weight to CHUNK_WEIGHT. A step weighs 1, and an address row more.
 CHUNK_WEIGHT = 800_000
@@ -46,6 +46,13 @@ class Code:
             raise ValueError(f"the kernel has over {limits.CODE_ROWS:,} distinct instructions, which is the limit")
         return number
 
+    def __contains__(self, instruction: Instruction) -> bool:
+        return instruction in self._numbers
+
+    def where(self, test: Callable[[str], bool]) -> np.ndarray:
+        """For each instruction, whether its opcode passes a test."""
+        return np.array([test(instruction.opcode) for instruction in self.instructions], bool)
+
 
 class Steps(NamedTuple):
     """Some steps and their addresses: the columns of a chunk, in NumPy. Patterns may repeat, or be unused."""
@@ -56,6 +63,15 @@ class Steps(NamedTuple):
     base: np.ndarray
     pattern: np.ndarray
     patterns: np.ndarray  # see lanes.pack
+
+    @staticmethod
+    def empty() -> "Steps":
+        columns = (np.zeros(0, kind) for kind in (np.int32, np.uint32, np.int64, np.int64, np.int32))
+        return Steps._make([*columns, np.zeros((0, LANES + 1), np.int64)])
+
+    @property
+    def nbytes(self) -> int:
+        return sum(column.nbytes for column in self)
 
     def cut(self, start: int, stop: int) -> "Steps":
         rows = slice(*np.searchsorted(self.step, (start, stop)))
@@ -106,6 +122,16 @@ class Runs(NamedTuple):
         first, length = int(self.length[:start].sum()), self.length[start:stop]
         return Runs(self.warp[start:stop], length, self.steps.cut(first, first + int(length.sum())))
 
+    @property
+    def nbytes(self) -> int:
+        return self.warp.nbytes + self.length.nbytes + self.steps.nbytes
+
+    def keep(self, kept: np.ndarray) -> "Runs":
+        """Only the steps where `kept` is true."""
+        order = np.flatnonzero(kept)
+        length = np.diff(np.searchsorted(order, bounds(self.length)))
+        return Runs(self.warp[length > 0], length[length > 0], self.steps.take(order))
+
     def weights(self) -> np.ndarray:
         return self.length + ADDRESS_WEIGHT * np.diff(np.searchsorted(self.steps.step, bounds(self.length)))
 
@@ -144,7 +170,7 @@ def chunked(stream: Iterable[Runs | Unfinished], code: Code, source: str) -> Ite
             if not len(ends):
                 held.append(runs)
                 weight = before[-1]
-                size = sum(column.nbytes for column in runs.steps) + (0 if opens.any() else size)
+                size = runs.nbytes + (0 if opens.any() else size)
                 check_block(size, int(blocks[-1]), source)
                 break
             held.append(runs.cut(0, ends[0]))

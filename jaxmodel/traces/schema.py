@@ -89,6 +89,7 @@ class Chunk:
     steps: pa.RecordBatch
     addresses: pa.RecordBatch
     patterns: pa.RecordBatch
+    cluster: int = 1  # blocks a cluster, as far as the trace has shown: Accel-Sim's header does not say
 
 
 @dataclass(frozen=True)

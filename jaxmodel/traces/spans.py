@@ -1,6 +1,7 @@
 """Many pieces of one text, cut, compared and parsed all at once."""
 
-from collections.abc import Callable
+from codecs import BOM_UTF8
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TypeVar
 
@@ -9,9 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
-from . import limits
+from . import limits, streams
 from .arrays import ranges, to_arrow, to_numpy
-from .streams import TOO_LONG
+from .places import Place
 
 T = TypeVar("T")
 SPACE, NEWLINE = b" \n"
@@ -48,6 +49,12 @@ class Spans:
 
     def text(self, index: int) -> bytes:
         return self.data[self.start[index] : self.end[index]].tobytes()
+
+    def too_long(self) -> int | None:
+        """The first line that is over the limit."""
+        if not len(self) or self.end[-1] - self.start[0] <= limits.LINE_BYTES:
+            return None
+        return next(iter(np.flatnonzero(self.end - self.start > limits.LINE_BYTES).tolist()), None)
 
     def texts(self) -> list[bytes]:
         array, stride = self._view()
@@ -90,6 +97,10 @@ class Spans:
         windows = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
         return windows[positions].view(np.uint8).reshape(-1, size)
 
+    def word_starts(self, index: int) -> np.ndarray:
+        """Where each piece has its word of this index."""
+        return self.words().column(index).start
+
     def words(self) -> "Words":
         """Every piece must begin or end at white space."""
         solid = np.zeros(len(self.data) + 2, bool)
@@ -123,8 +134,8 @@ class Words:
 
 def parse_lines(parse: Callable[[Spans], T], lines: Spans, source: str, first_line: int) -> T:
     """`parse(lines)`. If that raises ValueError, halve the lines until the first one at fault is found, and name it."""
-    if (long := np.flatnonzero(lines.end - lines.start > limits.LINE_BYTES)).size:
-        raise InputError(f"{source}:{first_line + long[0]}: {TOO_LONG}")
+    if (long := lines.too_long()) is not None:
+        raise InputError(f"{source}:{first_line + long}: {streams.TOO_LONG}")
     try:
         return parse(lines)
     except ValueError as error:
@@ -137,6 +148,16 @@ def parse_lines(parse: Callable[[Spans], T], lines: Spans, source: str, first_li
         except ValueError as error:
             cause, high = str(error), middle
     raise garbled(source, first_line + low, cause, lines.text(low))
+
+
+def parsed(place: Place, parse: Callable[[Spans], T]) -> Iterator[T]:
+    """`parse_lines` over a whole file, a buffer at a time."""
+    line = 1
+    with streams.opened(place) as stream:
+        for text in streams.buffers(streams.parts(stream)):
+            lines = Spans.lines(text.removeprefix(BOM_UTF8) if line == 1 else text)
+            yield parse_lines(parse, lines, place.name, line)
+            line += len(lines)
 
 
 def garbled(source: str, line: int, cause: str, text: bytes) -> InputError:

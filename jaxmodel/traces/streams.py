@@ -5,17 +5,21 @@ import io
 import lzma
 import zlib
 from codecs import BOM_UTF8
-from collections.abc import Iterator
-from contextlib import contextmanager
-from pathlib import Path
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
 
 import xxhash
 
 from ..errors import InputError
 from . import limits
+from .places import Place
 
 BUFFER_BYTES = 4 << 20
-COMPRESSED = (".xz", ".gz")
+PART_BYTES = 1 << 18
+TOO_LONG = f"the line is over {limits.LINE_BYTES:,} bytes long, which is the limit; is this a trace?"
+
+_COMPRESSIONS: dict[bytes, Callable] = {b"\xfd7zXZ": lzma.open, b"\x1f\x8b": gzip.open}
 
 
 class CutShort(InputError):
@@ -29,16 +33,16 @@ class CutShort(InputError):
 
 
 @contextmanager
-def opened(path: Path, source: str) -> Iterator[io.BufferedIOBase]:
+def opened(place: Place) -> Iterator[io.BufferedIOBase]:
     """The decompressed bytes of a file. Faults in reading them become InputError."""
+    source = place.name
     try:
-        with open(path, "rb") as file:
+        with open(place.path, "rb") as file:
+            if not file.seekable():
+                raise InputError(f"{source}: a trace is read more than once, so cannot be a pipe; save it to a file")
             magic = file.peek(6)
-            if magic.startswith(b"\xfd7zXZ"):
-                stream: io.BufferedIOBase = lzma.LZMAFile(file)
-            else:
-                stream = gzip.GzipFile(fileobj=file) if magic.startswith(b"\x1f\x8b") else file
-            with stream:
+            unpack = next((unpack for start, unpack in _COMPRESSIONS.items() if magic.startswith(start)), nullcontext)
+            with unpack(file) as stream:
                 yield stream
     except EOFError:
         raise CutShort(source, "inside its compressed stream") from None
@@ -56,41 +60,61 @@ def short_lines(stream: io.BufferedIOBase, source: str) -> Iterator[bytes]:
         yield line.removeprefix(BOM_UTF8) if number == 1 else line
 
 
-TOO_LONG = f"the line is over {limits.LINE_BYTES:,} bytes long, which is the limit; is this a trace?"
+def first_bytes(place: Place) -> bytes:
+    """Enough to tell the format by."""
+    with opened(place) as stream:
+        return stream.read(4096).removeprefix(BOM_UTF8).lstrip()
 
 
-def buffers(stream: io.BufferedIOBase) -> Iterator[bytes]:
+def text_lines(place: Place) -> Iterator[str]:
+    with opened(place) as stream:
+        for line in short_lines(stream, place.name):
+            yield line.decode(errors="replace").strip()
+
+
+def whole_text(place: Place, most: int) -> str:
+    with opened(place) as stream:
+        data = stream.read(most + 1)
+    if len(data) > most:
+        raise InputError(f"{place.name}: the file is over {most >> 20} MiB, which is the limit")
+    return data.decode("utf-8-sig", errors="replace")
+
+
+def parts(stream: io.BufferedIOBase) -> Iterator[bytes]:
+    """The bytes as they come, so that none is lost where a compressed stream breaks off."""
+    return iter(partial(stream.read1, PART_BYTES), b"")
+
+
+def buffers(pieces: Iterable[bytes]) -> Iterator[bytes]:
     """A few megabytes at a time, each ending with a line. Only a last or overlong line lacks its newline."""
-    parts: list[bytes | memoryview] = []
+    held: list[bytes] = []
     size = 0
     try:
-        while part := stream.read1(BUFFER_BYTES):
-            size += len(part)
-            if size >= BUFFER_BYTES:
-                end = part.rfind(b"\n") + 1
-                if end or size > BUFFER_BYTES + limits.LINE_BYTES:
-                    end = end or len(part)
-                    yield b"".join([*parts, memoryview(part)[:end]])
-                    parts, part, size = [], part[end:], len(part) - end
-            parts.append(part)
+        for piece in pieces:
+            size += len(piece)
+            if size >= BUFFER_BYTES and ((end := piece.rfind(b"\n") + 1) or size > BUFFER_BYTES + limits.LINE_BYTES):
+                end = end or len(piece)
+                yield b"".join([*held, memoryview(piece)[:end]])
+                held, piece, size = [], piece[end:], len(piece) - end
+            held.append(piece)
     except EOFError:
-        rest = b"".join(parts)
+        rest = b"".join(held)
         if end := rest.rfind(b"\n") + 1:
             yield rest[:end]
         raise
     if size:
-        yield b"".join(parts)
+        yield b"".join(held)
 
 
-def digest(paths: tuple[Path, ...], options: object) -> str:
+def digest(places: tuple[Place, ...], options: object) -> str:
     """A hash of some files' bytes, and of the options with which they are read."""
-    state = xxhash.xxh3_128(repr(options).encode())
-    for path in paths:
+    state = xxhash.xxh3_128(ascii(options).encode())
+    for place in places:
         try:
-            with open(path, "rb") as file:
-                while data := file.read(1 << 20):
+            with open(place.path, "rb") as file:
+                while data := file.read(PART_BYTES):
                     state.update(data)
                 state.update(str(file.tell()).encode())
         except OSError as error:
-            raise InputError(f"{path}: cannot be read: {error.strerror}") from None
+            raise InputError(f"{place.name}: cannot be read: {error.strerror}") from None
     return state.hexdigest()

@@ -1,39 +1,56 @@
 """Traces from Accel-Sim's tracer, in all its versions."""
 
+import re
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import chain, islice
-from pathlib import Path
+from itertools import islice
 
 from ...errors import InputError
 from .. import streams
 from ..options import Options
+from ..places import Place
 from ..rows import chunked
 from ..schema import Chunk, Trace
+from . import tracez
 from .decoder import Decoder
 from .grouped import GroupedReader
-from .header import Header, read_header
+from .header import Header, Layout, read_header
+from .raw import RawReader
 
 
 def recognises(start: bytes) -> bool:
-    return start.startswith((b"-kernel", b"-grid", b"-block"))
+    return bool(re.match(rb"(\s*#.*\n)*\s*-[a-zA-Z][\w ]*=", start))
 
 
-def open_file(path: Path, source: str, options: Options) -> list[Trace]:
-    with streams.opened(path, source) as stream:
-        header, _ = read_header(streams.short_lines(stream, source), source)
-    chunks = partial(_chunks, path, source, header, options.partial)
-    digest = partial(streams.digest, (path,), options.partial)
-    return [Trace(header.launch, source, chunks, digest, path.stat().st_size, sampled=options.partial)]
+def open_file(place: Place, options: Options) -> list[Trace]:
+    options.refuse_figures(place.name)
+    with streams.opened(place) as stream:
+        header = read_header(streams.short_lines(stream, place.name), place.name)
+    trace = Trace(
+        header.launch,
+        place.name,
+        chunks=partial(_chunks, place, header, options.partial),
+        digest=partial(streams.digest, (place,), options.partial),
+        size=place.path.stat().st_size,
+        sampled=options.partial,
+        application=place.parent.name,
+    )
+    return [trace]
 
 
-def _chunks(path: Path, source: str, header: Header, partial: bool) -> Iterator[Chunk]:
-    decoder = Decoder(header)
-    with streams.opened(path, source) as stream:
-        for _ in islice(streams.short_lines(stream, source), header.lines):
-            pass
-        reader = GroupedReader(decoder, source, prefix=4 if header.version < 3 else 0)
-        chunks = chunked(reader.read(streams.buffers(stream), partial), decoder.code, source)
-        if (first := next(chunks, None)) is None:
-            raise InputError(f"{source}: the trace holds no whole block with an instruction; trace the kernel again")
-        yield from chain([first], chunks)
+def _chunks(place: Place, header: Header, partial: bool) -> Iterator[Chunk]:
+    decoder, empty = Decoder(header), True
+    with streams.opened(place) as stream:
+        if header.layout == Layout.PACKED:
+            parts = tracez.grouped_text(stream, header, place.name)
+        else:
+            for _ in islice(streams.short_lines(stream, place.name), header.lines):
+                pass
+            parts = streams.parts(stream)
+        reader = (RawReader if header.layout == Layout.RAW else GroupedReader)(decoder, place.name)
+        for chunk in chunked(reader.read(streams.buffers(parts), partial), decoder.code, place.name):
+            empty = False
+            yield replace(chunk, cluster=decoder.cluster)
+    if empty and partial:
+        raise InputError(f"{place.name}: the trace holds no whole block to scale up from; trace the kernel again")

@@ -4,18 +4,24 @@ A line is cut into `head | first address | tail`. Heads repeat, more so with the
 since strides and deltas are relative.
 """
 
+import re
+
 import numpy as np
 
 from .. import lanes, limits, opcodes
 from ..arrays import factorize
-from ..rows import Code, Steps
+from ..rows import Code, Runs, Steps
 from ..schema import LANES, Space
 from ..spans import SPACE, Spans
 from .header import Header
-from .instruction import DELTAS, LISTED, STRIDED, parse_head
+from .instruction import BULK, DELTAS, LISTED, MARKER, STRIDED, parse_head
+from .transfers import transfers
 
 WINDOW_BYTES = 16 << 20  # of generic addresses, for shared memory and for local memory
 ADDRESS_CHARACTERS = 18
+CLUSTER_BLOCKS = 64
+
+_PREFIX = re.compile(rb"\s*((?:\d+\s+){0,16}?)[0-9a-fA-F]{4,8}\s+[0-9a-fA-F]{8}\s")
 
 _HEX_DIGITS = np.full(256, 255, np.uint8)
 _HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
@@ -25,26 +31,47 @@ class Decoder:
     def __init__(self, header: Header) -> None:
         self.header = header
         self.code = Code()
-        self._heads: dict[bytes, tuple[int, int, bool, bool]] = {}
+        self.cluster = 1
+        self._prefix: int | None = None
+        self._heads: dict[bytes, tuple[int, int, bool, bool, int]] = {}
+
+    def prefix(self, lines: Spans) -> int:
+        """How many numbers come before each instruction. The header does not say, so the first line tells."""
+        if self._prefix is None and len(lines):
+            match = _PREFIX.match(lines.text(0))
+            self._prefix = max(len(match[1].split()) - self.header.lineinfo, 0) if match else 0
+        return self._prefix or 0
+
+    def note_ranks(self, ranks: np.ndarray) -> None:
+        """Learn the size of a cluster from the ranks of blocks in theirs."""
+        if ranks.max(initial=0) >= CLUSTER_BLOCKS:
+            raise ValueError(f"a cluster has at most {CLUSTER_BLOCKS} blocks")
+        self.cluster = max(self.cluster, int(ranks.max(initial=0)) + 1)
+
+    def without_markers(self, runs: Runs) -> Runs:
+        return runs.keep(runs.steps.code != self.code.number(MARKER)) if MARKER in self.code else runs
 
     def decode(self, lines: Spans) -> Steps:
         """A step for each line. Raises ValueError if any is garbled."""
-        cut = _first_address(lines)
+        cut = _first_word(lines, b"0x")
+        if self.header.version >= 6:
+            cut = np.minimum(cut, _first_word(lines, b"Val"))
         heads, head = Spans(lines.data, lines.start, cut).distinct()
         masks, keys = self._blank_masks(heads)
         keys, key = keys.distinct()
-        described = np.array([self._heads.get(text) or self._describe(text) for text in keys.texts()], np.int32)
-        described, key = described.reshape(-1, 4), key[head]
-        code, mask = described[:, 0][key], masks[head]
+        described = [self._heads.get(text) or self._describe(text) for text in keys.texts()]
+        codes, modes, addressed, generic, places = np.array(described, np.int32).reshape(-1, 5).T
+        key = key[head]
+        code, mask = codes[key], masks[head]
 
-        step = np.flatnonzero((described[:, 2] != 0)[key] & (mask != 0))
-        key = key[step]
-        base, pattern, patterns = _addresses(
-            Spans(lines.data, cut[step], lines.end[step]), described[key, 1], mask[step]
-        )
-        if described[:, 3].any():
-            self._resolve(code, step, base, described[key, 3] != 0)
-        return Steps(code, mask, step, base, pattern, patterns)
+        step = np.flatnonzero((addressed != 0)[key] & (mask != 0))
+        texts = Spans(lines.data, cut[step], lines.end[step])
+        steps = Steps(code, mask, step, *_addresses(texts, modes[key[step]], mask[step]))
+        if generic.any():
+            self._resolve(code, step, steps.base, generic[key[step]] != 0)
+        if (modes == BULK).any():
+            steps = _with_transfers(steps, lines, np.flatnonzero((modes[key] == BULK) & (mask != 0)), places[key])
+        return steps
 
     def _blank_masks(self, heads: Spans) -> tuple[np.ndarray, Spans]:
         """Each head's mask, and the heads with zeros in its place."""
@@ -59,14 +86,17 @@ class Decoder:
         data[places] = ord("0")
         return (masks & (1 << 4 * length) - 1).astype(np.uint32), Spans(data, heads.start, heads.end)
 
-    def _describe(self, head: bytes) -> tuple[int, int, bool, bool]:
-        """Its row of `code`, its address mode, whether it has addresses, and whether they are generic."""
-        instruction, mode = parse_head(head, self.header.lineinfo)
+    def _describe(self, head: bytes) -> tuple[int, int, bool, bool, int]:
+        """Its row of `code` and address mode; whether its lanes have addresses, and generic ones; its width's place."""
+        parse = parse_head if len(head) < 256 else parse_head.__wrapped__
+        instruction, mode, place = parse(head, self.header.lineinfo)
         if len(self._heads) > limits.CODE_ROWS:
             self._heads.clear()
         generic = opcodes.mnemonic(instruction.opcode) in opcodes.GENERIC
-        self._heads[head] = (self.code.number(instruction), mode, instruction.width > 0 and mode <= DELTAS, generic)
-        return self._heads[head]
+        described = (self.code.number(instruction), mode, instruction.width > 0 and mode <= DELTAS, generic, place)
+        if parse is parse_head:
+            self._heads[head] = described
+        return described
 
     def _resolve(self, code: np.ndarray, step: np.ndarray, base: np.ndarray, generic: np.ndarray) -> None:
         """Move generic accesses to the space whose window holds their first address."""
@@ -79,12 +109,29 @@ class Decoder:
                 base[inside] -= start
 
 
-def _first_address(lines: Spans) -> np.ndarray:
-    """Where each line has its first word that begins `0x`, or else its end."""
+def _first_word(lines: Spans, start: bytes) -> np.ndarray:
+    """Where each line has its first word that begins so, or else its end. The last letter should be a rare one."""
     data = lines.data
-    found = np.flatnonzero(data[2:] == ord("x"))
-    found = np.append(found[(data[found] == SPACE) & (data[found + 1] == ord("0"))] + 1, len(data))
+    found = np.flatnonzero(data[len(start) :] == start[-1])
+    for place, letter in enumerate(b" " + start[:-1]):
+        found = found[data[found + place] == letter]
+    found = np.append(found + 1, len(data))
     return np.minimum(found[np.searchsorted(found, lines.start)], lines.end)
+
+
+def _with_transfers(steps: Steps, lines: Spans, copies: np.ndarray, places: np.ndarray) -> Steps:
+    """Add the rows of some TMA copies. There are few of these lines, and each is long."""
+    columns = [steps[2:]]
+    known = len(steps.patterns)
+    for line in copies:
+        base, pattern, patterns = transfers(lines.text(line).split(maxsplit=places[line])[-1])
+        columns.append((np.full(len(base), line), base, pattern + known, patterns))
+        known += len(patterns)
+        if known * patterns.itemsize * LANES > limits.BLOCK_BYTES:
+            raise ValueError("these copies are over the limit of a block's size")
+    step, base, pattern, patterns = map(np.concatenate, zip(*columns, strict=True))
+    order = np.argsort(step, kind="stable")
+    return Steps(steps.code, steps.mask, step[order], base[order], pattern[order], patterns)
 
 
 def _addresses(texts: Spans, mode: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -42,8 +42,8 @@ class _Place:
 
 
 class GroupedReader:
-    def __init__(self, decoder: Decoder, source: str, prefix: int) -> None:
-        self.decoder, self.source, self.prefix = decoder, source, prefix
+    def __init__(self, decoder: Decoder, source: str) -> None:
+        self.decoder, self.source = decoder, source
         self.launch = decoder.header.launch
         self.place = _Place()
 
@@ -57,7 +57,7 @@ class GroupedReader:
                     not text.endswith(b"\n") and last.strip() not in (b"", b"#END_TB") and len(last) < limits.LINE_BYTES
                 )
                 lines = lines[:-1] if cut else lines
-                yield self._runs(lines, line)
+                yield self.decoder.without_markers(self._runs(lines, line))
                 line += len(lines)
                 if cut:
                     raise CutShort(self.source, f"inside line {line}")
@@ -103,8 +103,8 @@ class GroupedReader:
         distinct, which = lines.distinct()
         kinds = _kinds(distinct)
         instructions = distinct[kinds == INSTRUCTION]
-        if self.prefix:
-            instructions.start = instructions.words().column(self.prefix).start
+        if prefix := self.decoder.prefix(instructions):
+            instructions.start = instructions.word_starts(prefix)
         steps = self.decoder.decode(instructions)
         values = np.zeros(len(distinct), np.int64)
         values[kinds > BLANK] = self._values(distinct.gather(np.flatnonzero(kinds > BLANK)), kinds[kinds > BLANK])
@@ -127,6 +127,9 @@ class GroupedReader:
             named = (marks.window(marks.start[rows], len(name)) == np.frombuffer(name, np.uint8)).all()
             if not named or (kind != CLUSTER and (words.count[rows] != skip + count).any()):
                 raise ValueError(f"this is no whole '{_NAMES[kind]}' line")
+            if kind == CLUSTER:
+                ranks = rows[words.count[rows] == 3]
+                self.decoder.note_ranks(words.all[words.first[ranks] + 2].integers("the cluster rank"))
             if not count:
                 continue
             numbers = words.all[(words.first[rows, None] + skip + np.arange(count)).ravel()].integers("the value")

@@ -3,11 +3,14 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from enum import Enum
 
 from ...errors import InputError
 from .. import limits
 from ..launches import checked
 from ..schema import Launch
+
+Layout = Enum("Layout", ["GROUPED", "RAW", "PACKED"])
 
 
 @dataclass(frozen=True)
@@ -17,22 +20,27 @@ class Header:
     lineinfo: bool
     shared_base: int  # where generic addresses reach shared memory; 0 if unknown
     local_base: int
-    lines: int  # how many the header takes
+    layout: Layout
+    lines: int  # what the header takes, with the blank lines and comments after it
+    size: int
 
 
-def read_header(lines: Iterator[bytes], source: str) -> tuple[Header, bytes]:
-    """The header, and the first line after it that is neither blank nor a comment; empty if there is none."""
+def read_header(lines: Iterator[bytes], source: str) -> Header:
     fields: dict[str, str] = {}
-    count, after = 0, b""
+    count, size, layout = 0, 0, Layout.GROUPED
     for line in lines:
+        line, packed, _ = line.partition(b"\0")
         text = line.strip()
         if text.startswith(b"-"):
             key, _, value = text[1:].decode(errors="replace").partition("=")
             fields[key.strip().lower()] = value.strip()
         elif text.startswith(b"#BEGIN_TB") or (text and not text.startswith(b"#")):
-            after = line
+            layout = Layout.GROUPED if text.startswith(b"#") else Layout.RAW
             break
-        count += 1
+        count, size = count + 1, size + len(line)
+        if packed:
+            layout = Layout.PACKED
+            break
         if count > limits.HEADER_LINES:
             raise InputError(f"{source}: the header is over {limits.HEADER_LINES} lines long, which is the limit")
 
@@ -63,12 +71,13 @@ def read_header(lines: Iterator[bytes], source: str) -> tuple[Header, bytes]:
         shared_bytes=number("shmem"),
         sm_version=number("binary version", "0"),
     )
-    header = Header(
+    return Header(
         checked(launch, source),
         version=number("accelsim tracer version", "0"),
         lineinfo=bool(number("enable lineinfo", "0")),
         shared_base=address("shmem base_addr"),
         local_base=address("local mem base_addr"),
+        layout=layout,
         lines=count,
+        size=size,
     )
-    return header, after

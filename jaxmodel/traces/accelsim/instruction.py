@@ -10,21 +10,19 @@ from ..schema import Space
 # How a line gives its addresses. The first three are the trace's own numbers.
 LISTED, STRIDED, DELTAS, BULK, NO_ADDRESSES = range(5)
 
-_OPCODE = re.compile(r"[A-Za-z][\w.:]{0,199}", re.ASCII)
+MARKER = Instruction(0, "REPLAY")  # brackets a spin loop, and is no instruction
+
 _HEX = re.compile(r"[0-9a-fA-F]{1,8}")
 _DECIMAL = re.compile(r"-?\d{1,20}", re.ASCII)
 
 
 @lru_cache(maxsize=1 << 16)  # an application launches the same kernels again and again
-def parse_head(head: bytes, lineinfo: bool) -> tuple[Instruction, int]:
-    """The instruction and its address mode, from a line up to its first `0x`. The mask is not looked at."""
-    instruction, mode, _ = parse_fields(head.decode("latin-1").split(), lineinfo)
-    return instruction, mode
-
-
-def parse_fields(fields: list[str], lineinfo: bool) -> tuple[Instruction, int, list[str]]:
-    """The instruction, its address mode, and the fields after the width."""
-    rest = fields[::-1]
+def parse_head(head: bytes, lineinfo: bool) -> tuple[Instruction, int, int]:
+    """The instruction, its address mode and its width's place, from a line up to its first address or value."""
+    rest = head.decode("latin-1").split(maxsplit=4 * limits.OPERANDS)[::-1]
+    if "REPLAY_START" in rest or "REPLAY_END" in rest:
+        return MARKER, NO_ADDRESSES, 0
+    fields = len(rest)
 
     def count(what: str, most: int) -> int:
         field = rest.pop()
@@ -42,14 +40,14 @@ def parse_fields(fields: list[str], lineinfo: bool) -> tuple[Instruction, int, l
         if not _HEX.fullmatch(pc):
             raise ValueError("this is no instruction")
         destinations, opcode = registers(), rest.pop()
-        if not _OPCODE.fullmatch(opcode):
+        if not opcodes.NAME.fullmatch(opcode):
             raise ValueError(f"{opcode[:20]!a} is no opcode")
         sources = registers()
         commit = count("the commit flag", 1) if "GMMA" in opcode else None
-        addressed = count("the width", 1 << 16) > 0
-        after = rest[::-1]
+        place = fields - len(rest)
+        addressed = count("the width", limits.TRANSFER_BYTES) > 0
         if opcodes.mnemonic(opcode) in opcodes.BULK:
-            mode = BULK
+            mode, addressed = BULK, True
         else:
             mode = count("the address mode", DELTAS) if addressed else NO_ADDRESSES
     except IndexError:
@@ -61,4 +59,4 @@ def parse_fields(fields: list[str], lineinfo: bool) -> tuple[Instruction, int, l
     space = opcodes.space(opcode, addressed)
     width = opcodes.width(opcode) if addressed and space != Space.NONE else 0
     immediate = immediate if commit is None else commit
-    return Instruction(int(pc, 16), opcode, destinations, sources, space, width, immediate, line), mode, after
+    return Instruction(int(pc, 16), opcode, destinations, sources, space, width, immediate, line), mode, place

@@ -1,0 +1,115 @@
+"""Writing traces in their stored form."""
+
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, closing
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from ..errors import InputError
+from ..files import atomic
+from .arrays import to_arrow
+from .discover import Source, open_traces
+from .parquet import FILES, INDEX, LAUNCHES, SMALL_ROWS, TABLES, shifted
+from .schema import Trace
+
+# The column that numbers a table's rows through each launch, where other tables refer to them.
+_NUMBERED = {"code": "code", "steps": "step", "patterns": "pattern"}
+_DELTAS = {"launch", "step", "block"}
+_SETTINGS = {"compression": "zstd", "write_page_checksum": True, "store_schema": False, "write_statistics": False}
+
+
+def convert(
+    traces: Source | Iterable[Source],
+    folder: str | os.PathLike,
+    *,
+    progress: Callable[[int, int], object] | None = None,
+    **options: Any,
+) -> Path:
+    """Write traces as a folder of Parquet tables, which load faster and which DuckDB or pandas can query.
+
+    `options` are those of `open_traces`, and `progress(done, total)` counts launches. The folder appears only once it
+    is whole. It may replace an earlier conversion, and nothing else.
+    """
+    opened, target = open_traces(traces, **options), Path(folder).expanduser()
+    try:
+        if target.exists() and not (target.is_dir() and {*os.listdir(target)} in (set(), {*FILES})):
+            raise InputError(f"{folder}: exists, and is not what `convert` wrote; name a new or empty folder")
+        with atomic(target) as scratch:
+            scratch.mkdir()
+            _write(opened, scratch, progress or (lambda done, total: None))
+            if target.exists():
+                target.resolve().rename(scratch.with_name(f"{scratch.name}.replaced"))
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written: {error.strerror or error}") from None
+    return target
+
+
+def _write(traces: list[Trace], folder: Path, progress: Callable[[int, int], object]) -> None:
+    rows = []
+    with ExitStack() as stack:
+        writers = [stack.enter_context(closing(_Writer(folder, name))) for name in TABLES]
+        for number, trace in enumerate(traces):
+            progress(number, len(traces))
+            done, counts = np.zeros(len(TABLES), np.int64), []
+            for chunk in trace.chunks():
+                addresses = shifted(chunk.addresses, done[2], done[4])
+                batches = (chunk.code.slice(done[0]), chunk.warps, chunk.steps, addresses, chunk.patterns)
+                for writer, batch, first in zip(writers, batches, done, strict=True):
+                    writer.add(batch, number, first)
+                counts.append([*map(len, batches), chunk.cluster])
+                done += counts[-1][:-1]
+            extras = {"sampled": trace.sampled, "application": trace.application, "copies": trace.copies}
+            rows.append({"launch": number, **asdict(trace.launch), **extras, "chunks": counts})
+    with pq.ParquetWriter(folder / INDEX, LAUNCHES, **_SETTINGS) as writer:
+        writer.write_table(pa.Table.from_pylist(rows, LAUNCHES))
+        writer.add_key_value_metadata(LAUNCHES.metadata)
+    progress(len(traces), len(traces))
+
+
+class _Writer:
+    """One table. A large chunk is a row group of its own, and small ones share."""
+
+    def __init__(self, folder: Path, name: str) -> None:
+        self.numbered = [_NUMBERED[name]] if name in _NUMBERED else []
+        keys = [pa.field("launch", pa.int32()), *(pa.field(key, pa.int64()) for key in self.numbered)]
+        self.schema = pa.schema([field.with_nullable(False) for field in [*keys, *TABLES[name]]])
+        self.held: list[pa.RecordBatch] = []
+        self.rows = 0
+        self.small = SMALL_ROWS // (8 if name in ("code", "patterns") else 1)
+        deltas = {key: "DELTA_BINARY_PACKED" for key in self.schema.names if key in _DELTAS or key in self.numbered}
+        self.file = pq.ParquetWriter(
+            folder / f"{name}.parquet",
+            self.schema,
+            use_dictionary=False,
+            column_encoding=deltas,
+            compression_level=6,
+            data_page_size=8 << 20,
+            max_rows_per_page=1 << 20,
+            **_SETTINGS,
+        )
+
+    def add(self, batch: pa.RecordBatch, launch: int, first: int) -> None:
+        if len(batch) >= self.small:
+            self._flush()
+        keys = [np.full(len(batch), launch, np.int32), *(np.arange(first, first + len(batch)) for _ in self.numbered)]
+        self.held.append(pa.RecordBatch.from_arrays([*map(to_arrow, keys), *batch.columns], schema=self.schema))
+        self.rows += len(batch)
+        if self.rows >= self.small:
+            self._flush()
+
+    def _flush(self) -> None:
+        if self.rows:
+            self.file.write_table(pa.Table.from_batches(self.held).combine_chunks(), row_group_size=self.rows)
+        self.held, self.rows = [], 0
+
+    def close(self) -> None:
+        try:
+            self._flush()
+        finally:
+            self.file.close()
