@@ -4,9 +4,13 @@ import difflib
 import math
 import numbers
 import re
+from typing import TYPE_CHECKING
 
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.keys import KEYS, Key
+
+if TYPE_CHECKING:
+    import numpy as np
 
 _BINARY = {"": 1, "K": 2**10, "M": 2**20, "G": 2**30, "T": 2**40}
 _DECIMAL = {"": 1, "k": 1e3, "M": 1e6, "G": 1e9, "T": 1e12, "P": 1e15}
@@ -59,8 +63,8 @@ def parse_amount(key: Key, value: object, current: float) -> float:
     text = value.strip().lower()
     if text in key.choices:
         return float(key.choices.index(text))
-    if not key.choices and (scale := _SCALE.fullmatch(text)):
-        scaled = current * _number(scale[1] or scale[2])
+    if not key.choices and (factor := parse_factor(text)) is not None:
+        scaled = current * factor
         return float(math.floor(scaled + 0.5)) if is_whole(key) and math.isfinite(scaled) else scaled
     suffixes = {"": 1, key.unit: 1} | _ALSO_READ.get(key.unit, {}) | _WRITTEN.get(key.unit, {})
     factors = {suffix.lower(): factor for suffix, factor in suffixes.items()}
@@ -68,6 +72,20 @@ def parse_amount(key: Key, value: object, current: float) -> float:
     if not quantity or quantity[2] not in factors:
         raise InputError(f"{key.name}: expected {_expected(key)}, not {value!r}")
     return float(f"{_number(quantity[1]) * factors[quantity[2]]:.15g}")
+
+
+def parse_factor(text: str) -> float | None:
+    """2 for `x2`; None for anything but a factor."""
+    scale = _SCALE.fullmatch(text.strip()[: _LONGEST_VALUE + 1])
+    return _number(scale[1] or scale[2]) if scale else None
+
+
+def check_values(key: Key, values: "np.ndarray") -> "np.ndarray":
+    """`check_value` for an array of floats."""
+    if len(values):
+        for value in values.min(), values.max(), values[(values != values.round()).argmax()]:
+            check_value(key, float(value))
+    return values.round() if is_whole(key) else values
 
 
 def check_value(key: Key, value: float) -> float:
