@@ -8,13 +8,15 @@ from typing import Annotated
 
 import typer
 
-from jaxmodel.cli.groups import spread_groups
+from jaxmodel.cli.parsing import repeat_options, spread_groups
 from jaxmodel.errors import InputError
 from jaxmodel.text import plain
 
 # In the order of `--help`. Their files import JAX, Arrow and Rich only inside `command`.
 COMMANDS = [
     "predict",
+    "calibrate",
+    "validate",
     "gpus",
     "clear-cache",
 ]
@@ -56,7 +58,7 @@ def build(names: Sequence[str] = COMMANDS) -> typer.Typer:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0, 1 for bad input, 2 for bad usage, or 130 after Ctrl-C."""
-    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    arguments = repeat_options(sys.argv[1:] if arguments is None else arguments)
     try:
         try:
             build([name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS)(arguments, prog_name="jaxmodel")

@@ -1,9 +1,28 @@
-"""Lets a command take a dataclass of options as one parameter, so that shared options are declared once."""
+"""Two things that Typer lacks: a dataclass of options as one parameter, and an option with several values."""
 
 import dataclasses
 import inspect
-from collections.abc import Callable
+import os
+import re
+from collections.abc import Callable, Sequence
 from typing import Any
+
+# What a further value of each option looks like, so that it is not taken for a TRACE.
+_FURTHER_VALUE: dict[str, Callable[[str], object]] = {
+    "--measured": re.compile(r"(?i)[^-].*\.(csv|tsv|txt|log|out|o\d+)").fullmatch,
+    "--fit": lambda text: re.fullmatch(r"\w+\.[\w.*]+", text) and not os.path.exists(text),
+    **dict.fromkeys(("--set", "--vary"), lambda text: re.match(r"\w[\w.+]*=", text) and not os.path.exists(text)),
+}
+
+
+def repeat_options(arguments: Sequence[str]) -> list[str]:
+    """`--measured a.csv b.csv`, as a shell expands `*.csv`, becomes `--measured a.csv --measured b.csv`."""
+    result: list[str] = []
+    for argument in arguments:
+        if len(result) >= 2 and result[-2] in _FURTHER_VALUE and _FURTHER_VALUE[result[-2]](argument):
+            result.append(result[-2])
+        result.append(argument)
+    return result
 
 
 def spread_groups(command: Callable[..., None]) -> Callable[..., None]:
