@@ -8,8 +8,11 @@ import typer
 
 import jaxmodel as jm
 from jaxmodel.cli.output import progress_bar, warn
+from jaxmodel.reports.figures import check_format
 
 if TYPE_CHECKING:
+    from concurrent.futures import Executor
+
     from jaxmodel.hardware.gpu import Gpu
     from jaxmodel.profiles import Profile
 
@@ -18,8 +21,31 @@ Model = Annotated[
     typer.Option("--model", case_sensitive=False, help="The default model, or a paper's equations."),
 ]
 Warm = Annotated[bool, typer.Option("--warm", help="Keep L2 from one kernel and copy to the next, as in a plain run.")]
+Measured = Annotated[
+    list[str],
+    typer.Option(
+        "--measured", metavar="FILE", help="Nsight Compute or nvprof CSV, an Accel-Sim log, or a table. Repeatable."
+    ),
+]
+MeasuredWarm = Annotated[
+    bool | None,
+    typer.Option(
+        "--warm/--cold",
+        help="Whether caches stayed warm. Default: cold for Nsight Compute and tables, warm for nvprof and Accel-Sim.",
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
-Plot = Annotated[Path | None, typer.Option("--plot", metavar="FILE", help="Draw a plot: .png, .svg or .pdf.")]
+
+
+def _plot_file(path: Path | None) -> Path | None:
+    if path is not None:
+        check_format(path)
+    return path
+
+
+Plot = Annotated[
+    Path | None, typer.Option("--plot", metavar="FILE", callback=_plot_file, help="Draw a plot: .png, .svg or .pdf.")
+]
 
 
 def split_assignment(text: str, option: str) -> tuple[str, str]:
@@ -44,13 +70,18 @@ class Traces:
         bool, typer.Option("--partial", help="Accept a trace whose last blocks are missing, and scale up.")
     ] = False
 
-    def profile(self) -> "Profile":
+    def profile(self, executor: "Executor | None" = None) -> "Profile":
         """Profile the traces under a progress bar, and warn of what makes a prediction less sure."""
         from jaxmodel.reports.records import caveats
 
         with progress_bar("Reading traces") as progress:
             profile = jm.profile(
-                self.paths, only=self.only, launches=self.launches, partial=self.partial, progress=progress
+                self.paths,
+                only=self.only,
+                launches=self.launches,
+                partial=self.partial,
+                progress=progress,
+                executor=executor,
             )
         for caveat in caveats(profile):
             warn(caveat)
@@ -79,10 +110,10 @@ class Hardware:
         return jm.nearest_gpu(max(k.launch.sm_version for k in profile.kernels) if profile else 90).set(changes)
 
 
-def load(traces: Traces, hardware: Hardware) -> "tuple[Profile, Gpu]":
+def load(traces: Traces, hardware: Hardware, executor: "Executor | None" = None) -> "tuple[Profile, Gpu]":
     """Both inputs. A mistake in --gpu or --set is reported before the long work of reading traces."""
     hardware.load()
-    profile = traces.profile()
+    profile = traces.profile(executor)
     gpu = hardware.load(profile)
     if hardware.gpu is None:
         warn(f"using {gpu.name}, the shipped GPU nearest to the trace's; choose another with --gpu")

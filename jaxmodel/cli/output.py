@@ -1,12 +1,15 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
 import json
+import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
+from jaxmodel.errors import InputError
 from jaxmodel.text import plain
 
 QUIET_SECONDS = 0.5  # shorter work shows no bar
@@ -14,6 +17,14 @@ QUIET_SECONDS = 0.5  # shorter work shows no bar
 
 def warn(message: str) -> None:
     print(f"note: {plain(message)}", file=sys.stderr)
+
+
+def check_output(path: Path, inputs: Iterable[str]) -> None:
+    """Refuse, before the long work, to write over a folder or one of the inputs."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder; name a file to write")
+    if path.exists() and any(os.path.exists(other) and path.samefile(other) for other in inputs):
+        raise InputError(f"{path}: is one of the inputs; name another file to write")
 
 
 def print_json(result: dict[str, Any]) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmodel.names import short_name
 from jaxmodel.notebook import html_table
-from jaxmodel.text import percent, quantity
+from jaxmodel.text import first_few, percent, quantity
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from jaxmodel.profiles import Profile
 
 Record = dict[str, Any]
-
-MOST_NAMED = 3  # how many kernels or opcodes a caveat names
 
 
 @dataclass(frozen=True)
@@ -116,11 +114,6 @@ def summarize(
     return Summary(gpu.name, model, warm, kernels)
 
 
-def _first_few(items: list[str]) -> str:
-    more = len(items) - MOST_NAMED
-    return ", ".join(items[:MOST_NAMED]) + (f" and {more:,} more" if more > 0 else "")
-
-
 def caveats(profile: "Profile") -> list[str]:
     """What makes a prediction less sure: traces that hold only some blocks, and opcodes of no known pipe."""
     notes = []
@@ -130,7 +123,7 @@ def caveats(profile: "Profile") -> list[str]:
         if k.sampled < 1
     ]
     if sampled:
-        notes.append(f"sampled, so scaled up to the whole grid: {_first_few(sampled)}")
+        notes.append(f"sampled, so scaled up to the whole grid: {first_few(sampled)}")
     worst: dict[str, tuple[float, str]] = {}
     for kernel in profile.kernels:
         for opcode, share in kernel.unknown_opcodes.items():
@@ -140,5 +133,5 @@ def caveats(profile: "Profile") -> list[str]:
         for opcode, (share, name) in sorted(worst.items(), key=lambda item: item[1], reverse=True)
     ]
     if unknown:
-        notes.append(f"unknown opcodes, timed as simple arithmetic: {_first_few(unknown)}")
+        notes.append(f"unknown opcodes, timed as simple arithmetic: {first_few(unknown)}")
     return notes

@@ -1,0 +1,156 @@
+"""Validation and calibration, for the terminal."""
+
+from collections import defaultdict
+
+import numpy as np
+from rich.console import RenderableType
+
+from jaxmodel.hardware.keys import KEYS
+from jaxmodel.hardware.values import format_value
+from jaxmodel.names import short_name
+from jaxmodel.reports.terminal import line, table
+from jaxmodel.study.calibration import Calibration
+from jaxmodel.study.validation import Record, Validation
+from jaxmodel.text import first_few, percent
+
+
+def conditions(kernel: Record) -> str:
+    """How a measured launch differed from the spec, its clock aside."""
+    settings = [f"{key}={format_value(KEYS[key], value)}" for key, value in kernel["settings"].items()]
+    return " ".join(settings + ["warm"] * kernel["warm"])
+
+
+def labels(kernels: list[Record]) -> list[str]:
+    """The workload where that is one kernel; otherwise the kernel and its launch, after any workload."""
+    sources = defaultdict(set)
+    for kernel in kernels:
+        sources[kernel["workload"]].add((kernel["source"], kernel["id"]))
+    if len(sources) == 1:
+        return [f"{kernel['short_name']} #{kernel['id']}" for kernel in kernels]
+    return [
+        k["workload"] if len(sources[k["workload"]]) == 1 else f"{k['workload']}: {k['short_name']} #{k['id']}"
+        for k in kernels
+    ]
+
+
+def pairing_notes(validation: Validation) -> list[str]:
+    notes = []
+    for what, names in (
+        ("traces without a measurement", [kernel["short_name"] for kernel in validation.unpaired_traces]),
+        (
+            "measurements without a trace",
+            [row["workload"] or short_name(row["name"]) for row in validation.unpaired_measurements],
+        ),
+        (
+            "launches measured with another grid than was traced (check their order)",
+            [f"{k['short_name']} ({k['measured_in']})" for k in validation.kernels if k["grid_differs"]],
+        ),
+    ):
+        if names:
+            notes.append(f"{what}, {len(names):,}: {first_few(list(dict.fromkeys(names)), 10)}")
+    return notes
+
+
+def _by_conditions(validation: Validation) -> list[RenderableType]:
+    errors = defaultdict(list)
+    for kernel in validation.kernels:
+        errors[conditions(kernel)].append(abs(kernel["error"]))
+    rows = [
+        (name or "as the spec", f"{len(values):,}", percent(float(np.mean(values)), 1), percent(max(values), 1))
+        for name, values in errors.items()
+    ]
+    return ["", table(["settings", ">launches", ">mean", ">worst"], rows)] if 1 < len(rows) <= 12 else []
+
+
+def _counter_errors(validation: Validation) -> list[RenderableType]:
+    rows = [
+        (
+            name,
+            f"{errors['kernels']:,}",
+            f"{100 * errors['error']:.1f} points" if name.endswith("_rate") else percent(errors["error"], 1),
+        )
+        for name, errors in validation.counter_errors.items()
+    ]
+    return ["", table(["counter", ">launches", ">mean error"], rows)] if rows else []
+
+
+def validation_view(validation: Validation, top: int = 0) -> list[RenderableType]:
+    """A row for each launch (only the `top` worst), then the totals."""
+    kernels, names = validation.kernels, labels(validation.kernels)
+    order = np.argsort(-np.abs(validation.column("error")), kind="stable")
+    shown = sorted(order[: top or None])
+    rates = [name for name in ("l1_hit_rate", "l2_hit_rate") if any(name in k["counters"] for k in kernels)]
+    rows = [
+        (
+            f"{names[index]} {conditions(kernel)}".rstrip(),
+            f"{kernel['measured_cycles']:,.0f}",
+            f"{kernel['predicted_cycles']:,.0f}",
+            line(percent(kernel["error"], 1, "+"), "red" if abs(kernel["error"]) > 0.25 else ""),
+            *("/".join(map(percent, kernel["counters"].get(name, {}).values())) for name in rates),
+            kernel["bottleneck"],
+        )
+        for index, kernel in ((index, kernels[index]) for index in shown)
+    ]
+    headers = ["~kernel", ">measured", ">predicted", ">error", *(f">{name[:2].upper()} hits" for name in rates)]
+    remarks = ["Times are in cycles."] + ["Hit rates are measured/predicted."] * bool(rates)
+    if len(shown) < len(kernels):
+        remarks.append(f"These are the {len(shown)} worst; --top 0 lists all.")
+    totals = f"mean error {percent(validation.mape, 1)}, worst {percent(validation.worst, 1)} ({names[order[0]]})"
+    correlation = "" if validation.correlation is None else f", correlation {validation.correlation:.3f}"
+    return [
+        table([*headers, "bottleneck"], rows),
+        line(" ".join(remarks), "dim"),
+        *_by_conditions(validation),
+        *_counter_errors(validation),
+        "",
+        line(
+            f"{validation.gpu}, {len(kernels):,} measured: {totals}, bias {percent(validation.bias, 1, '+')}{correlation}",
+            "bold",
+        ),
+    ]
+
+
+def calibration_view(calibration: Calibration) -> list[RenderableType]:
+    after = calibration.after
+    rows = [
+        (
+            p.key,
+            *(format_value(KEYS[p.key], value, digits=4) for value in (p.start, p.value)),
+            percent(p.value / p.start - 1 if p.start else None, 1, "+"),
+            percent(p.uncertainty, 1),
+        )
+        for p in calibration.parameters
+        if p.determined
+    ]
+    view: list[RenderableType] = [table(["key", ">start", ">fitted", ">change", ">uncertainty"], rows), ""] * bool(rows)
+    if kept := [p.key for p in calibration.parameters if not p.determined]:
+        view += [line(f"Not determined by these measurements, and left as they were: {', '.join(kept)}"), ""]
+    outliers = sorted(
+        (
+            (kernel["error"], name)
+            for name, kernel in zip(labels(after.kernels), after.kernels, strict=True)
+            if kernel["outlier"]
+        ),
+        key=lambda item: -abs(item[0]),
+    )
+    if outliers:
+        named = first_few([f"{name} ({percent(error, 0, '+')})" for error, name in outliers], 10)
+        view += [line(f"Outliers, which had little weight: {named}"), ""]
+    errors = {"before": after.column("error_before"), "fitted": after.column("error")}
+    if calibration.folds:
+        errors["cross-validated"] = after.column("cross_validated_error")
+    summary = [
+        (name, *(percent(f(np.abs(values)), 1) for f in (np.mean, np.median, np.max)))
+        for name, values in errors.items()
+    ]
+    advice = (
+        f"Expect the cross-validated error on other kernels like these: it comes from {calibration.folds} fits that each left some out."
+        if calibration.folds
+        else "Nothing was left out to cross-validate, so the fitted error says little about other kernels."
+    )
+    return [
+        *view,
+        table([f"error on {len(after.kernels):,} measured", ">mean", ">median", ">worst"], summary),
+        "",
+        line(advice),
+    ]

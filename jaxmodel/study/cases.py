@@ -1,0 +1,138 @@
+"""Measured launches, laid out so that one call of the model predicts each under its own clock and settings."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmodel.errors import InputError
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.values import find_key, parse_value
+from jaxmodel.model import predict
+from jaxmodel.model.prediction import Prediction
+from jaxmodel.names import short_name
+from jaxmodel.study.measurements import Measured, Measurement, read_measurements
+from jaxmodel.study.pairing import Pairing, Traced, pair
+from jaxmodel.text import first_few
+
+if TYPE_CHECKING:
+    from jaxmodel.profiles import Profile
+
+# Files; or cycles, by kernel name or one for each kernel of the profile.
+Observed = Measured | Mapping[str, float] | Iterable[float]
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True)
+class Cases:
+    """A kernel's first measurement belongs to run 0, its second to run 1, and so on.
+
+    Each run predicts the whole profile, in order, since a warm launch depends on those before it.
+    """
+
+    profile: "Profile"
+    settings: dict[str, Any]  # [runs, kernels] for each key; NaN where the GPU's own value holds
+    run: Any  # this and the rest have an entry for each case
+    kernel: Any
+    warm: Any
+    log_cycles: Any  # measured
+    clock_power: Any  # a time without a clock is converted at the GPU's own, even while that is being fitted
+    model: str = field(metadata={"static": True})
+    modes: tuple[bool, ...] = field(metadata={"static": True})  # the values that `warm` takes
+
+    def predict(self, gpu: Gpu) -> Prediction:
+        def one_run(settings: dict[str, jax.Array]) -> list[Prediction]:
+            own = gpu.set({key: jnp.where(jnp.isnan(value), gpu[key], value) for key, value in settings.items()})
+            return [predict(self.profile, own, model=self.model, warm=warm) for warm in self.modes]
+
+        def choose(*modes: jax.Array) -> jax.Array:
+            return jnp.where(self.warm, modes[-1][self.run, self.kernel], modes[0][self.run, self.kernel])
+
+        return jax.tree.map(choose, *jax.vmap(one_run)(self.settings))
+
+    def log_measured(self, gpu: Gpu) -> jax.Array:
+        return self.log_cycles + self.clock_power * jnp.log(gpu["clock"])
+
+    def __call__(self, gpu: Gpu) -> jax.Array:
+        """The residuals: log(predicted / measured)."""
+        return jnp.log(self.predict(gpu).cycles) - self.log_measured(gpu)
+
+
+def pair_with(profile: "Profile", measured: Observed) -> Pairing:
+    """Read the measurements and pair them with the profile's kernels. It is an error if none pairs."""
+    traces = [Traced(kernel.launch.name, kernel.source) for kernel in profile.kernels]
+    items: list[Any]
+    if isinstance(measured, Mapping):
+        items = [Measurement(name, _positive(cycles)) for name, cycles in measured.items()]
+    else:
+        items = [measured] if isinstance(measured, str | os.PathLike | Measurement) else list(measured)
+    if items and not isinstance(items[0], str | os.PathLike | Measurement):
+        if len(items) != len(traces):
+            raise InputError(f"{len(items)} measured cycles for {len(traces)} kernels; give one for each")
+        return Pairing([(i, Measurement(traces[i].name, _positive(cycles))) for i, cycles in enumerate(items)], [], [])
+    rows = read_measurements(items)
+    if not rows:
+        raise InputError("no measurements were given")
+    pairing = pair(traces, rows)
+    if not pairing.pairs:
+        raise InputError(
+            f"{rows[0].file or 'measurements'}: no measurement pairs with a trace: measured "
+            f"{_some(' '.join(filter(None, (row.workload, short_name(row.name)))) for row in rows)}; "
+            f"traced {_some(short_name(trace.name) for trace in traces)}"
+        )
+    return pairing
+
+
+def _positive(cycles: Any) -> float:
+    if not 0 < float(cycles) < np.inf:
+        raise InputError(f"measured cycles must be positive, not {cycles}")
+    return float(cycles)
+
+
+def _some(names: Iterable[str]) -> str:
+    return first_few(list(dict.fromkeys(names)))
+
+
+def workload_of(source: str, row: Measurement) -> str:
+    """The measurement's workload, or else the folder of the trace. Accel-Sim puts every trace in one named `traces`."""
+    if row.workload or source.startswith("example:"):
+        return row.workload or source
+    folder = Path(os.path.abspath(source)).parent
+    return "/".join(folder.parts[-3:-1]) if folder.name == "traces" else folder.name
+
+
+def settings_of(row: Measurement, gpu: Gpu) -> dict[str, float]:
+    """The keys that the measurement fixes. Its clock is the stated one, or else its cycles over its time."""
+    clock = row.clock or (row.cycles / row.seconds if row.cycles and row.seconds else None)
+    stated = {**row.settings, **({"clock": clock} if clock else {})}
+    try:
+        return {(key := find_key(name)).name: parse_value(key, value, gpu[key.name]) for name, value in stated.items()}
+    except InputError as error:
+        raise InputError(f"{row.place}: {error}") from None
+
+
+def lay_out(profile: "Profile", gpu: Gpu, pairing: Pairing, model: str, warm: bool | None) -> Cases:
+    """`warm` overrides what each measurement's format implies."""
+    seen: Counter[int] = Counter()
+    runs, cycles, powers = [], [], []
+    own = [settings_of(row, gpu) for _, row in pairing.pairs]
+    for (index, row), settings in zip(pairing.pairs, own, strict=True):
+        runs.append(seen[index])
+        seen[index] += 1
+        known = row.cycles or (row.sm_cycles and row.sm_cycles / settings.get("sms", float(gpu["sms"])))
+        cycles.append(known or (row.seconds or 0) * settings.get("clock", 1))
+        powers.append(not known and "clock" not in settings)
+    kernels = [index for index, _ in pairing.pairs]
+    grids = {key: np.full((max(runs) + 1, len(profile)), np.nan, np.float32) for key in {"clock", "sms"}.union(*own)}
+    for run, index, settings in zip(runs, kernels, own, strict=True):
+        for key, value in settings.items():
+            grids[key][run, index] = value
+    flags = [row.warm if warm is None else warm for _, row in pairing.pairs]
+    columns = (np.array(column) for column in (runs, kernels, flags, np.log(cycles), powers))
+    return Cases(profile, grids, *columns, model=model, modes=tuple(sorted(set(flags))))  # type: ignore[misc]
