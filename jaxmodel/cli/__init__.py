@@ -1,5 +1,7 @@
 """The command line. A command is one file with a function `command`, and one line in `COMMANDS`."""
 
+import io
+import logging
 import os
 import sys
 from collections.abc import Sequence
@@ -8,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from jaxmodel.cli.output import WarningHandler
 from jaxmodel.cli.parsing import repeat_options, spread_groups
 from jaxmodel.errors import InputError
 from jaxmodel.text import plain
@@ -15,6 +18,7 @@ from jaxmodel.text import plain
 # In the order of `--help`. Their files import JAX, Arrow and Rich only inside `command`.
 COMMANDS = [
     "predict",
+    "convert",
     "calibrate",
     "validate",
     "gpus",
@@ -59,6 +63,9 @@ def build(names: Sequence[str] = COMMANDS) -> typer.Typer:
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0, 1 for bad input, 2 for bad usage, or 130 after Ctrl-C."""
     arguments = repeat_options(sys.argv[1:] if arguments is None else arguments)
+    logging.getLogger("jaxmodel").handlers = [WarningHandler()]
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         try:
             build([name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS)(arguments, prog_name="jaxmodel")

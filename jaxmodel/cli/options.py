@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import typer
 
 import jaxmodel as jm
 from jaxmodel.cli.output import progress_bar, warn
-from jaxmodel.reports.figures import check_format
+from jaxmodel.reports.figures import require_plot_suffix
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor
@@ -39,7 +39,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and no
 
 def _plot_file(path: Path | None) -> Path | None:
     if path is not None:
-        check_format(path)
+        require_plot_suffix(path)
     return path
 
 
@@ -56,6 +56,10 @@ def split_assignment(text: str, option: str) -> tuple[str, str]:
     return key, value
 
 
+def _ppt_gpu(metavar: str, what: str) -> Any:
+    return typer.Option(metavar=metavar, help=f"PPT-GPU inputs: the {what}.")
+
+
 @dataclass(frozen=True)
 class Traces:
     """TRACE..., and the options that say how to read them."""
@@ -69,20 +73,24 @@ class Traces:
     partial: Annotated[
         bool, typer.Option("--partial", help="Accept a trace whose last blocks are missing, and scale up.")
     ] = False
+    grid: Annotated[str | None, _ppt_gpu("X[,Y,Z]", "blocks of the grid")] = None
+    block: Annotated[str | None, _ppt_gpu("X[,Y,Z]", "threads of a block")] = None
+    registers: Annotated[int | None, _ppt_gpu("N", "registers of a thread")] = None
+    shared_bytes: Annotated[int | None, _ppt_gpu("N", "shared memory of a block")] = None
+    l2_hit_rate: Annotated[float | None, _ppt_gpu("FRACTION", "L2 hit rate of a task list")] = None
+    ptx: Annotated[bool, typer.Option("--ptx", help="PPT-GPU inputs: prefer PTX traces to SASS.")] = False
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The keywords of `open_traces`."""
+        return {name: value for name, value in vars(self).items() if name != "paths"}
 
     def profile(self, executor: "Executor | None" = None) -> "Profile":
         """Profile the traces under a progress bar, and warn of what makes a prediction less sure."""
         from jaxmodel.reports.records import caveats
 
         with progress_bar("Reading traces") as progress:
-            profile = jm.profile(
-                self.paths,
-                only=self.only,
-                launches=self.launches,
-                partial=self.partial,
-                progress=progress,
-                executor=executor,
-            )
+            profile = jm.profile(self.paths, progress=progress, executor=executor, **self.reading)
         for caveat in caveats(profile):
             warn(caveat)
         return profile

@@ -1,6 +1,7 @@
 """Results go to standard output; progress and warnings go to standard error."""
 
 import json
+import logging
 import os
 import sys
 import time
@@ -17,6 +18,13 @@ QUIET_SECONDS = 0.5  # shorter work shows no bar
 
 def warn(message: str) -> None:
     print(f"note: {plain(message)}", file=sys.stderr)
+
+
+class WarningHandler(logging.Handler):
+    """Shows the library's logged warnings as notes."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        warn(record.getMessage())
 
 
 def check_output(path: Path, inputs: Iterable[str]) -> None:
@@ -42,8 +50,7 @@ def show(*renderables: Any) -> None:
     with console.capture() as capture:
         for renderable in renderables:
             console.print(renderable)
-    text = "".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines())
-    sys.stdout.write(text.encode(console.encoding, "replace").decode(console.encoding))
+    sys.stdout.write("".join(line.rstrip(" ") + "\n" for line in capture.get().splitlines()))
 
 
 @contextmanager

@@ -96,6 +96,7 @@ def validation_view(validation: Validation, top: int = 0) -> list[RenderableType
     if len(shown) < len(kernels):
         remarks.append(f"These are the {len(shown)} worst; --top 0 lists all.")
     totals = f"mean error {percent(validation.mape, 1)}, worst {percent(validation.worst, 1)} ({names[order[0]]})"
+    totals += f", bias {percent(validation.bias, 1, '+')}"
     correlation = "" if validation.correlation is None else f", correlation {validation.correlation:.3f}"
     return [
         table([*headers, "bottleneck"], rows),
@@ -104,7 +105,7 @@ def validation_view(validation: Validation, top: int = 0) -> list[RenderableType
         *_counter_errors(validation),
         "",
         line(
-            f"{validation.gpu}, {len(kernels):,} measured: {totals}, bias {percent(validation.bias, 1, '+')}{correlation}",
+            f"{validation.gpu}, {len(kernels):,} measured: {totals}{correlation}",
             "bold",
         ),
     ]
@@ -144,7 +145,7 @@ def calibration_view(calibration: Calibration) -> list[RenderableType]:
         for name, values in errors.items()
     ]
     advice = (
-        f"Expect the cross-validated error on other kernels like these: it comes from {calibration.folds} fits that each left some out."
+        f"On other kernels like these, expect the cross-validated error ({calibration.folds} folds)."
         if calibration.folds
         else "Nothing was left out to cross-validate, so the fitted error says little about other kernels."
     )

@@ -3,11 +3,12 @@
 from pathlib import Path
 
 import numpy as np
+from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from jaxmodel.reports.accuracy import conditions, labels
-from jaxmodel.reports.figures import figure, literal
+from jaxmodel.reports.figures import figure
 from jaxmodel.study.validation import Validation
-from jaxmodel.text import percent
+from jaxmodel.text import percent, plain
 
 BAND = 0.1
 MOST_SERIES = 8
@@ -27,7 +28,7 @@ def plot_validation(validation: Validation, path: str | Path) -> None:
         names = list(dict.fromkeys(series))
         if 1 < len(names) <= MOST_SERIES:
             for name in names:
-                axes.scatter(measured[series == name], predicted[series == name], 16, alpha=0.8, label=literal(name))
+                axes.scatter(measured[series == name], predicted[series == name], 16, alpha=0.8, label=plain(name))
         else:
             axes.scatter(measured, predicted, 16, alpha=0.8)
         worst = {}
@@ -38,11 +39,15 @@ def plot_validation(validation: Validation, path: str | Path) -> None:
                 above = predicted[index] > measured[index] and measured[index] > ends[0] ** 0.8 * ends[1] ** 0.2
                 point, side = (measured[index], predicted[index]), "right" if above else "left"
                 offset = (-5 if above else 5, 0)
-                axes.annotate(literal(label), point, offset, textcoords="offset points", ha=side, va="center", size=7)
+                axes.annotate(plain(label), point, offset, textcoords="offset points", ha=side, va="center", size=7)
         axes.set(xscale="log", yscale="log", xlim=ends, ylim=ends, aspect="equal")
+        for axis in (axes.xaxis, axes.yaxis):
+            axis.set_major_locator(LogLocator(subs=(1,) if ends[1] > 200 * ends[0] else (1, 2, 5)))
+            axis.set_major_formatter(EngFormatter(sep=""))
+            axis.set_minor_formatter(NullFormatter())
         axes.set(xlabel="measured cycles", ylabel="predicted cycles")
         axes.set_title(
-            literal(f"{validation.gpu}: mean error {percent(validation.mape, 1)}, worst {percent(validation.worst, 1)}")
+            plain(f"{validation.gpu}: mean error {percent(validation.mape, 1)}, worst {percent(validation.worst, 1)}")
         )
         axes.legend(loc="upper left", frameon=False, fontsize=8)
         axes.grid(alpha=0.3)

@@ -13,26 +13,27 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FORMATS = (".png", ".svg", ".pdf")
+BLUE, ORANGE, GREY = "#2a6fb0", "#e07b28", "#9aa0a6"
+
+# Mathematics is off, since users' names may hold dollar signs: give a logarithmic axis a formatter of its own.
+_STYLE = {"text.parse_math": False, "axes.spines.top": False, "axes.spines.right": False, "font.size": 9}
 
 
-def check_format(path: str | Path) -> None:
+def require_plot_suffix(path: str | Path) -> None:
     if Path(path).suffix.lower() not in FORMATS:
         raise InputError(f"{path}: a plot's name must end in {', '.join(FORMATS[:-1])} or {FORMATS[-1]}")
-
-
-def literal(text: str) -> str:
-    """Users' text as a label. Matplotlib reads what stands between two dollar signs as mathematics."""
-    return "".join(letter if letter.isprintable() else " " for letter in text).replace("$", r"\$")
 
 
 @contextmanager
 def figure(path: str | Path, width: float, height: float) -> Iterator["Figure"]:
     """Yield an empty figure, of a size in inches, and save it afterwards. It needs no display."""
+    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
-    check_format(path)
-    drawing = Figure(figsize=(width, height), layout="constrained")
-    yield drawing
-    with atomic(path) as scratch, warnings.catch_warnings():
+    require_plot_suffix(path)
+    with rc_context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        drawing.savefig(scratch, dpi=150)
+        drawing = Figure(figsize=(width, height), layout="constrained")
+        yield drawing
+        with atomic(path) as scratch:
+            drawing.savefig(scratch, dpi=150)

@@ -83,7 +83,7 @@ def summarize(
     from jaxmodel.study.refusals import require_launch
 
     if prediction is None:
-        from jaxmodel.model import predict
+        from jaxmodel.model.predict import predict
 
         prediction = predict(profile, gpu, model=model, warm=warm)
     require_launch(profile, gpu, prediction)

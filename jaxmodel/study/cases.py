@@ -1,7 +1,6 @@
 """Measured launches, laid out so that one call of the model predicts each under its own clock and settings."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -14,9 +13,10 @@ import numpy as np
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.values import find_key, parse_value
-from jaxmodel.model import predict
+from jaxmodel.model.predict import MODELS
 from jaxmodel.model.prediction import Prediction
 from jaxmodel.names import short_name
+from jaxmodel.profiles.layout import Arrays
 from jaxmodel.study.measurements import Measured, Measurement, read_measurements
 from jaxmodel.study.pairing import Pairing, Traced, pair
 from jaxmodel.text import first_few
@@ -31,15 +31,10 @@ Observed = Measured | Mapping[str, float] | Iterable[float]
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Cases:
-    """A kernel's first measurement belongs to run 0, its second to run 1, and so on.
+    """Every array has an entry for each measured launch. A kernel that was measured twice is here twice."""
 
-    Each run predicts the whole profile, in order, since a warm launch depends on those before it.
-    """
-
-    profile: "Profile"
-    settings: dict[str, Any]  # [runs, kernels] for each key; NaN where the GPU's own value holds
-    run: Any  # this and the rest have an entry for each case
-    kernel: Any
+    kernels: Arrays
+    settings: dict[str, Any]  # by key; NaN where the GPU's own value holds
     warm: Any
     log_cycles: Any  # measured
     clock_power: Any  # a time without a clock is converted at the GPU's own, even while that is being fitted
@@ -47,14 +42,12 @@ class Cases:
     modes: tuple[bool, ...] = field(metadata={"static": True})  # the values that `warm` takes
 
     def predict(self, gpu: Gpu) -> Prediction:
-        def one_run(settings: dict[str, jax.Array]) -> list[Prediction]:
+        def one(kernel: Arrays, settings: dict[str, jax.Array], warm: jax.Array) -> Prediction:
             own = gpu.set({key: jnp.where(jnp.isnan(value), gpu[key], value) for key, value in settings.items()})
-            return [predict(self.profile, own, model=self.model, warm=warm) for warm in self.modes]
+            modes = [MODELS[self.model](kernel, own, mode) for mode in self.modes]
+            return jax.tree.map(lambda *values: jnp.where(warm, values[-1], values[0]), *modes)
 
-        def choose(*modes: jax.Array) -> jax.Array:
-            return jnp.where(self.warm, modes[-1][self.run, self.kernel], modes[0][self.run, self.kernel])
-
-        return jax.tree.map(choose, *jax.vmap(one_run)(self.settings))
+        return jax.vmap(one)(self.kernels, self.settings, self.warm)
 
     def log_measured(self, gpu: Gpu) -> jax.Array:
         return self.log_cycles + self.clock_power * jnp.log(gpu["clock"])
@@ -119,20 +112,22 @@ def settings_of(row: Measurement, gpu: Gpu) -> dict[str, float]:
 
 def lay_out(profile: "Profile", gpu: Gpu, pairing: Pairing, model: str, warm: bool | None) -> Cases:
     """`warm` overrides what each measurement's format implies."""
-    seen: Counter[int] = Counter()
-    runs, cycles, powers = [], [], []
-    own = [settings_of(row, gpu) for _, row in pairing.pairs]
-    for (index, row), settings in zip(pairing.pairs, own, strict=True):
-        runs.append(seen[index])
-        seen[index] += 1
+    if model not in MODELS:
+        raise InputError(f"unknown model {model!r}: choose one of {', '.join(MODELS)}")
+    indices, rows = zip(*pairing.pairs, strict=True)
+    own = [settings_of(row, gpu) for row in rows]
+    cycles, powers = [], []
+    for row, settings in zip(rows, own, strict=True):
         known = row.cycles or (row.sm_cycles and row.sm_cycles / settings.get("sms", float(gpu["sms"])))
-        cycles.append(known or (row.seconds or 0) * settings.get("clock", 1))
+        cycles.append(known or row.seconds * settings.get("clock", 1))
         powers.append(not known and "clock" not in settings)
-    kernels = [index for index, _ in pairing.pairs]
-    grids = {key: np.full((max(runs) + 1, len(profile)), np.nan, np.float32) for key in {"clock", "sms"}.union(*own)}
-    for run, index, settings in zip(runs, kernels, own, strict=True):
-        for key, value in settings.items():
-            grids[key][run, index] = value
-    flags = [row.warm if warm is None else warm for _, row in pairing.pairs]
-    columns = (np.array(column) for column in (runs, kernels, flags, np.log(cycles), powers))
-    return Cases(profile, grids, *columns, model=model, modes=tuple(sorted(set(flags))))  # type: ignore[misc]
+    flags = [row.warm if warm is None else warm for row in rows]
+    return Cases(
+        profile.take(indices).arrays,
+        {key: np.array([settings.get(key, np.nan) for settings in own]) for key in {"clock", "sms"}.union(*own)},
+        np.array(flags),
+        np.log(cycles),
+        np.array(powers),
+        model,
+        tuple(sorted(set(flags))),
+    )

@@ -12,7 +12,8 @@ MEASURED = Path(__file__).parents[2] / "bench" / "measured"
 RAW = """\
 sum = 3, kernel time: 4 ms
 ==PROF== Connected to process 7
-"ID","Process ID","Kernel Name","Grid Size","gpc__cycles_elapsed.max","gpu__time_duration.sum","lts__t_sector_hit_rate.pct"
+"ID","Process ID","Kernel Name","Grid Size","gpc__cycles_elapsed.max","gpu__time_duration.sum",\
+"lts__t_sector_hit_rate.pct"
 "","","","","cycle","usecond","%"
 "0","7","void a<1, 2>(int *, int)","(4, 2, 1)","41,776","21.10","1.5"
 ==PROF== Profiling
@@ -41,7 +42,7 @@ gpu_sim_cycle = 6000
 L2_total_cache_accesses = 300
 L2_total_cache_misses = 70
 total dram reads = 55
-"""  # noqa: W291
+"""
 
 
 @pytest.fixture

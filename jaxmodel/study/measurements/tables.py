@@ -116,7 +116,8 @@ def _launch_rows(
             if column.position < len(texts) and texts[column.position].lower() not in MISSING
         }
         named = "name" in cells or "workload" in cells
-        if tool == "ncu" and not texts[0].isdigit() and (index > 0 or texts[0]):
+        numbered = "id" in cells and cells["id"].text[0].isdigit()
+        if tool == "ncu" and not numbered and ("id" in cells or len(texts) < len(headings)):
             continue  # the program's own output
         if any(texts[len(headings) :]):
             raise InputError(f"line {line}: more cells than headings; put quotes around a name or number with commas")
