@@ -20,7 +20,7 @@ from .schema import Trace
 
 # The column that numbers a table's rows through each launch, where other tables refer to them.
 _NUMBERED = {"code": "code", "steps": "step", "patterns": "pattern"}
-_DELTAS = {"launch", "step", "block"}
+_ENCODINGS = {**dict.fromkeys(("launch", "step", "block"), "DELTA_BINARY_PACKED"), "base": "BYTE_STREAM_SPLIT"}
 _SETTINGS = {"compression": "zstd", "write_page_checksum": True, "store_schema": False, "write_statistics": False}
 
 
@@ -82,13 +82,12 @@ class _Writer:
         self.held: list[pa.RecordBatch] = []
         self.rows = 0
         self.small = SMALL_ROWS // (8 if name in ("code", "patterns") else 1)
-        deltas = {key: "DELTA_BINARY_PACKED" for key in self.schema.names if key in _DELTAS or key in self.numbered}
         self.file = pq.ParquetWriter(
             folder / f"{name}.parquet",
             self.schema,
             use_dictionary=False,
-            column_encoding=deltas,
-            compression_level=6,
+            column_encoding={key: _ENCODINGS[key] for key in self.schema.names if key in _ENCODINGS},
+            compression_level=9,
             data_page_size=8 << 20,
             max_rows_per_page=1 << 20,
             **_SETTINGS,
