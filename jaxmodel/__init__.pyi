@@ -15,3 +15,5 @@ from .study.calibration import calibrate as calibrate
 from .study.fitting import fit as fit
 from .study.measurements import read_measurements as read_measurements
 from .study.validation import validate as validate
+from .model.predict import predict as predict
+from .model.prediction import Prediction as Prediction

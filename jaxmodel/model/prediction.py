@@ -2,15 +2,16 @@
 
 from typing import NamedTuple
 
+import jax.numpy as jnp
 from jax import Array
 
+from ..hardware.gpu import Gpu
+from ..profiles.layout import Arrays
+from .occupancy import OCCUPANCY_LIMITS as OCCUPANCY_LIMITS
+from .occupancy import REFUSALS as REFUSALS
+from .occupancy import Occupancy
+
 STACK = ("launch", "base", "compute_data", "compute_structural", "memory_data", "memory_structural", "sync", "idle")
-
-# Why a kernel cannot launch, by the key that is too small. `Prediction.refusal` indexes this.
-REFUSALS = ("", "sm.max_warps", "sm.registers", "shared.max_size", "pipes.tensor.lanes")
-
-# What can limit occupancy. `Prediction.occupancy_limits` gives the resident blocks that each allows.
-OCCUPANCY_LIMITS = ("sm.max_blocks", "sm.max_warps", "sm.registers", "shared.max_size")
 
 
 class Traffic(NamedTuple):
@@ -56,3 +57,34 @@ class Prediction(NamedTuple):
         if name not in Traffic._fields:
             raise AttributeError(name)
         return getattr(self.traffic, name)
+
+
+def prediction(
+    kernel: Arrays,
+    gpu: Gpu,
+    fit: Occupancy,
+    traffic: Traffic,
+    cycles: Array,
+    achieved_occupancy: Array,
+    cycle_stack: dict[str, Array],
+    utilization: dict[str, Array],
+    time_shares: dict[str, Array],
+) -> Prediction:
+    """One kernel's prediction, with the fields that every model derives alike."""
+    # Adding the NaN, rather than selecting it, keeps it out of the other kernels' gradients.
+    refused = jnp.where(fit.refusal > 0, jnp.nan, 0)
+    return Prediction(
+        cycles=cycles + refused,
+        seconds=cycles / gpu["clock"] + refused,
+        refusal=fit.refusal,
+        ipc=kernel.demand.instructions / cycles + refused,
+        theoretical_occupancy=jnp.where(fit.refusal > 0, 0, fit.resident * kernel.grid.warps / gpu["sm.max_warps"]),
+        achieved_occupancy=achieved_occupancy + refused,
+        resident_blocks=jnp.where(fit.refusal > 0, 0, fit.resident),
+        occupancy_limits=fit.limits,
+        traffic=traffic,
+        cycle_stack={part: cycle_stack[part] + refused for part in STACK},
+        utilization=utilization,
+        time_shares=time_shares,
+        bottleneck=jnp.argmax(jnp.stack([time_shares[key] for key in sorted(time_shares)])),
+    )

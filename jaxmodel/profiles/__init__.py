@@ -1,0 +1,5 @@
+"""From a trace to a profile: small arrays of fixed shape that hold no hardware parameter. See `layout.py`."""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,133 @@
+"""Hits, misses and traffic, read from the profile's capacity tables."""
+
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..hardware.gpu import Gpu
+from ..profiles.coalescing import LINE, SECTOR
+from ..profiles.layout import BINS, BINS_AN_OCTAVE, LINE_SIZES, Arrays, Reuse
+from ..profiles.opcodes import Access
+from .occupancy import Occupancy
+from .prediction import Traffic
+from .smooth import between, interpolate, norm, ratio
+
+
+class Caches(NamedTuple):
+    traffic: Traffic
+    l1_miss_waits: Array  # share of a warp's waits that end at L2 or beyond
+    far_waits: Array  # at the other partition of L2 or beyond
+    dram_waits: Array
+    fabric_sectors: Array  # between the partitions of L2
+
+
+def knee(table: Array, lines: Array, ways: Array, scatter: Array, *anchor: Array) -> Array:
+    """What misses in a cache of this many lines: the table's mean at three points around that capacity.
+
+    Sets fill unevenly, so some evict early and others late. The points lie this many octaves apart:
+
+    width = scatter / sqrt(ways)
+    """
+    centre, width = jnp.log2(jnp.maximum(lines, 1)), scatter / jnp.sqrt(ways)
+    total = 0.0
+    for offset in (-width, 0, width):
+        position = jnp.clip(BINS_AN_OCTAVE * (centre + offset), 0, BINS - 1)
+        index = jnp.minimum(jnp.floor(position), BINS - 2)
+        low, high = table[(*anchor, index.astype(int))], table[(*anchor, index.astype(int) + 1)]
+        total += low + (high - low) * (position - index)
+    return jnp.asarray(total) / 3
+
+
+def lines_in(size: Array, line: Array, reuse: Reuse) -> Array:
+    """A capacity in the profile's 128-byte lines. Another line size holds more or less by how fully it is used."""
+    occupied = interpolate(line, jnp.array(LINE_SIZES), reuse.footprint)
+    return size / LINE * ratio(reuse.footprint[LINE_SIZES.index(LINE)], occupied, 1.0)
+
+
+def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
+    """Write-through L1s and a write-back L2, both sectored and LRU.
+
+    With P partitions, a line is cached in its home and, a share 1 - 1/P of the time, near its reader too. So L2 holds
+    size / (2 - 1/P) of distinct data, and one partition size / P. A read that its own block touched last misses L2 only
+    if it missed L1. Dirty sectors stay until they fill `l2.dirty_share` of the cache.
+    """
+    reuse, sectors = kernel.reuse, kernel.demand.sectors
+    partitions, remote = gpu["l2.partitions"], 1 - 1 / gpu["l2.partitions"]
+    l1_lines = lines_in(fit.l1_size * gpu["l1.usable"], gpu["l1.line"], reuse)
+    l2_lines = lines_in(gpu["l2.size"], gpu["l2.line"], reuse)
+    (i, along_sms), (j, along_resident) = between(gpu["sms"], reuse.sms), between(fit.resident, reuse.resident)
+    corners = [
+        ((i + a, j + b), (along_sms if a else 1 - along_sms) * (along_resident if b else 1 - along_resident))
+        for a in (0, 1)
+        for b in (0, 1)
+    ]
+    k, along_flight = between(jnp.minimum(gpu["sms"] * fit.resident, kernel.grid.blocks), reuse.in_flight)
+    fetch = (jnp.asarray(gpu["dram.fetch"]) > 1.5 * SECTOR).astype(int)
+    flights = [((k, fetch), 1 - along_flight), ((k + 1, fetch), along_flight)]
+
+    def in_l2(table: Array, anchors: list, lines: Array = l2_lines / (1 + remote)) -> Array:
+        return sum(weight * knee(table, lines, gpu["l2.ways"], gpu["l2.scatter"], *at) for at, weight in anchors)
+
+    def unbounded(table: Array, anchors: list) -> Array:
+        return sum(weight * table[(*at, BINS - 1)] for at, weight in anchors)
+
+    l1 = sum(weight * knee(reuse.l1, l1_lines, gpu["l1.ways"], gpu["l1.scatter"], *at) for at, weight in corners)
+    load, store, local_load, local_store, l1_miss_waits = l1
+    evicted = l1 - unbounded(reuse.l1, corners)
+    own, other, read_missed, atomic_missed, dirtied = in_l2(reuse.l2, flights)
+    _, first_fetched, first_missed, first_atomic, _ = unbounded(reuse.l2, flights)
+    found = 1 - in_l2(reuse.warm, [((), 1.0)]) if warm else 0.0  # share of first reads that earlier kernels left
+
+    reads = load + local_load + sectors[Access.BYPASS]
+    writes, atomics = sectors[Access.STORE] + sectors[Access.LOCAL_STORE], sectors[Access.ATOMIC]
+    own_fetched = jnp.minimum(own, (evicted[0] + evicted[2]) * (1 + fetch))
+    fetched = other + own_fetched - found * first_fetched
+    read_missed = jnp.minimum(read_missed * ratio(other + own_fetched, other + own) - found * first_missed, reads)
+    atomic_missed = jnp.minimum(atomic_missed - found * first_atomic, atomics)
+    dirty_room = gpu["l2.dirty_share"] * gpu["l2.size"] / SECTOR
+    written = norm([dirtied, dirty_room], 8) - dirty_room
+    fetched += reuse.partial_sectors * ratio(written, dirtied)
+
+    # Of a sector's n reads, the first that comes from another partition misses there and then hits at home.
+    repeats = ratio(reads, read_missed + found * first_missed, 1.0)
+    second = (
+        (read_missed + found * first_missed) * jnp.maximum(1 / partitions - partitions**-repeats, 0) * (partitions - 1)
+    )
+    fabric = second + remote * (read_missed + writes + atomics)
+    lookups = reads + writes + atomics + fabric
+    missed = (read_missed + atomic_missed) * (1 + remote) + second
+
+    def waits_beyond(lines: Array, found: Array | float) -> Array:
+        first_on_sm, anywhere = in_l2(reuse.waits, corners, lines)
+        beyond = first_on_sm + jnp.minimum(anywhere - first_on_sm, evicted[4])
+        return jnp.maximum(beyond - found * unbounded(reuse.waits, corners)[0], 0)
+
+    dram_waits = waits_beyond(l2_lines / (1 + remote), found)
+    loads, local = (
+        sectors[Access.LOAD] + sectors[Access.BYPASS],
+        sectors[Access.LOCAL_LOAD] + sectors[Access.LOCAL_STORE],
+    )
+    traffic = Traffic(
+        l1_size=fit.l1_size,
+        l1_hit_rate=_hit_rate(reads + store + local_store + atomics, sectors.sum()),
+        l1_load_hit_rate=_hit_rate(load + sectors[Access.BYPASS], loads),
+        l1_store_hit_rate=_hit_rate(store, sectors[Access.STORE]),
+        l1_local_hit_rate=_hit_rate(local_load + local_store, local),
+        l2_hit_rate=_hit_rate(missed, lookups),
+        l2_load_hit_rate=_hit_rate(read_missed + second, reads),
+        l2_atomic_hit_rate=_hit_rate(atomic_missed, atomics),
+        global_load_requests=kernel.demand.requests[Access.LOAD] + kernel.demand.requests[Access.BYPASS],
+        global_load_sectors=loads,
+        global_store_requests=kernel.demand.requests[Access.STORE],
+        global_store_sectors=sectors[Access.STORE],
+        l2_read_sectors=reads,
+        l2_write_sectors=writes,
+        dram_read_sectors=fetched,
+        dram_write_sectors=written,
+    )
+    return Caches(traffic, l1_miss_waits, waits_beyond(l2_lines / partitions, found), dram_waits, fabric)
+
+
+def _hit_rate(missed: Array, accesses: Array) -> Array:
+    return jnp.where(accesses > 0, jnp.clip(1 - ratio(missed, accesses), 0, 1), jnp.nan)

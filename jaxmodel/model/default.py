@@ -1,0 +1,63 @@
+"""The default model: the mechanisms' costs, the time that they add up to, and who answers for that time."""
+
+from collections import defaultdict
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from ..hardware.gpu import Gpu
+from ..profiles.layout import Arrays
+from .caches import caches
+from .core import core_costs
+from .costs import Costs
+from .launch import launch_costs
+from .memory import transfer_costs, wait_costs
+from .occupancy import occupancy
+from .prediction import STACK, Prediction, prediction
+from .smooth import ceil, ratio
+from .timing import kernel_cycles
+
+_CHIP_WIDE = ("l2.busy", "atomic.busy", "dram.busy")
+
+
+def default_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
+    """Scaling every cost scales the time alike, so by Euler's theorem these shares add up to it:
+
+    share of a cost c = c x d(cycles)/dc   [cycles]
+    """
+    fit = occupancy(kernel, gpu)
+    found = caches(kernel, gpu, fit, warm)
+    costs = core_costs(kernel, gpu) | wait_costs(kernel, gpu, found) | transfer_costs(kernel, gpu, found)
+    costs |= launch_costs(kernel, gpu, found, warm)
+    values = {name: jnp.asarray(cost.cycles, jnp.float32) for name, cost in costs.items()}
+    cycles, slopes = jax.value_and_grad(kernel_cycles)(values, kernel, gpu, fit.resident)
+    shares = {name: jnp.maximum(values[name] * slopes[name], 0) for name in costs}
+
+    grid, per_sm = kernel.grid, kernel.grid.blocks / gpu["sms"]
+    time_shares: dict[str, Array] = defaultdict(float)
+    utilization = {}
+    for name, cost in costs.items():
+        time_shares[cost.key] += shares[name]
+        if name.endswith(".busy"):
+            utilization[cost.key] = values[name] * (grid.blocks if name in _CHIP_WIDE else per_sm) / cycles
+
+    busiest = ceil(per_sm)
+    resident = jnp.minimum(fit.resident, busiest)
+    filled = busiest / ceil(busiest / resident) / resident * jnp.maximum(per_sm, 1) / busiest
+    running = 1 - ratio(shares["turnover"] + shares["interval"] + shares["start"], cycles - values["launch"])
+    achieved = resident * filled * running * grid.warp_balance * grid.warps / gpu["sm.max_warps"]
+    issue = kernel.demand.instructions / gpu["sm.subcores"] / gpu["sms"]
+    stack = _cycle_stack(cycles, costs, shares, issue, per_sm / busiest)
+    return prediction(kernel, gpu, fit, found.traffic, cycles, achieved, stack, utilization, dict(time_shares))
+
+
+def _cycle_stack(cycles: Array, costs: Costs, shares: dict[str, Array], issue: Array, busy: Array) -> dict[str, Array]:
+    """The mean scheduler's cycles. It is idle while other SMs finish, issues for `issue`, and stalls for the rest in
+    proportion to the shares."""
+    parts = {part: sum((shares[name] for name in costs if costs[name].stack == part), jnp.zeros(())) for part in STACK}
+    launch = jnp.minimum(parts.pop("launch"), cycles - issue)
+    idle = jnp.minimum((cycles - launch) * (1 - busy), cycles - launch - issue)
+    parts["compute_structural"] += jnp.maximum(parts.pop("base") - issue / busy, 0) + 1e-3
+    stalled = (cycles - launch - idle - issue) / sum(parts.values())
+    return {part: share * stalled for part, share in parts.items()} | {"launch": launch, "base": issue, "idle": idle}

@@ -1,0 +1,38 @@
+"""A model over all the kernels of a profile."""
+
+from collections.abc import Callable
+
+import jax
+import numpy as np
+
+from ..compiled import persistent_jit
+from ..errors import InputError
+from ..hardware.gpu import Gpu
+from ..profiles.layout import Arrays
+from ..profiles.profile import Profile
+from .default import default_model
+from .prediction import Prediction
+
+MODELS: dict[str, Callable[[Arrays, Gpu, bool], Prediction]] = {
+    "default": default_model,
+}
+
+
+def predict(profile: Profile, gpu: Gpu, model: str = "default", warm: bool = False) -> Prediction:
+    """Each kernel's time on this GPU, and why. Pure: it works under `jit`, `vmap` and `grad`.
+
+    Caches start empty for each kernel, unless `warm` keeps L2 from one launch of an application to the next.
+    A parameter is one number, or an array with one for each kernel.
+    """
+    if model not in MODELS:
+        raise InputError(f"unknown model {model!r}: choose one of {', '.join(MODELS)}")
+    return evaluate(profile.arrays, gpu, model=model, warm=warm)
+
+
+def _over_kernels(arrays: Arrays, gpu: Gpu, model: str = "default", warm: bool = False) -> Prediction:
+    axes = jax.tree.map(lambda leaf: 0 if np.ndim(leaf) else None, gpu)
+    return jax.vmap(lambda kernel, own: MODELS[model](kernel, own, warm), (0, axes))(arrays, gpu)
+
+
+# On a profile's arrays alone, so that other kernels of the same number need no new compilation.
+evaluate = persistent_jit(_over_kernels, static_argnames=("model", "warm"))

@@ -1,0 +1,55 @@
+"""Differentiable stand-ins for rounding, maxima and table look-ups."""
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.typing import ArrayLike
+
+TINY = 1e-12
+
+
+def snap(exact: ArrayLike, envelope: ArrayLike) -> Array:
+    """The value of `exact`, with the slope of `envelope`."""
+    return jax.lax.stop_gradient(jnp.asarray(exact)) + (envelope - jax.lax.stop_gradient(envelope))
+
+
+def floor(x: ArrayLike) -> Array:
+    # The margin keeps a quotient that is whole from being rounded down by its floating-point error.
+    return snap(jnp.floor(x * (1 + 2e-7)), x)
+
+
+def ceil(x: ArrayLike) -> Array:
+    """At least 1. The envelope is flat below that."""
+    return snap(jnp.maximum(jnp.ceil(x * (1 - 2e-7)), 1), jnp.where(x > 1, x, 1))
+
+
+def ratio(part: ArrayLike, whole: ArrayLike, empty: float = 0.0) -> Array:
+    return jnp.where(whole > 0, part / jnp.where(whole > 0, whole, 1), empty)
+
+
+def norm(values: list[Array], power: float) -> Array:
+    """A smooth maximum that is never below the true one: (sum of x^power)^(1 / power)."""
+    largest = jax.lax.stop_gradient(jnp.maximum(maximum(values), TINY))
+    return largest * sum((jnp.maximum(value / largest, 1e-2)) ** power for value in values) ** (1 / power)
+
+
+def maximum(values: list[Array]) -> Array:
+    result = values[0]
+    for value in values[1:]:
+        result = jnp.maximum(result, value)
+    return result
+
+
+def between(x: ArrayLike, anchors: ArrayLike) -> tuple[Array, Array]:
+    """The anchor at or below x, and x's share of the way from it to the next, in the logarithm. Clamped at the ends."""
+    x, anchors = jnp.log(x), jnp.log(jnp.asarray(anchors, float))
+    position = sum(
+        jnp.clip(ratio(x - a, b - a), 0, 1) + ((b <= a) & (x >= a)) for a, b in zip(anchors, anchors[1:], strict=False)
+    )
+    index = jnp.clip(jnp.floor(position), 0, len(anchors) - 2)
+    return index.astype(int), position - index
+
+
+def interpolate(x: ArrayLike, anchors: ArrayLike, values: Array) -> Array:
+    index, share = between(x, anchors)
+    return values[index] * (1 - share) + values[index + 1] * share

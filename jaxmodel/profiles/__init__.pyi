@@ -1,0 +1,2 @@
+from .profile import Kernel as Kernel
+from .profile import Profile as Profile

@@ -1,0 +1,95 @@
+"""Exact reuse distances from sorts and scans."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ..errors import InputError
+from .arrays import stable_order
+
+_WORD = 64
+_BATCH = 1 << 16  # elements that stay in the CPU's cache
+_ONE = np.uint64(1)
+
+
+def reuse_distances(addresses: ArrayLike, line: int = 1) -> NDArray[np.int64]:
+    """For each access, the distinct lines touched since its own line was last touched; -1 for a first touch.
+
+    A fully associative LRU cache of B lines hits exactly where 0 <= distance < B. `line` is in bytes.
+
+    >>> reuse_distances([10, 20, 30, 20, 10]).tolist()
+    [-1, -1, -1, 1, 2]
+    """
+    lines = np.asarray(addresses).ravel()
+    if lines.size and lines.dtype.kind not in "iu":
+        raise InputError(f"addresses must be integers of at most 64 bits, not {lines.dtype}")
+    if line < 1:
+        raise InputError(f"line must be at least 1 byte, not {line}")
+    if line > 1:
+        lines = lines.astype(np.uint64 if lines.dtype.kind == "u" else np.int64, copy=False) // line
+    return distances_in_order(lines, stable_order(lines))
+
+
+def distances_in_order(lines: NDArray, by_line: NDArray) -> NDArray[np.int64]:
+    """Reuse distances, given the stable order of the accesses by line.
+
+    distance = accesses since the previous use - the pairs of uses that lie wholly in between
+    """
+    ordered = lines[by_line]
+    previous = np.full(len(lines), -1)
+    previous[by_line[1:]] = np.where(ordered[1:] == ordered[:-1], by_line[:-1], -1)
+    del ordered
+    reuses = np.flatnonzero(previous >= 0)
+    earlier = previous[reuses]
+    previous[reuses] = reuses - earlier - 1 - larger_before(earlier)
+    return previous
+
+
+def larger_before(values: NDArray) -> NDArray:
+    """For each of these distinct, small, non-negative integers, how many of the earlier ones are larger."""
+    if not len(values):
+        return np.zeros(0, np.int32)
+    part = _part_length(len(values))
+    padding = int(values.max()) + 1 + np.arange(-len(values) % max(part, _WORD))
+    padded = np.concatenate([values, padding])[None]
+    return _count_rows(padded, int(padded.max()) + 1)[0, : len(values)]
+
+
+def _part_length(length: int) -> int:
+    """Rows split into at most 64 parts, whose length is 64 times a power of two."""
+    return max(_WORD, 1 << (max(length - 1, 1) // _WORD).bit_length())
+
+
+def _count_rows(values: NDArray, limit: int) -> NDArray:
+    """Count larger values in earlier parts of each row from bitmaps, and those in the same part by recursion."""
+    rows, length = values.shape
+    bit = (values & 63).astype(np.uint64)
+    if limit <= _WORD:
+        return np.bitwise_count(np.cumsum(_ONE << bit, axis=1) >> bit).astype(np.int32) - 1
+    part, words = _part_length(length), -(-limit // _WORD)
+    parts = length // part
+    cell = (values >> 6).reshape(-1, part) + np.arange(0, rows * parts * words, words)[:, None]
+    cell, bit = cell.ravel(), bit.ravel()
+    own = np.zeros((rows, parts, words), np.uint64)
+    np.add.at(own.ravel(), cell, _ONE << bit)
+    seen = np.cumsum(own, axis=1)
+    seen -= own
+    up_to = np.cumsum(np.bitwise_count(seen), axis=2, dtype=np.int32)
+    counts = (up_to[:, :, -1:] - up_to).ravel()[cell] + np.bitwise_count(seen.ravel()[cell] >> bit)
+    del cell, bit, own, seen, up_to
+
+    counts, values, batch = counts.reshape(-1, part), values.reshape(-1, part), max(1, _BATCH // part)
+    for first in range(0, len(values), batch):
+        counts[first : first + batch] += _count_rows(_ranks(values[first : first + batch], limit), part)
+    return counts.reshape(rows, length)
+
+
+def _ranks(values: NDArray, limit: int) -> NDArray:
+    """Each value's rank within its row."""
+    rows, length = values.shape
+    bits = length.bit_length() - 1
+    kind = np.uint32 if limit << bits <= 1 << 32 else np.uint64
+    packed = values.astype(kind) << bits | np.arange(length, dtype=kind)
+    packed.sort(axis=1)
+    ranks = np.empty(values.size, np.int32)
+    ranks[(packed & (length - 1)).astype(np.int64) + np.arange(0, values.size, length)[:, None]] = np.arange(length)
+    return ranks.reshape(rows, length)

@@ -1,0 +1,116 @@
+"""The arrays of a profile. Shapes are those of one kernel; counts cover its whole grid.
+
+A capacity table holds, at index k, what misses in a fully associative LRU cache of 2^(k / BINS_AN_OCTAVE) lines. Its
+last entry is what misses in any cache.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .opcodes import PIPES
+
+Array = Any  # NumPy on the host, JAX in a model
+
+BINS_AN_OCTAVE = 4
+BINS = 26 * BINS_AN_OCTAVE
+ANCHORS = 3  # of SM counts, and of resident blocks
+LINE_SIZES = (32, 64, 128, 256, 512)
+SUBCORE_COUNTS = (1, 2, 4, 8)
+STRETCHES = 16  # of the grid, in launch order
+HOTSPOTS = 32
+
+# What a critical path is made of.
+COSTS = (
+    *("issue", "branch", "jump", "converge", "barrier", "predicate", "special", "replay", "memory"),
+    *(f"{pipe}.latency" for pipe in PIPES),
+    *(f"{pipe}.interval" for pipe in PIPES),
+)
+
+# The last axes of the capacity tables.
+L1_FIELDS = ("load", "store", "local_load", "local_store", "wait")
+L2_FIELDS = ("own_fetched", "other_fetched", "read_missed", "atomic_missed", "dirtied")
+WAIT_FIELDS = ("first_on_sm", "any")
+
+
+class Grid(NamedTuple):
+    blocks: Array
+    warps: Array  # a block
+    registers: Array  # a thread
+    shared_bytes: Array  # a block
+    subcore_skew: Array  # [SUBCORE_COUNTS] instructions of a block's busiest sub-core, over those of equal warps
+    warp_balance: Array  # a block's mean warp over its longest, in instructions
+    work_spread: Array  # standard deviation of the instructions of a block, over their mean
+    work_before: Array  # [STRETCHES] share of the work launched before each stretch's longest block
+    longest: Array  # [STRETCHES] that block's path: 0 for the mean block, 1 for the grid's longest
+
+
+class Demand(NamedTuple):
+    instructions: Array
+    pipes: Array  # [PIPES] slots
+    async_tensor: Array  # the tensor slots that warp groups issue
+    bank_conflicts: Array  # extra cycles to read registers
+    wavefronts: Array  # of global and local requests
+    shared_wavefronts: Array  # [BANK_COUNTS]
+    single_wavefronts: Array  # load-store instructions that need one wavefront at most
+    requests: Array  # [Access]
+    lines: Array  # [Access]
+    sectors: Array  # [Access]
+    partial_lines: Array  # lines of store requests that leave part of a sector unwritten
+    atomic_operations: Array  # sectors, and lanes that repeat an address
+    hottest_line: Array  # atomic operations on one line
+    atomic_norm: Array  # root of the sum, over lines, of their squared operations
+    code_bytes: Array
+
+
+class Paths(NamedTuple):
+    """How often each of COSTS lies on a lone block's critical path, at a few corners of latency space."""
+
+    mean: Array  # [corners, COSTS]
+    longest: Array  # [corners, COSTS]
+    waits: Array  # [2] memory waits of the mean and of the longest block, when memory is slow
+    in_phase: Array  # share of those that all the warps of a block sit out together
+    warp_instructions: Array  # of the longest warp
+
+
+class Reuse(NamedTuple):
+    sms: Array  # [ANCHORS]
+    resident: Array  # [ANCHORS] most blocks on an SM
+    in_flight: Array  # [ANCHORS] blocks on the chip
+    l1: Array  # [sms, resident, BINS, L1_FIELDS] sectors that miss; the share of waits with a sector that does
+    l2: Array  # [in_flight, fetch of 32 or 64 bytes, BINS, L2_FIELDS] sectors
+    waits: Array  # [sms, resident, BINS, WAIT_FIELDS] share of waits with a sector that misses L2
+    wait_lines: Array  # [2] mean logarithm of the lines of a wait: all of them, and those that come from DRAM
+    footprint: Array  # [LINE_SIZES] bytes
+    partial_sectors: Array  # written in part and never read, so filled from DRAM when evicted
+    warm: Array  # [BINS] share of first reads that still miss after the application's earlier kernels and copies
+
+
+class Hotspots(NamedTuple):
+    """The costliest instructions; `Kernel.hotspots` names them. Curves have one entry an octave of capacity."""
+
+    executions: Array  # [HOTSPOTS] 0 for an unused row
+    stall: Array  # share of a typical block's critical path that waits on it
+    requests: Array
+    sectors: Array
+    bytes: Array  # that its lanes asked for
+    wavefronts: Array  # in L1, or in 32 banks of shared memory
+    l1_missed: Array  # [HOTSPOTS, octaves] sectors
+    l2_missed: Array  # [HOTSPOTS, octaves] sectors
+
+
+class Arrays(NamedTuple):
+    grid: Grid
+    demand: Demand
+    paths: Paths
+    reuse: Reuse
+    hotspots: Hotspots
+
+
+def flatten(arrays: Arrays) -> list[np.ndarray]:
+    return [np.asarray(leaf, np.float32) for group in arrays for leaf in group]
+
+
+def unflatten(leaves: list[Array]) -> Arrays:
+    remaining = iter(leaves)
+    return Arrays(*(group(*(next(remaining) for _ in group._fields)) for group in Arrays.__annotations__.values()))

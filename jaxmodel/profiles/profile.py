@@ -1,0 +1,51 @@
+"""The profile of some kernels: all that a model needs to know of them, for any GPU."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import jax
+import numpy as np
+
+from ..traces.schema import Launch
+from .layout import Arrays
+
+
+@dataclass(frozen=True)
+class Kernel:
+    source: str
+    launch: Launch
+    warp_instructions: int
+    thread_instructions: int
+    sampled: float  # share of the grid's blocks that were traced
+    unknown_opcodes: dict[str, float]  # their shares of the instructions
+    hotspots: Sequence[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
+
+    def __hash__(self) -> int:
+        return hash((self.source, self.launch))
+
+
+@jax.tree_util.register_pytree_node_class
+@dataclass(frozen=True, eq=False, repr=False)
+class Profile:
+    """A pytree of arrays with the kernels on their first axis. `kernels` names them."""
+
+    arrays: Arrays
+    kernels: tuple[Kernel, ...]
+
+    def __len__(self) -> int:
+        return len(self.kernels)
+
+    def __repr__(self) -> str:
+        return f"Profile({len(self)} kernels, {sum(k.warp_instructions for k in self.kernels):,} warp instructions)"
+
+    def take(self, indices: Sequence[int] | np.ndarray) -> "Profile":
+        """These kernels, in this order. Each keeps what its application left in a warm L2."""
+        rows = np.asarray(indices, int)
+        return Profile(jax.tree.map(lambda leaf: leaf[rows], self.arrays), tuple(self.kernels[i] for i in rows))
+
+    def tree_flatten(self) -> tuple[tuple[Arrays], tuple[Kernel, ...]]:
+        return (self.arrays,), self.kernels
+
+    @classmethod
+    def tree_unflatten(cls, kernels: tuple[Kernel, ...], children: tuple[Arrays]) -> "Profile":
+        return cls(children[0], kernels)

@@ -1,0 +1,124 @@
+"""Reuse at a few anchors of concurrency, between which a model interpolates."""
+
+from dataclasses import dataclass
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ..traces.schema import LANES, Launch
+from .accesses import Accesses
+from .blocks import warps_of
+from .code import Code
+from .l1_reuse import L1Reuse, NearestSampled, SampledSms, place
+from .l2_reuse import coverage, l2_reuse
+from .layout import ANCHORS, BINS, BINS_AN_OCTAVE, L1_FIELDS, L2_FIELDS, LINE_SIZES, WAIT_FIELDS, Reuse
+from .opcodes import Access
+from .sampling import AddressSample, BlockSample
+from .warm import NO_TOUCHES, Touches
+
+_FEW_SMS, _MANY_SMS = 16, 144
+_RESIDENT_SHARES = np.array([1 / 8, 1 / 2, 1])
+
+
+@dataclass(frozen=True)
+class Fidelity:
+    """How reuse is profiled. With `sms` and `resident`, all the anchors are that one placement."""
+
+    sampling: bool = True
+    sms: int | None = None
+    resident: int | None = None
+
+
+class ReuseResult(NamedTuple):
+    reuse: Reuse
+    l1_by_code: NDArray  # [rows of code, octaves] sectors that miss, on many SMs
+    l2_by_code: NDArray
+    touches: Touches
+
+
+def roomy_occupancy(launch: Launch) -> int:
+    """The blocks that the roomiest SMs built so far could hold: it only places the anchors."""
+    warps = warps_of(launch)
+    registers = 65536 // (-(-max(launch.registers, 1) // 8) * 8 * LANES * warps)
+    return max(1, min(32, 64 // warps, registers, 228 * 1024 // (launch.shared_bytes + 1024)))
+
+
+class ReuseCollector:
+    def __init__(self, launch: Launch, fidelity: Fidelity) -> None:
+        self._launch, self._fidelity = launch, fidelity
+        self._addresses, self._blocks = AddressSample(not fidelity.sampling), BlockSample(not fidelity.sampling)
+        self._sectors = np.zeros(0)  # by row of code, once merged
+        self._ticks: list[NDArray] = []
+
+    def add(self, accesses: Accesses, code: Code, ticks: NDArray) -> None:
+        """`ticks` holds the length of each of the chunk's blocks."""
+        sectors = np.bincount(accesses.code, np.bitwise_count(accesses.sectors), len(code.pc))
+        self._sectors = sectors + np.pad(self._sectors, (0, len(sectors) - len(self._sectors)))
+        self._ticks.append(ticks)
+        self._addresses.add(accesses)
+        self._blocks.add(accesses)
+
+    def finish(self, code: Code, scale: float) -> ReuseResult:
+        sms, resident = self._anchors()
+        ticks = np.concatenate(self._ticks)
+        in_flight = np.minimum(sms * resident[-1], self._launch.blocks)
+        shapes = (ANCHORS, ANCHORS, BINS, len(L1_FIELDS)), (ANCHORS, 2, BINS, len(L2_FIELDS))
+        waits = np.zeros((ANCHORS, ANCHORS, BINS, len(WAIT_FIELDS)))
+        nothing = np.zeros(2), np.zeros(len(LINE_SIZES)), 0
+        reuse = Reuse(sms, resident, in_flight, *map(np.zeros, shapes), waits, *nothing, np.ones(BINS))
+        if not self._sectors.any():
+            return ReuseResult(reuse, *np.zeros((2, len(code.pc), BINS // BINS_AN_OCTAVE)), NO_TOUCHES)
+
+        # Blocks that were not traced behave like the later half of those that were, which find shared data in L2.
+        weights = np.ones(len(ticks))
+        weights[len(ticks) // 2 :] += (scale - 1) * len(ticks) / (len(ticks) - len(ticks) // 2)
+        hashed, rate = self._addresses.finish(), self._addresses.rate
+        l2_at = cache(lambda blocks: l2_reuse(hashed, rate, code, ticks, weights, blocks))
+        l2 = [l2_at(int(blocks)) for blocks in in_flight]
+        l1 = self._l1(code, ticks, sms, resident, hashed, [level.late for level in l2])
+
+        sectors = scale * np.bincount(code.access + 1, self._sectors, len(Access) + 1)[1:]
+        missed = np.array([[level.missed for level in row] for row in l1]) * sectors[:, None]
+        waits = np.array([[level.waits for level in row] for row in l1])
+        footprint, partial = coverage(hashed, code, weights / rate)
+        reuse = reuse._replace(
+            l1=np.concatenate([missed[:, :, : Access.BYPASS], waits[:, :, :1]], axis=2).swapaxes(2, 3),
+            l2=np.array([level.tables for level in l2]),
+            waits=waits[:, :, 1:].swapaxes(2, 3),
+            wait_lines=l1[-1][-1].wait_lines,
+            footprint=footprint,
+            partial_sectors=partial,
+        )
+        shares = np.where((code.access >= Access.BYPASS)[:, None], 1, l1[-1][-1].by_code[:, ::BINS_AN_OCTAVE])
+        return ReuseResult(reuse, scale * self._sectors[:, None] * shares, l2[-1].by_code, l2[-1].touches)
+
+    def _anchors(self) -> tuple[NDArray, NDArray]:
+        if self._fidelity.sms and self._fidelity.resident:
+            return np.full(ANCHORS, self._fidelity.sms), np.full(ANCHORS, self._fidelity.resident)
+        most, blocks = roomy_occupancy(self._launch), self._launch.blocks
+        sms = np.geomspace(np.clip(blocks // most, 1, _FEW_SMS), min(blocks, _MANY_SMS), ANCHORS)
+        return np.round(sms).astype(int), np.ceil(most * _RESIDENT_SHARES).astype(int)
+
+    def _l1(
+        self, code: Code, ticks: NDArray, sms: NDArray, resident: NDArray, hashed: Accesses, l2_late: list[NDArray]
+    ) -> list[list[L1Reuse]]:
+        accesses = self._blocks.finish()
+        counts = np.bincount(accesses.block, minlength=len(ticks))
+        if not self._blocks.is_complete:
+            ticks, counts = ticks[counts > 0], counts[counts > 0]
+        nearest = NearestSampled(hashed)
+
+        def on(count: int, late: NDArray) -> list[L1Reuse]:
+            # With part of the grid at hand, fewer SMs keep each one as full as it really is.
+            rounds = min(-(-self._launch.blocks // count), 2 * int(resident[-1]))
+            count = count if len(counts) == self._launch.blocks else int(np.clip(len(counts) // rounds, 1, count))
+            blocks = place(counts, count, rounds, not self._fidelity.sampling)
+            sampled = SampledSms(accesses, counts, ticks, blocks, code)
+            late = late[nearest.find(sampled.accesses)] if len(late) else np.zeros(len(sampled.accesses.line), np.uint8)
+            replay = cache(lambda slots: sampled.replay(slots, late))
+            return [replay(min(int(slots), blocks.shape[1])) for slots in resident]
+
+        rows = {count: on(count, late) for count, late in dict(zip(sms.tolist(), l2_late, strict=True)).items()}
+        return [rows[count] for count in sms.tolist()]
