@@ -17,3 +17,13 @@ from .study.measurements import read_measurements as read_measurements
 from .study.validation import validate as validate
 from .model.predict import predict as predict
 from .model.prediction import Prediction as Prediction
+from .reports.study_plots import plot_sensitivity as plot_sensitivity
+from .reports.study_plots import plot_sweep as plot_sweep
+from .study.cluster import cluster as cluster
+from .study.optimize import apply_design as apply_design
+from .study.optimize import optimize as optimize
+from .study.sensitivity import sensitivity as sensitivity
+from .study.sobol import sobol as sobol
+from .study.sweep import sweep as sweep
+from .study.sweep import write_sweep as write_sweep
+from .tracer.tracing import trace as trace

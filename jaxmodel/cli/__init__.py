@@ -19,8 +19,12 @@ from jaxmodel.text import plain
 COMMANDS = [
     "predict",
     "convert",
+    "sweep",
+    "sensitivity",
+    "optimize",
     "calibrate",
     "validate",
+    "trace",
     "gpus",
     "clear-cache",
 ]

@@ -99,7 +99,7 @@ def _read_file(path: Path, reading: tuple[Path, ...]) -> Gpu:
         if path.resolve() in reading or len(reading) > DEEPEST_BASE:
             raise InputError("its bases go round in a circle; remove one `base` line")
         text = read_text(path)
-        config = None if path.suffix == ".toml" else read_config(path, text)
+        config = None if path.suffix.lower() == ".toml" else read_config(path, text)
         return _from_config(config, path) if config else _from_table(_parse_toml(text, path), path, reading)
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -111,7 +111,7 @@ def _parse_toml(text: str, path: Path) -> dict[str, Any]:
     try:
         return tomllib.loads(text)
     except (ValueError, RecursionError) as error:
-        if path.suffix == ".toml":
+        if path.suffix.lower() == ".toml":
             raise InputError(
                 f'not valid TOML: {error}; text and values with units need quotes, as in "25MiB"'
             ) from None
@@ -135,7 +135,7 @@ def _from_config(config: Reading, path: Path) -> Gpu:
 
 def _from_table(table: dict[str, Any], path: Path, reading: tuple[Path, ...]) -> Gpu:
     version = table.pop("format", FORMAT)
-    if version != FORMAT:
+    if str(version) != str(FORMAT):
         raise InputError(
             f"spec format {version!r} is not {FORMAT}, the newest that this release reads; upgrade jaxmodel"
         )

@@ -1,0 +1,55 @@
+"""`jaxmodel sensitivity`."""
+
+from typing import Annotated, Any
+
+import typer
+
+import jaxmodel as jm
+from jaxmodel.cli.exploring import Seed, varied
+from jaxmodel.cli.options import Hardware, Json, Model, Plot, Traces, Warm, load
+from jaxmodel.cli.output import print_json, show
+
+
+def command(
+    traces: Traces,
+    hardware: Hardware,
+    vary: Annotated[
+        list[str] | None, typer.Option(metavar="KEY=LOW:HIGH", help="Add Sobol indices over these ranges. Repeatable.")
+    ] = None,
+    samples: Annotated[int, typer.Option(min=2, metavar="N", help="Base samples of the Sobol indices.")] = 4096,
+    seed: Seed = 0,
+    top: Annotated[int, typer.Option(min=0, metavar="N", help="Show the N most telling keys; 0 shows all.")] = 15,
+    plot: Plot = None,
+    model: Model = "default",
+    warm: Warm = False,
+    as_json: Json = False,
+) -> None:
+    """Rank every hardware parameter by its effect on the time."""
+    from jaxmodel.hardware.keys import KEYS
+    from jaxmodel.names import short_name
+    from jaxmodel.reports.study_tables import sensitivity_view, sobol_view, subject
+    from jaxmodel.reports.terminal import line
+
+    ranges = varied(vary)
+    profile, gpu = load(traces, hardware)
+    options: dict[str, Any] = {"model": model, "warm": warm}
+    indices = jm.sobol(profile, gpu, ranges, samples=samples, seed=seed, **options).to_pylist() if ranges else []
+    table = jm.sensitivity(profile, gpu, per_kernel=True, **options)
+    whole, *kernels = (table.slice(start, len(KEYS)).to_pylist() for start in range(0, len(table), len(KEYS)))
+    if as_json:
+        records = [
+            {"source": kernel.source, "id": kernel.launch.id, "name": kernel.launch.name, **_by_key(rows)}
+            for kernel, rows in zip(profile.kernels, kernels, strict=True)
+        ]
+        sobol = {"sobol": {row.pop("key"): row for row in indices}} if indices else {}
+        print_json({"gpu": gpu.name, **options, **_by_key(whole), **sobol, "kernels": records})
+    else:
+        named = [(short_name(kernel.launch.name), rows) for kernel, rows in zip(profile.kernels, kernels, strict=True)]
+        view = sensitivity_view(whole, named, top)
+        show(line(subject(profile, gpu), "bold"), "", *view, *(sobol_view(indices) if indices else ()))
+    if plot:
+        jm.plot_sensitivity(table, plot, top=top, title=subject(profile, gpu))
+
+
+def _by_key(rows: list[dict[str, Any]]) -> dict[str, dict[str, float]]:
+    return {name: {row["key"]: row[name] for row in rows} for name in ("elasticity", "halved", "doubled")}

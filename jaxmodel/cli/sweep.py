@@ -1,0 +1,62 @@
+"""`jaxmodel sweep`."""
+
+from contextlib import nullcontext
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import jaxmodel as jm
+from jaxmodel.cli.exploring import Mix, Seed, varied
+from jaxmodel.cli.options import Hardware, Model, Plot, Traces, Warm, load
+from jaxmodel.cli.output import check_output, progress_bar, show
+
+VARY_HELP = "a,b,c or low:high:step; with --samples, low:high. KEY+KEY moves keys together. Repeatable."
+
+
+def command(
+    traces: Traces,
+    hardware: Hardware,
+    mix: Mix,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The results: .parquet or .csv.")],
+    vary: Annotated[list[str] | None, typer.Option(metavar="KEY=VALUES", help=VARY_HELP)] = None,
+    samples: Annotated[int | None, typer.Option(min=1, metavar="N", help="Try N quasi-random designs.")] = None,
+    seed: Seed = 0,
+    designs: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="A CSV or Parquet list of designs, in place of --vary.")
+    ] = None,
+    per_kernel: Annotated[bool, typer.Option("--per-kernel", help="A row for each design and kernel.")] = False,
+    pareto: Annotated[bool, typer.Option("--pareto", help="Keep only the front of time against area.")] = False,
+    plot: Plot = None,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="Run on Dask: local, or a scheduler's address.")
+    ] = None,
+    max_designs: Annotated[int | None, typer.Option(min=1, metavar="N", help="Allow a sweep of N designs.")] = None,
+    model: Model = "default",
+    warm: Warm = False,
+) -> None:
+    """Predict a grid, a sample or a list of designs.
+
+    An interrupted sweep goes on from where it stopped when it is run again.
+    """
+    if bool(vary) == (designs is not None):
+        raise typer.BadParameter("give either --vary KEY=VALUES or --designs FILE")
+    from jaxmodel.reports.study_tables import subject, sweep_view
+    from jaxmodel.study.designs import designs as choose
+    from jaxmodel.study.results import require_table_suffix
+
+    require_table_suffix(output)
+    check_output(output, [*traces.paths, str(designs or "")])
+    options = mix.options() | {"samples": samples, "seed": seed, "per_kernel": per_kernel, "pareto": pareto}
+    options |= {"model": model, "warm": warm, "max_designs": max_designs}
+    if vary:  # refuse a bad or endless sweep before the long work of reading traces
+        choose(hardware.load(), varied(vary), samples).require_feasible(limit=max_designs)
+    with jm.cluster(cluster) if cluster else nullcontext() as executor:
+        profile, gpu = load(traces, hardware, executor)
+        with progress_bar("Sweeping") as progress:
+            digest = jm.write_sweep(
+                profile, gpu, designs or varied(vary), output, executor=executor, progress=progress, **options
+            )
+    show(*sweep_view(digest, str(output)))
+    if plot:
+        jm.plot_sweep(digest.for_plot(), plot, axes=() if pareto else digest.axes, title=subject(profile, gpu))

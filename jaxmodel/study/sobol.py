@@ -1,0 +1,53 @@
+"""Sobol indices: over ranges of parameters, the share of the variance of time that each explains."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from jaxmodel.errors import InputError
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.profiles.profile import Profile
+from jaxmodel.study.axes import parse_axes
+from jaxmodel.study.designs import at_positions
+from jaxmodel.study.evaluate import TIME_FIELDS, Study, power_of_two
+from jaxmodel.study.objective import kernel_weights
+
+SAMPLES = 2**12
+MOST_NUMBERS = 2**26  # the estimator holds samples x axes x axes of them
+
+
+def sobol(
+    profile: Profile,
+    gpu: Gpu,
+    vary: Mapping[str, Any],
+    *,
+    samples: int = SAMPLES,
+    seed: int = 0,
+    model: str = "default",
+    warm: bool = False,
+) -> pa.Table:
+    """A row for each entry of `vary`, the most telling first.
+
+    `first_order` is the share that it explains alone, and `total_order` includes its interactions. They come from
+    Saltelli's estimator, on `samples` (rounded down to a power of two) x (entries + 2) designs.
+    """
+    from scipy import stats  # slow to import
+
+    axes = parse_axes(gpu, vary, ranges=True)
+    if not 2 <= samples <= (most := MOST_NUMBERS // (len(axes) + 2) ** 2):
+        raise InputError(f"--samples is {samples:,}; for {len(axes)} ranges it must be from 2 to {most:,}")
+    study = Study(profile, gpu, kernel_weights(profile, None), model, warm, fields=TIME_FIELDS)
+
+    def seconds(positions: np.ndarray) -> np.ndarray:
+        designs = at_positions(axes, positions.T)
+        cost = study.evaluate(designs)["cost"].astype(np.float64)
+        if np.isnan(cost).any():
+            example = ", ".join(f"{name}={values[np.isnan(cost)][0]:.10g}" for name, values in designs.items())
+            raise InputError(f"a kernel cannot launch with {example}; narrow the ranges of --vary")
+        return cost
+
+    indices = stats.sobol_indices(func=seconds, n=power_of_two(samples), dists=[stats.uniform()] * len(axes), rng=seed)
+    shares = {name: np.atleast_1d(getattr(indices, name)).clip(0, 1) for name in ("first_order", "total_order")}
+    return pa.table({"key": [axis.name for axis in axes], **shares}).sort_by([("total_order", "descending")])
