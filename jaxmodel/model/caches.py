@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..hardware.gpu import Gpu
 from ..profiles.coalescing import LINE, SECTOR
-from ..profiles.layout import BINS, BINS_AN_OCTAVE, LINE_SIZES, Arrays, Reuse
+from ..profiles.layout import ANCHORS, BINS, BINS_AN_OCTAVE, LINE_SIZES, Arrays, Reuse
 from ..profiles.opcodes import Access
 from .occupancy import Occupancy
 from .prediction import Traffic
@@ -22,21 +23,36 @@ class Caches(NamedTuple):
     fabric_sectors: Array  # between the partitions of L2
 
 
-def knee(table: Array, lines: Array, ways: Array, scatter: Array, *anchor: Array) -> Array:
-    """What misses in a cache of this many lines: the table's mean at three points around that capacity.
+class Anchors(NamedTuple):
+    """The tables to blend, as rows of the profile's tables with their leading axes joined."""
+
+    rows: Array
+    weights: Array
+
+
+def knee(tables: Array, anchors: Anchors, lines: Array, ways: Array, scatter: Array) -> Array:
+    """What misses in a cache of this many lines: the tables' mean at three points around that capacity.
 
     Sets fill unevenly, so some evict early and others late. The points lie this many octaves apart:
 
     width = scatter / sqrt(ways)
     """
-    centre, width = jnp.log2(jnp.maximum(lines, 1)), scatter / jnp.sqrt(ways)
-    total = 0.0
-    for offset in (-width, 0, width):
-        position = jnp.clip(BINS_AN_OCTAVE * (centre + offset), 0, BINS - 1)
-        index = jnp.minimum(jnp.floor(position), BINS - 2)
-        low, high = table[(*anchor, index.astype(int))], table[(*anchor, index.astype(int) + 1)]
-        total += low + (high - low) * (position - index)
-    return jnp.asarray(total) / 3
+    octaves = jnp.log2(jnp.maximum(lines, 1)) + scatter / jnp.sqrt(ways) * np.array([-1, 0, 1])
+    position = jnp.clip(BINS_AN_OCTAVE * octaves, 0, BINS - 1)
+    index = jnp.minimum(jnp.floor(position), BINS - 2)
+    cells = anchors.rows[:, None] * BINS + jnp.concatenate([index, index + 1]).astype(int)
+    weights = anchors.weights[:, None] * jnp.concatenate([index + 1 - position, position - index]) / 3
+    return _blend(tables, cells.ravel(), weights.ravel())
+
+
+def unbounded(tables: Array, anchors: Anchors) -> Array:
+    """What misses in any cache."""
+    return _blend(tables, anchors.rows * BINS + BINS - 1, anchors.weights)
+
+
+def _blend(tables: Array, cells: Array, weights: Array) -> Array:
+    rows = tables.reshape(-1, tables.shape[-1]).at[cells].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    return (weights[:, None] * rows).sum(axis=0)
 
 
 def lines_in(size: Array, line: Array, reuse: Reuse) -> Array:
@@ -57,27 +73,21 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
     l1_lines = lines_in(fit.l1_size * gpu["l1.usable"], gpu["l1.line"], reuse)
     l2_lines = lines_in(gpu["l2.size"], gpu["l2.line"], reuse)
     (i, along_sms), (j, along_resident) = between(gpu["sms"], reuse.sms), between(fit.resident, reuse.resident)
-    corners = [
-        ((i + a, j + b), (along_sms if a else 1 - along_sms) * (along_resident if b else 1 - along_resident))
-        for a in (0, 1)
-        for b in (0, 1)
-    ]
+    blend = jnp.outer(jnp.stack([1 - along_sms, along_sms]), jnp.stack([1 - along_resident, along_resident]))
+    corners = Anchors(i * ANCHORS + j + np.array([0, 1, ANCHORS, ANCHORS + 1]), blend.ravel())
     k, along_flight = between(jnp.minimum(gpu["sms"] * fit.resident, kernel.grid.blocks), reuse.in_flight)
     fetch = (jnp.asarray(gpu["dram.fetch"]) > 1.5 * SECTOR).astype(int)
-    flights = [((k, fetch), 1 - along_flight), ((k + 1, fetch), along_flight)]
+    flights = Anchors(2 * k + fetch + np.array([0, 2]), jnp.stack([1 - along_flight, along_flight]))
 
-    def in_l2(table: Array, anchors: list, lines: Array = l2_lines / (1 + remote)) -> Array:
-        return sum(weight * knee(table, lines, gpu["l2.ways"], gpu["l2.scatter"], *at) for at, weight in anchors)
+    def in_l2(tables: Array, anchors: Anchors, lines: Array = l2_lines / (1 + remote)) -> Array:
+        return knee(tables, anchors, lines, gpu["l2.ways"], gpu["l2.scatter"])
 
-    def unbounded(table: Array, anchors: list) -> Array:
-        return sum(weight * table[(*at, BINS - 1)] for at, weight in anchors)
-
-    l1 = sum(weight * knee(reuse.l1, l1_lines, gpu["l1.ways"], gpu["l1.scatter"], *at) for at, weight in corners)
+    l1 = knee(reuse.l1, corners, l1_lines, gpu["l1.ways"], gpu["l1.scatter"])
     load, store, local_load, local_store, l1_miss_waits = l1
     evicted = l1 - unbounded(reuse.l1, corners)
     own, other, read_missed, atomic_missed, dirtied = in_l2(reuse.l2, flights)
     _, first_fetched, first_missed, first_atomic, _ = unbounded(reuse.l2, flights)
-    found = 1 - in_l2(reuse.warm, [((), 1.0)]) if warm else 0.0  # share of first reads that earlier kernels left
+    found = 1 - in_l2(reuse.warm[:, None], Anchors(jnp.zeros(1, int), jnp.ones(1)))[0] if warm else 0.0  # share of first reads that earlier kernels left
 
     reads = load + local_load + sectors[Access.BYPASS]
     writes, atomics = sectors[Access.STORE] + sectors[Access.LOCAL_STORE], sectors[Access.ATOMIC]

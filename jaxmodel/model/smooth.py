@@ -43,9 +43,7 @@ def maximum(values: list[Array]) -> Array:
 def between(x: ArrayLike, anchors: ArrayLike) -> tuple[Array, Array]:
     """The anchor at or below x, and x's share of the way from it to the next, in the logarithm. Clamped at the ends."""
     x, anchors = jnp.log(x), jnp.log(jnp.asarray(anchors, float))
-    position = sum(
-        jnp.clip(ratio(x - a, b - a), 0, 1) + ((b <= a) & (x >= a)) for a, b in zip(anchors, anchors[1:], strict=False)
-    )
+    position = jnp.clip((x - anchors[:-1]) / jnp.maximum(jnp.diff(anchors), 1e-6), 0, 1).sum()
     index = jnp.clip(jnp.floor(position), 0, len(anchors) - 2)
     return index.astype(int), position - index
 

@@ -4,7 +4,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..hardware.gpu import Gpu
-from ..profiles.layout import COSTS, SUBCORE_COUNTS, Arrays
+from ..profiles.dependences import COSTS
+from ..profiles.layout import SUBCORE_COUNTS, Arrays
 from .core import ARITHMETIC
 from .queueing import cycle_time
 from .smooth import ceil, interpolate, maximum, norm

@@ -14,6 +14,7 @@ from .blocks import spread_of_work, warps_of
 from .coalescing import BANK_COUNTS, Coalescer
 from .code import decode
 from .demand import DemandCounter
+from .intervals import intervals
 from .layout import HOTSPOTS, Arrays, Hotspots
 from .paths import PathSampler
 from .reuse import Fidelity, ReuseCollector, ReuseResult, roomy_occupancy
@@ -96,7 +97,8 @@ class _Builder:
         traced = scale * self._blocks / trace.launch.blocks  # below 1 where blocks were empty
         paths = paths._replace(mean=paths.mean * traced, waits=paths.waits * [traced, 1])
         reuse = self._reuse.finish(code, scale)
-        rows, hotspots = self._hotspots(stalls, reuse, scale)
+        counts = {name: scale * values for name, values in self._demand.by_code.items()}
+        rows, hotspots = self._hotspots(stalls, reuse, counts)
 
         executions, opcodes = self._demand.by_code["executions"], self._table.column("opcode")
         unknown: dict[str, float] = {}
@@ -112,11 +114,12 @@ class _Builder:
             hotspots=[(int(code.pc[row]), opcodes[row].as_py(), int(source_lines[row])) for row in rows.tolist()],
         )
         grid = spread_of_work(trace.launch, work, longest, alone, self._by_slot)
-        return Built(facts, Arrays(grid, self._demand.finish(code, scale), paths, reuse.reuse, hotspots), reuse.touches)
+        warp = intervals(self._paths.typical(longest), code, counts, reuse.l1_by_code, reuse.l2_by_code)
+        arrays = Arrays(grid, self._demand.finish(code, scale), paths, reuse.reuse, hotspots, warp)
+        return Built(facts, arrays, reuse.touches)
 
-    def _hotspots(self, stalls: NDArray, reuse: ReuseResult, scale: float) -> tuple[NDArray, Hotspots]:
+    def _hotspots(self, stalls: NDArray, reuse: ReuseResult, counts: dict[str, NDArray]) -> tuple[NDArray, Hotspots]:
         """The rows with the largest share of the stalls, the sectors or the wavefronts."""
-        counts = {name: scale * values for name, values in self._demand.by_code.items()}
         wavefronts = counts["wavefronts"] + counts["shared_32"]
         shares = [values / max(values.sum(), 1e-9) for values in (stalls, counts["sectors"], wavefronts)]
         rows = np.lexsort((self._code.pc, -np.max(shares, axis=0)))[:HOTSPOTS]

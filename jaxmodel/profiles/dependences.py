@@ -7,9 +7,14 @@ from numpy.typing import NDArray
 
 from .arrays import latest, run_starts, stable_order
 from .code import LAST_COPY, LAST_PREDICATE, Code
-from .layout import COSTS
 from .opcodes import NO_PIPE, PIPES, Access, Role
 
+# What a critical path is made of.
+COSTS = (
+    *("issue", "branch", "jump", "converge", "barrier", "predicate", "special", "replay", "memory"),
+    *(f"{pipe}.latency" for pipe in PIPES),
+    *(f"{pipe}.interval" for pipe in PIPES),
+)
 FREE = len(COSTS)  # the cost that is always 0
 _COST = {name: index for index, name in enumerate(COSTS)}
 _LATENCY = np.array([*(_COST[f"{pipe}.latency"] for pipe in PIPES), _COST["issue"]])

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .opcodes import PIPES
+from .intervals import Intervals
 
 Array = Any  # NumPy on the host, JAX in a model
 
@@ -19,13 +19,6 @@ LINE_SIZES = (32, 64, 128, 256, 512)
 SUBCORE_COUNTS = (1, 2, 4, 8)
 STRETCHES = 16  # of the grid, in launch order
 HOTSPOTS = 32
-
-# What a critical path is made of.
-COSTS = (
-    *("issue", "branch", "jump", "converge", "barrier", "predicate", "special", "replay", "memory"),
-    *(f"{pipe}.latency" for pipe in PIPES),
-    *(f"{pipe}.interval" for pipe in PIPES),
-)
 
 # The last axes of the capacity tables.
 L1_FIELDS = ("load", "store", "local_load", "local_store", "wait")
@@ -105,6 +98,7 @@ class Arrays(NamedTuple):
     paths: Paths
     reuse: Reuse
     hotspots: Hotspots
+    intervals: Intervals
 
 
 def flatten(arrays: Arrays) -> list[np.ndarray]:

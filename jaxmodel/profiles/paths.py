@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from .arrays import concatenate, follow, latest, offsets, run_starts, scatter, stable_order, take
 from .code import Code
-from .dependences import FREE, Edges, Steps, across_warps, within_warps
-from .layout import COSTS, Paths
+from .dependences import COSTS, FREE, Edges, Steps, across_warps, within_warps
+from .layout import Paths
 from .opcodes import Role
 
 _CLASSES_AN_OCTAVE = 4  # of a block's longest warp
@@ -55,6 +55,11 @@ class PathSampler:
             bounds = edges[block_warps[b] : block_warps[b + 1] + 1]
             steps = _distinct_warps(code, np.diff(bounds), *(values[bounds[0] : bounds[-1]] for values in columns))
             self._blocks[key] = int(longest[b]), steps
+
+    def typical(self, longest: NDArray) -> Steps:
+        """The distinct warps of a block of median length."""
+        median = np.sort(longest)[len(longest) // 2]
+        return self._blocks[int(_classify(median))][1]
 
     def finish(self, code: Code, longest: NDArray) -> tuple[Paths, NDArray, NDArray]:
         """The paths, each block's typical time alone, and the share of that time that waits on each row of `code`."""

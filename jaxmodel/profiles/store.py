@@ -14,7 +14,7 @@ import xxhash
 from ..files import atomic, cache_folder
 from ..traces.schema import Trace
 from .build import Built, Facts, build
-from .layout import flatten, unflatten
+from .layout import Arrays, flatten, unflatten
 from .reuse import Fidelity
 from .warm import Touches
 
@@ -73,4 +73,4 @@ def trim() -> None:
 @cache
 def _code_version() -> str:
     """A hash of the code that makes profiles, so that no entry outlives it."""
-    return "1"
+    return repr((2, [group._fields for group in Arrays.__annotations__.values()]))
