@@ -1,0 +1,120 @@
+"""Checks arguments against a kernel's parameters, and lays them out as the driver would."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ..errors import InputError
+from . import values
+from .memory import GlobalMemory
+from .signatures import Parameter, is_numba, readable
+
+
+def resolve(argument: Any, random: np.random.Generator) -> Any:
+    """Strings and paths become what they describe, and lists become tuples."""
+    if isinstance(argument, str | os.PathLike):
+        return values.parse(os.fspath(argument), random)
+    if isinstance(argument, tuple | list):
+        return tuple(resolve(field, random) for field in argument)
+    return argument
+
+
+def pack(name: str, parameters: list[Parameter], arguments: Sequence[Any], memory: GlobalMemory) -> dict[int, bytes]:
+    """The bytes at each parameter's offset. Arrays are placed in `memory`."""
+    numbered = [
+        (number, field)
+        for number, argument in enumerate(arguments, 1)
+        for field in (_numba_fields(argument) if is_numba(name) and isinstance(argument, np.ndarray) else [argument])
+    ]
+    if len(numbered) != len(parameters):
+        kernel = readable(name).partition("(")[0]
+        kinds = ", ".join(parameter.text for parameter in parameters)
+        if is_numba(name):
+            raise InputError(f"the arguments do not match {readable(name)} in number, or an array in its dimensions")
+        raise InputError(f"{kernel} takes {len(parameters)} arguments ({kinds}), but got {len(arguments)}")
+    memory.place([(f"argument {number}", array) for number, value in numbered for array in _arrays(value)])
+    packed = {}
+    for parameter, (number, value) in zip(parameters, numbered, strict=True):
+        try:
+            packed[parameter.offset] = _encode(value, parameter, memory)
+        except ValueError as error:
+            raise InputError(f"argument {number} of {readable(name)} is for {parameter.text}: {error}") from None
+    return packed
+
+
+def _numba_fields(array: np.ndarray) -> list[Any]:
+    """Numba passes an array as its owner, its parent, and then its own description."""
+    return [None, None, array.size, array.itemsize, array, *array.shape, *array.strides]
+
+
+def _arrays(value: Any) -> Iterator[np.ndarray]:
+    if isinstance(value, np.ndarray):
+        yield value
+    elif isinstance(value, tuple):
+        for field in value:
+            yield from _arrays(field)
+
+
+def _encode(value: Any, parameter: Parameter, memory: GlobalMemory) -> bytes:
+    if isinstance(value, np.ndarray) or value is None:
+        if parameter.pointer is False or parameter.size != 8:
+            raise ValueError("it takes a value, not an array")
+        if value is not None and parameter.pointer and parameter.dtype is not None:
+            _check_elements(value.dtype, parameter.dtype)
+    elif parameter.pointer:
+        if not isinstance(value, int) or value != 0:
+            raise ValueError("it takes an array, such as zeros:float32:1024, or 0 for a null pointer")
+        value = None
+    elif isinstance(value, int | float | np.number | np.bool_) and not np.iscomplexobj(value):
+        value = _scalar(value, parameter)
+    elif isinstance(value, tuple) and parameter.dtype is not None:
+        raise ValueError("it takes a number, not a struct")
+    encoded, _ = _layout(value, memory)
+    if len(encoded) != parameter.size:
+        raise ValueError(f"it has {parameter.size} bytes, and this has {len(encoded)}; give each field's type")
+    return encoded
+
+
+def _check_elements(given: np.dtype, expected: np.dtype) -> None:
+    if given.kind == "c":
+        given = np.finfo(given).dtype
+    same = (
+        given == expected if values.is_real(expected) else given.kind in "iub" and given.itemsize == expected.itemsize
+    )
+    if not same and given.names is None:
+        raise ValueError(f"it takes an array of {expected}, not of {given}")
+
+
+def _scalar(value: Any, parameter: Parameter) -> np.generic:
+    number = value.item() if isinstance(value, np.generic) else value
+    if parameter.dtype is not None:
+        # PTX calls every integer unsigned.
+        return values.exactly(number, parameter.dtype, either_sign=parameter.text.startswith("."))
+    if isinstance(value, np.generic):
+        return value
+    if parameter.size not in ((2, 4, 8) if isinstance(value, float) else (1, 2, 4, 8)):
+        raise ValueError("it takes a struct, written {FIELD,FIELD,...} or as a tuple")
+    kind = "f" if isinstance(value, float) else "i"
+    return values.exactly(number, np.dtype(f"{kind}{parameter.size}"), either_sign=True)
+
+
+def _layout(value: Any, memory: GlobalMemory) -> tuple[bytes, int]:
+    """A value's bytes and alignment, by C's rules. In a struct, a plain number is an `int` or a `float`."""
+    if isinstance(value, np.ndarray) or value is None:
+        value = np.uint64(0 if value is None else memory.address(value))
+    elif not isinstance(value, np.generic) and isinstance(value, int | float):
+        value = values.exactly(value, np.dtype({bool: "?", float: "f4"}.get(type(value), "i4")))
+    if isinstance(value, np.generic) and not value.dtype.hasobject:
+        return value.tobytes(), value.dtype.alignment
+    if isinstance(value, bytes):
+        return value, 1
+    if not isinstance(value, tuple):
+        raise ValueError(f"a {type(value).__name__} cannot be passed; give a number or a NumPy array")
+    encoded, widest = b"", 1
+    for field in value:
+        content, alignment = _layout(field, memory)
+        encoded += bytes(-len(encoded) % alignment) + content
+        widest = max(widest, alignment)
+    return encoded + bytes(-len(encoded) % widest) or b"\0", widest

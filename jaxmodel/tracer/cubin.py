@@ -1,0 +1,133 @@
+"""What a cubin says of a kernel beside its instructions: parameters, resources, constants and variables."""
+
+import io
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import NamedTuple
+
+from ..errors import InputError
+
+RESERVED_SHARED = 0x400  # the driver's, at the start of every block's shared memory
+
+# Attributes in the .nv.info sections, which `nvdisasm` prints as EIATTR_...
+_MAX_THREADS, _REQNTID, _FRAME_SIZE, _MIN_STACK_SIZE, _REGCOUNT = 0x05, 0x10, 0x11, 0x12, 0x2F
+_PARAM_CBANK, _KPARAM_INFO, _KPARAM_INFO_V2, _CTA_PER_CLUSTER = 0x0A, 0x17, 0x45, 0x3D
+_ENTRY = 0x10  # in a symbol's st_other
+_SYMBOL = struct.Struct("<IBBHQQ")
+
+
+class Symbol(NamedTuple):
+    name: str
+    section: str  # empty if the driver supplies it, as `vprintf`
+    offset: int
+    size: int
+    entry: bool
+
+
+class Relocation(NamedTuple):
+    """The 64 bits at `offset` in `section` are the address of `symbol`, plus `addend`."""
+
+    section: str
+    offset: int
+    symbol: Symbol
+    addend: int
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    symbol: int
+    registers: int
+    shared_bytes: int  # static, without the reserve
+    stack_bytes: int
+    parameters: tuple[tuple[int, int], ...]  # offset in constant bank 0, and size
+    exact_block: tuple[int, ...] | None
+    largest_block: tuple[int, ...] | None
+    clustered: bool
+
+
+class Cubin:
+    def __init__(self, content: bytes) -> None:
+        from elftools.elf.elffile import ELFFile
+
+        elf = ELFFile(io.BytesIO(content))
+        if elf["e_machine"] != "EM_CUDA":
+            raise ValueError("it is a program for the host; give the kernel's source, or extract it with cuobjdump")
+        # The SM version moved up a byte with ABI version 8.
+        version = elf["e_flags"] >> (8 if elf["e_ident"]["EI_ABIVERSION"] >= 8 else 0) & 0xFF
+        if version != 90:
+            raise ValueError(f"it is for sm_{version}; compile with -arch=sm_90, or give the source or PTX")
+        if elf["e_type"] != "ET_EXEC":
+            raise ValueError("it is relocatable code; link it, or compile without -rdc")
+        sections = list(elf.iter_sections())
+        self.sections = {section.name: section for section in sections}
+        table = self.sections[".symtab"]
+        self.symbols = [
+            Symbol(table.stringtable.get_string(name), sections[home].name, offset, size, bool(other & _ENTRY))
+            for name, _, other, home, offset, size in _SYMBOL.iter_unpack(table.data())
+        ]
+        self.kernels = {symbol.name: index for index, symbol in enumerate(self.symbols) if symbol.entry}
+
+    def data(self, section: str) -> bytes:
+        return self.sections[section].data() if section in self.sections else b""
+
+    def relocations(self, section: str) -> Iterator[Relocation]:
+        for table in filter(None, (self.sections.get(".rela" + section), self.sections.get(".rel" + section))):
+            for entry in table.iter_relocations():
+                addend = entry["r_addend"] if entry.is_RELA() else 0
+                yield Relocation(section, entry["r_offset"], self.symbols[entry["r_info_sym"]], addend)
+
+    def kernel(self, name: str) -> Kernel:
+        index, module, own = self.kernels[name], self._attributes(".nv.info"), self._attributes(f".nv.info.{name}")
+
+        def figure(attribute: int) -> int:
+            values = dict(struct.unpack("<Ii", value) for value in module[attribute])
+            return values.get(index, 0)
+
+        def shape(attribute: int) -> tuple[int, ...] | None:
+            return struct.unpack("<3I", own[attribute][0]) if own[attribute] else None
+
+        start = struct.unpack("<IHH", own[_PARAM_CBANK][0])[1] if own[_PARAM_CBANK] else 0
+        parameters = sorted(
+            (ordinal, start + offset, packed >> 18 if attribute == _KPARAM_INFO else packed & 0xFFFF)
+            for attribute in (_KPARAM_INFO, _KPARAM_INFO_V2)
+            for _, ordinal, offset, packed in (struct.unpack("<IHHI", value) for value in own[attribute])
+        )
+        shared = self.sections.get(f".nv.shared.{name}")
+        return Kernel(
+            name=name,
+            symbol=index,
+            registers=figure(_REGCOUNT),
+            shared_bytes=max(shared["sh_size"] - RESERVED_SHARED, 0) if shared else 0,
+            stack_bytes=max(figure(_MIN_STACK_SIZE), figure(_FRAME_SIZE)),
+            parameters=tuple((offset, size) for _, offset, size in parameters),
+            exact_block=shape(_REQNTID),
+            largest_block=shape(_MAX_THREADS),
+            clustered=shape(_CTA_PER_CLUSTER) not in (None, (1, 1, 1)),
+        )
+
+    def _attributes(self, section: str) -> dict[int, list[bytes]]:
+        """Records are a format, an attribute and 16 bits: in format 4, the length of a value that follows."""
+        data, position, found = self.data(section), 0, defaultdict(list)
+        while position < len(data):
+            form, attribute, length = struct.unpack_from("<BBH", data, position)
+            position += 4
+            if form == 4:
+                found[attribute].append(data[position : position + length])
+                position += length
+        return found
+
+
+@lru_cache(maxsize=2)
+def read(content: bytes, source: str) -> Cubin:
+    from elftools.common.exceptions import ELFError
+
+    try:
+        return Cubin(content)
+    except (ELFError, KeyError, IndexError, OverflowError, struct.error):
+        raise InputError(f"{source}: is a damaged cubin; compile it again") from None
+    except ValueError as error:
+        raise InputError(f"{source}: is no sm_90 cubin: {error}") from None

@@ -1,0 +1,18 @@
+"""What each instruction does to a group of warps. Branches and barriers are in `control`."""
+
+from . import atomics, conversions, crosslane, floats, halves, integers, logic, special, tensors, transfers
+from .table import semantics
+
+__all__ = [
+    "atomics",
+    "conversions",
+    "crosslane",
+    "floats",
+    "halves",
+    "integers",
+    "logic",
+    "semantics",
+    "special",
+    "tensors",
+    "transfers",
+]

@@ -1,0 +1,142 @@
+"""Machine code as `nvdisasm` prints it, parsed."""
+
+import re
+import tempfile
+from dataclasses import dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import TypeVar
+
+from ..errors import InputError
+from . import toolkit
+from .compiler import Module
+from .cubin import Kernel
+
+T = TypeVar("T")
+
+INSTRUCTION_BYTES = 16
+ZERO = -1  # the number of RZ, URZ, PT and UPT
+WHOLE_BYTES = 4 << 20  # a smaller cubin is disassembled once for all its kernels
+
+_LINE = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(?:@(\S+)\s+)?([\w.]+)\s*(.*?)\s*(?:\(\*.*\*\))?\s*;")
+_PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
+_LABEL = re.compile(r"`\((.*?)\)")
+_REGISTER = re.compile(r"([-~!]?)(\|?)(U?[RP]|B)(\d+|Z|T)\|?((?:\.\w+)*)\|?")
+_BRACKETS = re.compile(r"(-?)(\|?)(?:c\[(\w+)\]\s*|desc\[\w+\]|(gdesc))?\[(.*)\]\|?((?:\.\w+)*)")
+_REAL = re.compile(r"[-+]?(?:\d[\d.]*(?:e[-+]\d+)?|INF|QNAN)")
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    kind: str  # R, UR, P, UP, B, bits, real, constant, address, gdesc, or name
+    number: int = 0  # a register's number; the bits; an offset in memory
+    negated: bool = False  # written -x
+    inverted: bool = False  # written ~x or !x
+    absolute: bool = False
+    suffix: str = ""  # H0_H0, 64, tnspB; all of a name
+    real: float = 0.0
+    bank: int = 0
+    terms: tuple["Operand", ...] = ()  # the registers that an address adds
+
+
+@dataclass(slots=True)
+class Instruction:
+    pc: int
+    opcode: str
+    guard: Operand | None
+    operands: list[Operand]
+    file: str
+    line: int
+    name: str = field(init=False)
+    modifiers: list[str] = field(init=False)
+    values: list[Operand] = field(init=False)  # all but the predicates: the destination, then the sources
+    results: list[Operand] = field(init=False)  # predicates that come before the sources
+    conditions: list[Operand] = field(init=False)  # and those that come after
+
+    def __post_init__(self) -> None:
+        self.name, *self.modifiers = self.opcode.split(".")
+        places = [place for place, operand in enumerate(self.operands) if operand.kind not in ("P", "UP")]
+        end = places[-1] + 1 if places else 0
+        self.values = [self.operands[place] for place in places]
+        self.results = [operand for operand in self.operands[:end] if operand.kind in ("P", "UP")]
+        self.conditions = self.operands[end:]
+
+    def __contains__(self, modifier: str) -> bool:
+        return modifier in self.modifiers
+
+    def pick(self, choices: dict[str, T], default: T) -> T:
+        """What `choices` gives for the first modifier that it knows."""
+        return next((choices[modifier] for modifier in self.modifiers if modifier in choices), default)
+
+
+def disassemble(module: Module, kernel: Kernel) -> list[Instruction]:
+    only = ("-fun", str(kernel.symbol)) if len(module.cubin) > WHOLE_BYTES else ()
+    ptx_lines = module.ptx and not re.search(r"^\s*\.loc\s", module.ptx, re.MULTILINE)
+    listing = _listing(module.cubin, ("-gp" if ptx_lines else "-gi", *only))
+    section = listing.partition(f".section\t.text.{kernel.name},")[2].partition(".section\t")[0]
+    if not section:
+        raise InputError(f"{module.source}: nvdisasm cannot read the kernel's code; compile it again")
+    return parse(section, module.source)
+
+
+@lru_cache(maxsize=2)
+def _listing(cubin: bytes, options: tuple[str, ...]) -> str:
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "program.cubin").write_bytes(cubin)
+        return toolkit.run("nvdisasm", "-c", *options, "program.cubin", folder=folder).stdout
+
+
+def parse(listing: str, source: str) -> list[Instruction]:
+    """Inlined code is placed at its innermost line in the kernel's own file."""
+    labels: dict[str, int] = {}
+    rows: list[tuple[re.Match, int]] = []
+    chain: list[tuple[str, int]] = []
+    file, line = "", 0
+    for text in listing.splitlines():
+        if found := _LINE.match(text):
+            file = file or (chain[-1][0] if chain else "")
+            line = next((number for name, number in chain if name == file), line)
+            rows.append((found, line))
+            chain = []
+        elif found := _PLACE.match(text):
+            chain.append((found[1], int(found[2])))
+        elif text.endswith(":"):
+            labels[text[:-1]] = len(rows) * INSTRUCTION_BYTES
+    if not file or file == ".nv_debug_ptx_txt" or Path(file).name == Path(source).name:
+        file = source
+
+    def operands(text: str) -> list[Operand]:
+        text = _LABEL.sub(lambda label: hex(labels[label[1]]) if label[1] in labels else "external", text)
+        return [operand(item) for item in text.replace(".reuse", "").replace("] [", "][").replace(",", " ").split()]
+
+    return [
+        Instruction(
+            int(found[1], 16), found[3], operand(found[2]) if found[2] else None, operands(found[4]), file, line
+        )
+        for found, line in rows
+    ]
+
+
+@lru_cache(maxsize=4096)
+def operand(text: str) -> Operand:
+    if found := _REGISTER.fullmatch(text):
+        sign, bar, kind, number, suffix = found.groups()
+        index = int(number) if number.isdigit() else ZERO
+        return Operand(kind, index, sign == "-", sign in ("~", "!"), bool(bar), suffix[1:])
+    if re.fullmatch(r"-?0x[0-9a-f]+", text):
+        return Operand("bits", int(text, 16))
+    if _REAL.fullmatch(text):
+        return Operand("real", real=float(text.replace("Q", "")))
+    if found := _BRACKETS.fullmatch(text):
+        sign, bar, bank, descriptor, inside, suffix = found.groups()
+        parts = [operand(part) for part in inside.split("+")]
+        return Operand(
+            descriptor or ("constant" if bank else "address"),
+            sum(part.number for part in parts if part.kind == "bits"),
+            negated=bool(sign),
+            absolute=bool(bar),
+            suffix=suffix[1:],
+            bank=int(bank or "0", 16),
+            terms=tuple(part for part in parts if part.kind != "bits" and part.number != ZERO),
+        )
+    return Operand("name", suffix=text)

@@ -1,0 +1,32 @@
+from functools import cache
+from pathlib import Path
+
+import pytest
+
+from jaxmodel.errors import InputError
+
+ROOT = Path(__file__).resolve().parents[2]
+KERNELS = Path(__file__).parent / "kernels"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _needs_the_extra():
+    from jaxmodel.tracer import toolkit
+
+    try:
+        toolkit.root()
+    except InputError:
+        pytest.skip("needs the `tracer` extra")
+
+
+@pytest.fixture(scope="session")
+def cubin():
+    """Compiles a file of `kernels/` or of the workloads, once."""
+    from jaxmodel.tracer import compiler
+
+    @cache
+    def compiled(name):
+        path = next(p for folder in (KERNELS, ROOT / "bench/workloads") if (p := folder / f"{name}.cu").exists())
+        return compiler.build(path, None, {}, (), False).cubin
+
+    return compiled
