@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -13,16 +13,13 @@ import numpy as np
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.values import find_key, parse_value
-from jaxmodel.model.predict import MODELS
+from jaxmodel.model.predict import predict
 from jaxmodel.model.prediction import Prediction
 from jaxmodel.names import short_name
-from jaxmodel.profiles.layout import Arrays
+from jaxmodel.profiles.profile import Profile
 from jaxmodel.study.measurements import Measured, Measurement, read_measurements
 from jaxmodel.study.pairing import Pairing, Traced, pair
 from jaxmodel.text import first_few
-
-if TYPE_CHECKING:
-    from jaxmodel.profiles import Profile
 
 # Files; or cycles, by kernel name or one for each kernel of the profile.
 Observed = Measured | Mapping[str, float] | Iterable[float]
@@ -33,7 +30,7 @@ Observed = Measured | Mapping[str, float] | Iterable[float]
 class Cases:
     """Every array has an entry for each measured launch. A kernel that was measured twice is here twice."""
 
-    kernels: Arrays
+    profile: Profile  # without names, so that one trace of the model serves other kernels too
     settings: dict[str, Any]  # by key; NaN where the GPU's own value holds
     warm: Any
     log_cycles: Any  # measured
@@ -42,12 +39,9 @@ class Cases:
     modes: tuple[bool, ...] = field(metadata={"static": True})  # the values that `warm` takes
 
     def predict(self, gpu: Gpu) -> Prediction:
-        def one(kernel: Arrays, settings: dict[str, jax.Array], warm: jax.Array) -> Prediction:
-            own = gpu.set({key: jnp.where(jnp.isnan(value), gpu[key], value) for key, value in settings.items()})
-            modes = [MODELS[self.model](kernel, own, mode) for mode in self.modes]
-            return jax.tree.map(lambda *values: jnp.where(warm, values[-1], values[0]), *modes)
-
-        return jax.vmap(one)(self.kernels, self.settings, self.warm)
+        own = gpu.set({key: jnp.where(jnp.isnan(value), gpu[key], value) for key, value in self.settings.items()})
+        modes = [predict(self.profile, own, self.model, warm) for warm in self.modes]
+        return jax.tree.map(lambda *values: jnp.where(self.warm, values[-1], values[0]), *modes)
 
     def log_measured(self, gpu: Gpu) -> jax.Array:
         return self.log_cycles + self.clock_power * jnp.log(gpu["clock"])
@@ -57,7 +51,7 @@ class Cases:
         return jnp.log(self.predict(gpu).cycles) - self.log_measured(gpu)
 
 
-def pair_with(profile: "Profile", measured: Observed) -> Pairing:
+def pair_with(profile: Profile, measured: Observed) -> Pairing:
     """Read the measurements and pair them with the profile's kernels. It is an error if none pairs."""
     traces = [Traced(kernel.launch.name, kernel.source) for kernel in profile.kernels]
     items: list[Any]
@@ -110,10 +104,8 @@ def settings_of(row: Measurement, gpu: Gpu) -> dict[str, float]:
         raise InputError(f"{row.place}: {error}") from None
 
 
-def lay_out(profile: "Profile", gpu: Gpu, pairing: Pairing, model: str, warm: bool | None) -> Cases:
+def lay_out(profile: Profile, gpu: Gpu, pairing: Pairing, model: str, warm: bool | None) -> Cases:
     """`warm` overrides what each measurement's format implies."""
-    if model not in MODELS:
-        raise InputError(f"unknown model {model!r}: choose one of {', '.join(MODELS)}")
     indices, rows = zip(*pairing.pairs, strict=True)
     own = [settings_of(row, gpu) for row in rows]
     cycles, powers = [], []
@@ -123,7 +115,7 @@ def lay_out(profile: "Profile", gpu: Gpu, pairing: Pairing, model: str, warm: bo
         powers.append(not known and "clock" not in settings)
     flags = [row.warm if warm is None else warm for row in rows]
     return Cases(
-        profile.take(indices).arrays,
+        Profile(profile.take(indices).arrays, ()),
         {key: np.array([settings.get(key, np.nan) for settings in own]) for key in {"clock", "sms"}.union(*own)},
         np.array(flags),
         np.log(cycles),

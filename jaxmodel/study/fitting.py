@@ -19,7 +19,7 @@ import numpy as np
 from jax.tree_util import Partial
 from scipy.optimize import least_squares
 
-from jaxmodel.compiled import persistent_jit
+from jaxmodel.compiled import quick_jit
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
@@ -80,8 +80,8 @@ def _linearize(residuals: Residuals, gpu: Gpu, values: jax.Array, keys: tuple[st
     return jax.jacfwd(evaluate, has_aux=True)(values)
 
 
-_linearize_stored = persistent_jit(_linearize, ["keys"])
-_linearize_afresh = jax.jit(_linearize, static_argnames="keys")
+_linearize_stored = quick_jit(_linearize, ["keys"])
+_linearize_afresh = quick_jit(_linearize, ["keys"], stored=False)
 
 
 class _Problem:
@@ -89,9 +89,9 @@ class _Problem:
 
     def __init__(self, residuals: Residuals, gpu: Gpu, keys: Sequence[str], prior: float) -> None:
         function = Partial(residuals) if jax.tree_util.all_leaves([residuals]) else residuals
-        # Stored code is keyed on this package's source, so a caller's own function is compiled afresh.
+        # Stored code is keyed on this package's source, so a caller's own function is traced afresh.
         linearize = _linearize_stored if type(residuals).__module__.startswith("jaxmodel.") else _linearize_afresh
-        self._linearize = partial(linearize, jax.device_put(function), jax.device_put(gpu), keys=tuple(keys))
+        self._linearize = partial(linearize, function, gpu, keys=tuple(keys))
         self._last: tuple[bytes, np.ndarray, np.ndarray] | None = None
         self.prior = prior
         self.start = np.array([float(gpu[key]) for key in keys])
@@ -201,8 +201,7 @@ def fit(
 ) -> Fit:
     """Change `keys` of `gpu` so that `residuals(gpu)`, a vector of errors in logarithms, comes near zero.
 
-    `groups` labels each residual; cross-validation leaves whole groups out. Pass large arrays as arguments of a
-    `jax.tree_util.Partial`: a closure's arrays are compiled in as constants, which is slow.
+    `groups` labels each residual; cross-validation leaves whole groups out.
     """
     names = fittable(keys)
     problem = _Problem(residuals, gpu, names, prior)

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import jax
 import numpy as np
 
-from jaxmodel.compiled import persistent_jit
+from jaxmodel.compiled import quick_jit
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.specs import gpu as load_gpu
 from jaxmodel.names import short_name
@@ -100,11 +99,11 @@ def validate(
     return compare(profile, gpu, pairing, lay_out(profile, gpu, pairing, model, warm))
 
 
-_predict = persistent_jit(Cases.predict)
+_predict = quick_jit(Cases.predict)
 
 
 def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases) -> Validation:
-    prediction = jax.device_get(_predict(cases, gpu))
+    prediction = _predict(cases, gpu)
     for case in np.flatnonzero(prediction.refusal)[:1]:
         index, row = pairing.pairs[case]
         alone = prediction._replace(refusal=prediction.refusal[case : case + 1])
