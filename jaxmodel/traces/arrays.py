@@ -4,7 +4,6 @@ from collections.abc import Sequence
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 
 def to_arrow(values: np.ndarray) -> pa.Array:
@@ -46,10 +45,10 @@ def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     if not len(values):
         return values, np.zeros(0, np.int32)
     if values.ndim == 1:
-        encoded = pc.dictionary_encode(to_arrow(values))
+        encoded = to_arrow(values).dictionary_encode()
         return to_numpy(encoded.dictionary), to_numpy(encoded.indices)
     rows = pa.Array.from_buffers(pa.binary(values[0].nbytes), len(values), [None, pa.py_buffer(values)])
-    encoded = pc.dictionary_encode(rows)
+    encoded = rows.dictionary_encode()
     distinct = np.frombuffer(encoded.dictionary.buffers()[1], values.dtype, len(encoded.dictionary) * values.shape[1])
     return distinct.reshape(-1, values.shape[1]), to_numpy(encoded.indices)
 

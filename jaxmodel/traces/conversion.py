@@ -16,10 +16,10 @@ from ..files import atomic
 from .arrays import to_arrow
 from .discover import Source, open_traces
 from .parquet import FILES, INDEX, LAUNCHES, SMALL_ROWS, TABLES, shifted
-from .schema import Trace
+from .schema import ADDRESSES, STEPS, Trace
 
 # The column that numbers a table's rows through each launch, where other tables refer to them.
-_NUMBERED = {"code": "code", "steps": "step", "patterns": "pattern"}
+_NUMBERED = {"code": STEPS.field("code"), "steps": ADDRESSES.field("step"), "patterns": ADDRESSES.field("pattern")}
 _ENCODINGS = {**dict.fromkeys(("launch", "step", "block"), "DELTA_BINARY_PACKED"), "base": "BYTE_STREAM_SPLIT"}
 _SETTINGS = {"compression": "zstd", "write_page_checksum": True, "store_schema": False, "write_statistics": False}
 
@@ -77,7 +77,7 @@ class _Writer:
 
     def __init__(self, folder: Path, name: str) -> None:
         self.numbered = [_NUMBERED[name]] if name in _NUMBERED else []
-        keys = [pa.field("launch", pa.int32()), *(pa.field(key, pa.int64()) for key in self.numbered)]
+        keys = [pa.field("launch", pa.int32()), *self.numbered]
         self.schema = pa.schema([field.with_nullable(False) for field in [*keys, *TABLES[name]]])
         self.held: list[pa.RecordBatch] = []
         self.rows = 0
@@ -96,7 +96,10 @@ class _Writer:
     def add(self, batch: pa.RecordBatch, launch: int, first: int) -> None:
         if len(batch) >= self.small:
             self._flush()
-        keys = [np.full(len(batch), launch, np.int32), *(np.arange(first, first + len(batch)) for _ in self.numbered)]
+        keys = [
+            np.full(len(batch), launch, np.int32),
+            *(np.arange(first, first + len(batch), dtype=str(key.type)) for key in self.numbered),
+        ]
         self.held.append(pa.RecordBatch.from_arrays([*map(to_arrow, keys), *batch.columns], schema=self.schema))
         self.rows += len(batch)
         if self.rows >= self.small:

@@ -108,7 +108,7 @@ class Steps(NamedTuple):
         ]
         joined = Steps(*map(np.concatenate, zip(*parts, strict=True)))
         patterns, same = factorize(joined.patterns)
-        return joined._replace(pattern=same[joined.pattern], patterns=patterns)
+        return joined._replace(pattern=same.take(joined.pattern), patterns=patterns)
 
 
 class Runs(NamedTuple):
@@ -202,11 +202,11 @@ class _Numbering:
         held.clear()
         missing = np.full(len(self.code.instructions) - len(self.numbers), -1, np.int32)
         self.numbers = np.concatenate([self.numbers, missing])
-        numbers = self.numbers[steps.code]
+        numbers = self.numbers.take(steps.code)
         if numbers.min() < 0:
             fresh, _ = factorize(steps.code[numbers < 0])
             self.numbers[fresh] = self.numbers.max() + 1 + np.arange(len(fresh))
-            numbers = self.numbers[steps.code]
+            numbers = self.numbers.take(steps.code)
             batch = to_batch(CODE, *zip(*(self.code.instructions[number] for number in fresh.tolist()), strict=True))
             self.batch = batch if self.batch is None else pa.concat_batches([self.batch, batch])
         return Chunk(

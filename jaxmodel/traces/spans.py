@@ -7,7 +7,6 @@ from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from ..errors import InputError
 from . import limits, streams
@@ -73,7 +72,7 @@ class Spans:
     def distinct(self) -> tuple["Spans", np.ndarray]:
         """A packed copy of the distinct pieces, and each piece's index in it."""
         array, stride = self._view()
-        encoded = pc.dictionary_encode(array)
+        encoded = array.dictionary_encode()
         return Spans.of(encoded.dictionary), to_numpy(encoded.indices)[::stride].astype(np.intp)
 
     def gather(self, which: np.ndarray) -> "Spans":
@@ -85,21 +84,34 @@ class Spans:
         """Decimal, or hexadecimal after `0x`."""
         array, stride = self._view(pa.string())
         try:
-            return to_numpy(pc.cast(array, pa.int64()))[::stride]
+            return to_numpy(array.cast(pa.int64()))[::stride]
         except (pa.ArrowInvalid, UnicodeDecodeError):
             raise ValueError(f"{what} is no number") from None
 
     def window(self, positions: np.ndarray, size: int) -> np.ndarray:
-        """[n, size] bytes from each position. Past the end of the data there are spaces."""
-        data = self.data
-        if positions.max(initial=0) + size > len(data):
-            data = np.concatenate([data, np.full(size, SPACE, np.uint8)])
-        windows = np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
-        return windows[positions].view(np.uint8).reshape(-1, size)
+        """[n, size] bytes from each of some ascending positions. Past the end of the data there are spaces."""
+        edge = max(len(self.data) - size + 1, 0)
+        inside = int(np.searchsorted(positions, edge))
+        result = (
+            _windows(self.data, size)[np.minimum(positions, edge - 1)] if edge else np.empty(len(positions), f"V{size}")
+        )
+        last = np.concatenate([self.data[edge:], np.full(size, SPACE, np.uint8)])
+        result[inside:] = _windows(last, size)[positions[inside:] - edge]
+        return result.view(np.uint8).reshape(-1, size)
 
-    def word_starts(self, index: int) -> np.ndarray:
-        """Where each piece has its word of this index."""
-        return self.words().column(index).start
+    def word(self, index: int) -> "Spans":
+        """One of the first few words of each piece. Bit i of `solid` says whether a piece's byte i is no space."""
+        size = 32 if index < 8 else 64
+        solid = np.packbits(self.window(self.start, size) > SPACE, bitorder="little").view(f"<u{size // 8}")
+        starts, ends = solid & ~(solid << 1), ~solid & (solid << 1)
+        for _ in range(index):
+            starts &= starts - 1
+            ends &= ends - 1
+        start, end = (self.start + np.bitwise_count(~bits & (bits - 1)) for bits in (starts, ends))
+        if (far := np.flatnonzero((ends == 0) | (end > self.end))).size:
+            words = self[far].words().column(index)
+            start[far], end[far] = words.start, words.end
+        return Spans(self.data, start, end)
 
     def words(self) -> "Words":
         """Every piece must begin or end at white space."""
@@ -109,6 +121,10 @@ class Spans:
         first = (np.searchsorted(edges, self.start) + (self.data.take(self.start, mode="clip") <= SPACE)) // 2
         count = (np.searchsorted(edges, self.end) + 1) // 2 - first
         return Words(Spans(self.data, edges[::2], edges[1::2]), first, count)
+
+
+def _windows(data: np.ndarray, size: int) -> np.ndarray:
+    return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
 
 
 @dataclass(slots=True)

@@ -63,7 +63,7 @@ def short_lines(stream: io.BufferedIOBase, source: str) -> Iterator[bytes]:
 def first_bytes(place: Place) -> bytes:
     """Enough to tell the format by."""
     with opened(place) as stream:
-        return stream.read(4096).removeprefix(BOM_UTF8).lstrip()
+        return stream.read1(4096).removeprefix(BOM_UTF8).lstrip()
 
 
 def text_lines(place: Place) -> Iterator[str]:

@@ -12,13 +12,12 @@ from .. import lanes, limits, opcodes
 from ..arrays import factorize
 from ..rows import Code, Runs, Steps
 from ..schema import LANES, Space
-from ..spans import SPACE, Spans
+from ..spans import Spans
 from .header import Header
 from .instruction import BULK, DELTAS, LISTED, MARKER, STRIDED, parse_head
 from .transfers import transfers
 
 WINDOW_BYTES = 16 << 20  # of generic addresses, for shared memory and for local memory
-ADDRESS_CHARACTERS = 18
 CLUSTER_BLOCKS = 64
 
 _PREFIX = re.compile(rb"\s*((?:\d+\s+){0,16}?)[0-9a-fA-F]{4,8}\s+[0-9a-fA-F]{8}\s")
@@ -75,7 +74,7 @@ class Decoder:
 
     def _blank_masks(self, heads: Spans) -> tuple[np.ndarray, Spans]:
         """Each head's mask, and the heads with zeros in its place."""
-        field = heads.words().column(1 + self.header.lineinfo)
+        field = heads.word(1 + self.header.lineinfo)
         places = np.maximum(field.end[:, None] - np.arange(8, 0, -1), field.start[:, None])
         digits = _HEX_DIGITS[heads.data[places]]
         length = field.end - field.start
@@ -138,7 +137,7 @@ def _addresses(texts: Spans, mode: np.ndarray, mask: np.ndarray) -> tuple[np.nda
     """The base and pattern of each access, and the patterns, from the text that starts with its first address."""
     if (texts.start == texts.end).any():
         raise ValueError("the addresses are missing")
-    end = texts.start + (texts.window(texts.start, ADDRESS_CHARACTERS + 1) <= SPACE).argmax(axis=1)
+    end = texts.word(0).end
     base = Spans(texts.data, texts.start, end).integers("an address").copy()
     pattern = np.empty(len(base), np.int32)
     patterns = [np.zeros((0, LANES + 1), np.int64)]
@@ -158,7 +157,7 @@ def _addresses(texts: Spans, mode: np.ndarray, mask: np.ndarray) -> tuple[np.nda
 
 
 def _strided(tails: Spans, masks: np.ndarray) -> np.ndarray:
-    strides = tails.words().column(0).integers("the stride")
+    strides = tails.word(0).integers("the stride")
     return lanes.pack(masks, strides[:, None] * (lanes.active(masks).cumsum(axis=1) - 1))
 
 

@@ -104,7 +104,7 @@ class GroupedReader:
         kinds = _kinds(distinct)
         instructions = distinct[kinds == INSTRUCTION]
         if prefix := self.decoder.prefix(instructions):
-            instructions.start = instructions.word_starts(prefix)
+            instructions.start = instructions.word(prefix).start
         steps = self.decoder.decode(instructions)
         values = np.zeros(len(distinct), np.int64)
         values[kinds > BLANK] = self._values(distinct.gather(np.flatnonzero(kinds > BLANK)), kinds[kinds > BLANK])

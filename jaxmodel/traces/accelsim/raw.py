@@ -66,7 +66,7 @@ class RawReader:
             lines = lines[np.delete(np.arange(len(lines)), skipped)]
         if len(lines) and self.decoder.prefix(lines) < 4:
             raise ValueError("expected '#BEGIN_TB', or a block and warp before the instruction")
-        cut = lines.word_starts(self.decoder.prefix(lines))
+        cut = lines.word(self.decoder.prefix(lines)).start
         prefixes, prefix = Spans(lines.data, lines.start, cut).distinct()
         instructions, which = Spans(lines.data, cut, lines.end).distinct()
 
