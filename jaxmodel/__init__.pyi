@@ -27,3 +27,6 @@ from .study.sobol import sobol as sobol
 from .study.sweep import sweep as sweep
 from .study.sweep import write_sweep as write_sweep
 from .tracer.tracing import trace as trace
+from .reports.cache_plots import plot_cache as plot_cache
+from .study.cache import CacheAnalysis as CacheAnalysis
+from .study.cache import cache as cache

@@ -18,6 +18,7 @@ from jaxmodel.text import plain
 # In the order of `--help`. Their files import JAX, Arrow and Rich only inside `command`.
 COMMANDS = [
     "predict",
+    "cache",
     "convert",
     "sweep",
     "sensitivity",
