@@ -91,7 +91,7 @@ def _curves(chart: "Axes", table: pa.Table, axis: str, values: np.ndarray) -> No
     chart.xaxis.set_major_formatter(lambda value, _: format_value(key, value, 4))
     _time_ticks(chart.yaxis)
     chart.set(xlabel=_axis_label(axis), ylabel=_time_label(table), ylim=(0, None))
-    chart.grid()
+    chart.grid(alpha=0.3)
 
 
 def _axis_label(axis: str) -> str:
@@ -130,7 +130,7 @@ def _front(chart: "Axes", table: pa.Table) -> None:
     chart.set(xlabel="estimated area (mm2)", ylabel=_time_label(table), ylim=(0, top))
     _time_ticks(chart.yaxis)
     chart.legend(frameon=False)
-    chart.grid()
+    chart.grid(alpha=0.3)
 
 
 def plot_sensitivity(table: pa.Table, path: str | Path, *, top: int = 15, title: str = "") -> "Figure":
@@ -153,6 +153,6 @@ def plot_sensitivity(table: pa.Table, path: str | Path, *, top: int = 15, title:
         effects.legend(frameon=False, loc="lower right")
         for chart in slopes, effects:
             chart.axvline(0, color="black", linewidth=0.8)
-            chart.grid(axis="x")
+            chart.grid(axis="x", alpha=0.3)
         drawing.suptitle(plain(title))
     return drawing

@@ -12,6 +12,15 @@ from loky import cpu_count
 from jaxmodel.errors import InputError
 
 CONNECT_SECONDS = 10
+# A process for each core, reachable from this machine only, with no dashboard.
+LOCAL_OPTIONS: dict[str, Any] = {
+    "host": "127.0.0.1",
+    "threads_per_worker": 1,
+    "dashboard_address": "127.0.0.1:0",
+    "worker_dashboard_address": "127.0.0.1:0",
+    "scheduler_kwargs": {"dashboard": False},
+    "silence_logs": logging.CRITICAL,
+}
 
 
 class Cluster(Executor):
@@ -38,18 +47,7 @@ def cluster(address: Any = "local") -> Iterator[Cluster]:
         raise InputError("a cluster needs Dask; install it with: pip install 'jaxmodel[cluster]'") from None
     with ExitStack() as stack:
         if address == "local":
-            loopback = "127.0.0.1:0"
-            address = stack.enter_context(
-                distributed.LocalCluster(
-                    host="127.0.0.1",
-                    threads_per_worker=1,
-                    dashboard_address=loopback,
-                    worker_dashboard_address=loopback,
-                    scheduler_kwargs={"dashboard": False},
-                    dashboard=False,
-                    silence_logs=logging.CRITICAL,
-                )
-            )
+            address = stack.enter_context(distributed.LocalCluster(**LOCAL_OPTIONS))
         try:
             client = stack.enter_context(distributed.Client(address, timeout=CONNECT_SECONDS, set_as_default=False))
         except (OSError, ValueError) as error:

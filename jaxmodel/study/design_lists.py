@@ -72,8 +72,8 @@ def _batches(source: Any) -> Iterator[pa.RecordBatch]:
     skipped, delimiter, names = _header(Path(source))
     yield from pyarrow.csv.open_csv(
         source,
-        pyarrow.csv.ReadOptions(skip_rows=skipped + 1, column_names=names),
-        pyarrow.csv.ParseOptions(delimiter, invalid_row_handler=_skip_if_blank),
+        pyarrow.csv.ReadOptions(skip_rows=skipped + 1, column_names=names, use_threads=False),
+        pyarrow.csv.ParseOptions(delimiter=delimiter, invalid_row_handler=_skip_if_blank),
         pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
     )
 

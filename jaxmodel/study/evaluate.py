@@ -1,7 +1,7 @@
 """Predicts many designs at once. Sweeps, sensitivity and optimize all go through `Study.evaluate`."""
 
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any
 
 import jax
@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmodel.compiled import persistent_jit
+from jaxmodel.compiled import persistent_jit, quick_jit
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.model.predict import predict
@@ -20,10 +20,8 @@ from jaxmodel.study.axes import Columns
 from jaxmodel.study.objective import cost
 
 # Design-kernel pairs in one call of the model. On a CPU, its arrays then stay in cache.
-BATCH_PAIRS = {"cpu": 2**11, "gpu": 2**18}
-
-TIME_FIELDS = ("cost", "seconds")
-ALL_FIELDS = (*TIME_FIELDS, "cycles", "l1_hit_rate", "l2_hit_rate", "bottleneck", "refusal")
+BATCH_PAIRS = {"numpy": 2**13, "cpu": 2**11, "accelerator": 2**16}
+COMPILE_PAIRS = 2**22  # a study of more pairs than this repays the time that XLA takes to compile
 
 
 @dataclass(frozen=True)
@@ -37,34 +35,33 @@ class Study:
     warm: bool = False
     geomean: bool = False
     per_kernel: bool = False
-    fields: tuple[str, ...] = ALL_FIELDS  # XLA drops the work that only other fields need
+    compiled: bool = False  # run on XLA, and so on a GPU if JAX has one
 
     def evaluate(self, designs: Columns) -> Columns:
-        """An array for each field, with a row for each design and, if `per_kernel`, a column for each kernel.
+        """Outputs by name, with a row for each design and, if `per_kernel`, a column for each kernel.
 
         `cost` is always of the whole mix. `bottleneck` indexes `KEYS`.
         """
-        total = len(next(iter(designs.values())))
-        size = power_of_two(BATCH_PAIRS.get(jax.default_backend(), BATCH_PAIRS["gpu"]) // len(self.profile))
-        padded = {
-            name: np.pad(values.astype(np.float32), (0, -total % size), "edge")
-            for name, values in designs.items()
-            if name in KEYS
-        }
-        options = self.model, self.warm, self.geomean, self.per_kernel, self.fields
+        engine = "numpy" if not self.compiled else "cpu" if jax.default_backend() == "cpu" else "accelerator"
+        size = power_of_two(BATCH_PAIRS[engine] // len(self.profile))
+        keys = tuple(name for name in KEYS if name in designs)
+        values = np.array([designs[name] for name in keys], np.float32)
+        total = values.shape[1]
+        run, options = (_compiled if self.compiled else _quick), (self.model, self.warm, self.geomean, self.per_kernel)
         batches = [
-            _batch(*self.on_device, {name: values[start : start + size] for name, values in padded.items()}, *options)
+            run(*self.inputs, values.take(np.arange(start, start + size), axis=1, mode="clip"), keys, *options)
             for start in range(0, total, size)
         ]
-        return {name: np.concatenate([batch[name] for batch in batches])[:total] for name in self.fields}
+        return {name: np.concatenate([batch[name] for batch in batches])[:total] for name in batches[0]}
 
     def evaluate_own(self, keys: list[str]) -> Columns:
-        """The GPU as it is, through the function that was compiled for these keys."""
-        return self.evaluate({name: np.array([float(self.gpu[name])]) for name in keys if name in KEYS})
+        """The GPU as it is, through the function that serves designs of these keys."""
+        return self.evaluate({name: np.array([float(self.gpu[name])]) for name in keys})
 
     @cached_property
-    def on_device(self) -> tuple[Any, ...]:
-        return jax.device_put((self.profile.arrays, jax.tree.map(np.float32, self.gpu), self.weights))
+    def inputs(self) -> tuple[Any, ...]:
+        inputs = self.profile.arrays, jax.tree.map(np.float32, self.gpu), self.weights
+        return jax.device_put(inputs) if self.compiled else inputs
 
 
 def power_of_two(most: int) -> int:
@@ -72,27 +69,31 @@ def power_of_two(most: int) -> int:
     return 1 << max(int(most).bit_length() - 1, 0)
 
 
-@partial(persistent_jit, static_argnames=("model", "warm", "geomean", "per_kernel", "fields"))
 def _batch(
     arrays: Arrays,
     gpu: Gpu,
     weights: Array,
-    designs: dict[str, Array],
+    values: Array,
+    keys: tuple[str, ...],
     model: str,
     warm: bool,
     geomean: bool,
     per_kernel: bool,
-    fields: tuple[str, ...],
 ) -> dict[str, Array]:
-    """Only the varied keys are batched, so whatever does not depend on them is computed once."""
+    """`values` has a row for each of `keys`. Whatever depends on no such key is computed once."""
 
     def one(design: dict[str, Array]) -> dict[str, Array]:
         prediction = predict(Profile(arrays, ()), gpu.set(design), model=model, warm=warm)
         outputs = _kernels(prediction) if per_kernel else _whole(prediction, weights, geomean)
-        outputs["cost"] = cost(prediction.seconds, weights, geomean)
-        return {name: outputs[name] for name in fields}
+        return outputs | {"cost": cost(prediction.seconds, weights, geomean)}
 
-    return jax.vmap(one)(designs)
+    return jax.vmap(one)(dict(zip(keys, values, strict=True)))
+
+
+_quick, _compiled = (
+    jit(_batch, static_argnames=("keys", "model", "warm", "geomean", "per_kernel"))
+    for jit in (quick_jit, persistent_jit)
+)
 
 
 def _key_index(prediction: Prediction, bottleneck: Array) -> Array:
@@ -100,8 +101,9 @@ def _key_index(prediction: Prediction, bottleneck: Array) -> Array:
 
 
 def _kernels(prediction: Prediction) -> dict[str, Array]:
-    outputs = {name: getattr(prediction, name) for name in ALL_FIELDS if name != "cost"}
-    return outputs | {"bottleneck": _key_index(prediction, prediction.bottleneck.astype(int))}
+    names = "cycles", "seconds", "l1_hit_rate", "l2_hit_rate", "refusal"
+    bottleneck = _key_index(prediction, prediction.bottleneck.astype(int))
+    return {name: getattr(prediction, name) for name in names} | {"bottleneck": bottleneck}
 
 
 def _whole(prediction: Prediction, weights: Array, geomean: bool) -> dict[str, Array]:

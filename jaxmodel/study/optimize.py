@@ -13,20 +13,20 @@ import numpy as np
 import pyarrow as pa
 from jax import Array
 
-from jaxmodel.compiled import persistent_jit
+from jaxmodel.compiled import quick_jit
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.area import area
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.predict import predict
 from jaxmodel.profiles.layout import Arrays
 from jaxmodel.profiles.profile import Profile
-from jaxmodel.study.axes import Axis, parse_axes
+from jaxmodel.study.axes import Axis, Columns, parse_axes
 from jaxmodel.study.designs import at_positions
 from jaxmodel.study.evaluate import Study
 from jaxmodel.study.objective import Weights, cost, kernel_weights
 from jaxmodel.study.results import design_columns, rows
 
-CANDIDATES = 512  # designs tried in a round
+CANDIDATES = 1024  # designs tried in a round
 ROUNDS = 16
 DESCENT_STEPS = 30
 BISECTIONS = 24
@@ -49,16 +49,18 @@ def optimize(
     """The fastest buildable design of at most `max_area` mm2, as one row with the columns of `sweep`.
 
     `vary` maps keys to `(low, high)`, or to the text of `--vary`. The best of some random designs start gradient
-    descents. Their ends are rounded to buildable values, and then improved by trying designs around them, since the
+    descents, rounded to buildable values. Their best are then improved by trying designs around them, since the
     steps that whole waves and blocks put in the time are invisible to a slope. `apply_design` makes the row a `Gpu`.
     """
+    starts = max(starts, 1)
     study = Study(profile, gpu, kernel_weights(profile, weights), model, warm, geomean)
     search = _Search(study, [axis.sorted() for axis in parse_axes(gpu, vary, ranges=True)], max_area, seed)
-    points, scores = search.best(search.first_candidates(), max(starts, 1))
+    points, scores = search.best(search.first_candidates(), starts)
     if not np.isfinite(scores[0]):
         raise InputError("no design was found within the budget on which every kernel can launch; widen --vary")
-    descended = np.array([search.descend(point) for point in points[np.isfinite(scores)]])
-    points = np.vstack([points, search.spend(descended, np.ones_like(descended))])
+    points, _ = search.best(
+        np.vstack([points, search.descend(np.resize(points, (starts, points.shape[1])))]), 2 * ROUNDS
+    )
     for round_ in range(ROUNDS):
         points, _ = search.best(np.vstack([points, search.neighbours(points)]), max(2 * (ROUNDS - 1 - round_), 1))
     design = at_positions(search.axes, search.trimmed(points[0]))
@@ -113,35 +115,28 @@ class _Search:
         points = self.random.random((2 * CANDIDATES, len(self.axes)))
         return self.spend(points, np.ones_like(points))
 
-    def descend(self, start: np.ndarray) -> np.ndarray:
-        """Sequential quadratic programming on log time, with the values between buildable ones allowed."""
-        from scipy.optimize import minimize  # slow to import
+    def descend(self, points: np.ndarray) -> np.ndarray:
+        """Every point on the paths of projected gradient descents, all taken at once, in shrinking steps.
 
-        study, options = self.study, (self.study.model, self.study.warm, self.study.geomean)
-        knots = [{name: _knots(values) for name, values in axis.values.items()} for axis in self.axes]
-        known: dict[bytes, Any] = {}
+        With g the gradient of log time and a that of area, a step follows -(g - a (g.a) / (a.a)).
+        """
+        study, path = self.study, []
+        for step in np.geomspace(0.2, 0.005, DESCENT_STEPS):
+            designs = {name: np.float32(values) for name, values in at_positions(self.axes, points).items()}
+            g, a = map(self._along_axes, _gradients(*study.inputs, designs, study.model, study.warm, study.geomean))
+            direction = np.zeros_like(points)
+            for _ in range(2):  # the second time, without the axes that would leave the cube
+                free = ~((points <= 0) & (direction < 0) | (points >= 1) & (direction > 0))
+                price = -np.sum(free * g * a, 1, keepdims=True) / (np.sum(free * a * a, 1, keepdims=True) + 1e-30)
+                direction = -(g + np.maximum(price, 0) * a) * free
+            moved = (points + step * direction / (abs(direction).max(1, keepdims=True) + 1e-30)).clip(0, 1)
+            path.append(points := self.spend(moved, np.ones_like(moved)))
+        return np.vstack(path)
 
-        def figures(point: np.ndarray) -> Any:
-            if (key := point.tobytes()) not in known:
-                result = _relaxed(*study.on_device, knots, point.astype(np.float32), *options)
-                known[key] = [np.nan_to_num(np.asarray(part, np.float64), nan=1e3) for part in result]
-            return known[key]
-
-        within_budget = {
-            "type": "ineq",
-            "fun": lambda point: 1 - figures(point)[2] / max(self.budget, 1),
-            "jac": lambda point: -figures(point)[3] / max(self.budget, 1),
-        }
-        result = minimize(
-            lambda point: tuple(figures(point)[:2]),
-            start,
-            method="SLSQP",
-            jac=True,
-            bounds=[(0, 1)] * len(start),
-            constraints=within_budget,
-            options={"maxiter": DESCENT_STEPS, "ftol": 1e-4},
-        )
-        return np.clip(result.x, 0, 1)
+    def _along_axes(self, slopes: Columns) -> np.ndarray:
+        """From slopes by key to slopes by axis of the cube."""
+        by_axis = [sum(slopes[name] * np.ptp(values) for name, values in axis.values.items()) for axis in self.axes]
+        return np.nan_to_num(np.transpose(by_axis))
 
     def neighbours(self, points: np.ndarray) -> np.ndarray:
         """Move a few axes by a little or a lot; then, for most, let one other axis or all settle the budget."""
@@ -165,34 +160,14 @@ class _Search:
         return point[None]
 
 
-def _knots(values: np.ndarray) -> np.ndarray:
-    return np.resize(values, max(len(values), 2)).astype(np.float32)
+@partial(quick_jit, static_argnames=("model", "warm", "geomean"))
+def _gradients(
+    arrays: Arrays, gpu: Gpu, weights: Array, designs: dict[str, Array], model: str, warm: bool, geomean: bool
+) -> tuple[dict[str, Array], dict[str, Array]]:
+    """Of log cost and of area, at each design."""
 
-
-@partial(persistent_jit, static_argnames=("model", "warm", "geomean"))
-def _relaxed(
-    arrays: Arrays,
-    gpu: Gpu,
-    weights: Array,
-    knots: list[dict[str, Array]],
-    point: Array,
-    model: str,
-    warm: bool,
-    geomean: bool,
-) -> tuple[Array, ...]:
-    """Log cost and area at a point, each with its gradient."""
-
-    def design(point: Array) -> Gpu:
-        return gpu.set(
-            {
-                name: jnp.interp(point[i], jnp.linspace(0, 1, len(values)), values)
-                for i, axis in enumerate(knots)
-                for name, values in axis.items()
-            }
-        )
-
-    def log_cost(point: Array) -> Array:
-        prediction = predict(Profile(arrays, ()), design(point), model=model, warm=warm)
+    def log_cost(design: dict[str, Array]) -> Array:
+        prediction = predict(Profile(arrays, ()), gpu.set(design), model=model, warm=warm)
         return jnp.log(cost(prediction.seconds, weights, geomean))
 
-    return (*jax.value_and_grad(log_cost)(point), *jax.value_and_grad(lambda point: area(design(point)))(point))
+    return jax.vmap(jax.grad(log_cost))(designs), jax.vmap(jax.grad(lambda design: area(gpu.set(design))))(designs)

@@ -145,6 +145,9 @@ def _for_csv(table: pa.Table) -> pa.Table:
         encoded = table[name].combine_chunks().dictionary_encode()
         safe = pa.array(map(csv_text, encoded.dictionary.to_pylist()), pa.string()).take(encoded.indices)
         table = table.set_column(table.column_names.index(name), name, safe)
+    for name in RESULT_COLUMNS.intersection(table.column_names) - {"area"}:
+        if pa.types.is_floating(table[name].type):  # the model's floats have 32 bits: further digits are noise
+            table = table.set_column(table.column_names.index(name), name, table[name].cast(pa.float32()))
     return table.append_column(FORMAT_KEY, to_arrow(np.full(len(table), FORMAT)))
 
 

@@ -1,6 +1,5 @@
 """How time answers each parameter: its slope, and the true effect of halving and doubling."""
 
-from dataclasses import replace
 from functools import partial
 
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from jax import Array
 
-from jaxmodel.compiled import persistent_jit
+from jaxmodel.compiled import in_batches, quick_jit
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import is_whole
@@ -21,6 +20,7 @@ from jaxmodel.study.objective import kernel_weights
 from jaxmodel.study.refusals import require_launch
 
 DIGITS = 6  # about what 32-bit floats hold; keys that act alike then tie, and rank in the order of KEYS
+NOISE = 1e-5  # a smaller change of time may be rounding
 
 
 def is_amount(name: str) -> bool:
@@ -39,15 +39,22 @@ def sensitivity(
     """
     names = list(KEYS)
     values = np.array([float(gpu[name]) for name in names])
-    seconds, ratios = _changes(Study(profile, gpu, kernel_weights(profile, None), model, warm), names, values)
+    own = profile.arrays, np.tile(values.astype(np.float32), (len(profile), 1))
+    seconds, slopes = in_batches(lambda rows: seconds_and_slopes(*rows, model, warm), own)
     if np.isnan(seconds).any():
         require_launch(profile, gpu, predict(profile, gpu, model=model, warm=warm))
-    slopes = elasticities(profile.arrays, gpu, model, warm)
-    elasticity = np.array([np.asarray(slopes[name], np.float64) * is_amount(name) for name in names])
+    study = Study(profile, gpu, kernel_weights(profile, None), model, warm, per_kernel=True)
+    tried = np.array([values / 2, values * 2])
+    tried = np.where([is_whole(key) for key in KEYS.values()], np.floor(tried + 0.5), tried)
+    ratios = _ratios(study, values, tried)
+    with np.errstate(all="ignore"):
+        across = _secant((tried / values)[..., None], ratios)
+    is_flat_count = (slopes.T == 0) & np.array([[key.unit == "count"] for key in KEYS.values()])
+    elasticity = np.where(is_flat_count, across, slopes.T) * np.array([[is_amount(name)] for name in names])
 
     def with_whole(by_kernel: np.ndarray) -> np.ndarray:
         """[keys, kernels] to [whole and kernels, keys]. Kernels count by their time."""
-        whole = np.average(by_kernel, axis=1, weights=seconds)
+        whole = np.average(by_kernel.astype(np.float64), axis=1, weights=seconds)
         return np.vstack([whole, by_kernel.T] if per_kernel else [whole]).round(DIGITS) + 0.0
 
     elasticity, halved, doubled = map(with_whole, (elasticity, *ratios))
@@ -63,30 +70,37 @@ def sensitivity(
     )
 
 
-@partial(persistent_jit, static_argnames=("model", "warm"))
-def elasticities(arrays: Arrays, gpu: Gpu, model: str = "default", warm: bool = False) -> Gpu:
-    """d log(seconds) / d log(key) of every kernel. Each gets its own copy of the GPU, so one backward pass serves."""
+def _ratios(study: Study, values: np.ndarray, tried: np.ndarray) -> np.ndarray:
+    """[changes, keys, kernels]: the time with one key at its tried value, over the time as it is. NaN if impossible."""
+    keys = list(KEYS.values())
+    amounts = np.array([is_amount(name) for name in KEYS])
+    change, key = np.nonzero(amounts & (tried >= [k.low for k in keys]) & (tried <= [k.high for k in keys]))
+    designs = np.tile(values, (1 + len(key), 1))
+    designs[1 + np.arange(len(key)), key] = tried[change, key]
+    seconds = study.evaluate(dict(zip(KEYS, designs.T, strict=True)))["seconds"].astype(np.float64)
+    ratios = np.full((*tried.shape, len(study.profile)), np.nan)
+    ratios[change, key] = seconds[1:] / seconds[0]
+    return ratios
 
-    def log_time(scales: Gpu) -> Array:
-        scaled = jax.tree.map(jnp.multiply, gpu, scales)
-        return jnp.log(predict(Profile(arrays, ()), scaled, model=model, warm=warm).seconds).sum()
 
-    slopes: Gpu = jax.grad(log_time)(jax.tree.map(lambda _: jnp.ones_like(arrays.grid.blocks), gpu))
-    return slopes
+def _secant(factors: np.ndarray, ratios: np.ndarray) -> np.ndarray:
+    """The slope from half to double, for a count that stands between two steps. A side with no time is left out."""
+    known = np.isfinite(ratios) & (factors > 0) & np.isfinite(factors)
+    run, rise = (np.diff(np.log(np.where(known, part, 1)), axis=0)[0] for part in (factors, ratios))
+    return np.where(abs(rise) > NOISE, rise / run, 0)
 
 
-def _changes(study: Study, names: list[str], values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Each kernel's seconds, and their ratios [halved and doubled, keys, kernels]."""
-    keys = [KEYS[name] for name in names]
-    changed = np.array([[0.5], [2.0]]) * values
-    changed = np.where([is_whole(key) for key in keys], np.floor(changed + 0.5), changed)
-    allowed = (changed >= [key.low for key in keys]) & (changed <= [key.high for key in keys])
-    amounts = np.array([is_amount(name) for name in names])
-    tried = np.argwhere(allowed & amounts)
-    designs = np.tile(values, (1 + len(tried), 1))
-    designs[1 + np.arange(len(tried)), tried[:, 1]] = changed[tuple(tried.T)]
-    columns = {name: designs[:, i] for i, name in enumerate(names) if amounts[i]}
-    seconds = replace(study, per_kernel=True, fields=("seconds",)).evaluate(columns)["seconds"].astype(np.float64)
-    ratios = np.full((2, len(names), len(study.profile)), np.nan)
-    ratios[tuple(tried.T)] = seconds[1:] / seconds[0]
-    return seconds[0], ratios
+@partial(quick_jit, static_argnames=("model", "warm"))
+def seconds_and_slopes(arrays: Arrays, values: Array, model: str, warm: bool) -> tuple[Array, Array]:
+    """Each kernel's seconds, and d log(seconds) / d log(key). `values` and the slopes are [kernels, keys].
+
+    Each kernel has its own copy of the GPU, so one backward pass serves them all.
+    """
+
+    def log_time(columns: list[Array]) -> tuple[Array, Array]:
+        gpu = Gpu(dict(zip(KEYS, columns, strict=True)))
+        seconds = predict(Profile(arrays, ()), gpu, model=model, warm=warm).seconds
+        return jnp.log(seconds).sum(), seconds
+
+    slopes, seconds = jax.grad(log_time, has_aux=True)(list(values.T))
+    return seconds, jnp.stack(slopes, axis=1) * values

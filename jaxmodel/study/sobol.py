@@ -11,7 +11,7 @@ from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.study.axes import parse_axes
 from jaxmodel.study.designs import at_positions
-from jaxmodel.study.evaluate import TIME_FIELDS, Study, power_of_two
+from jaxmodel.study.evaluate import Study, power_of_two
 from jaxmodel.study.objective import kernel_weights
 
 SAMPLES = 2**12
@@ -38,7 +38,7 @@ def sobol(
     axes = parse_axes(gpu, vary, ranges=True)
     if not 2 <= samples <= (most := MOST_NUMBERS // (len(axes) + 2) ** 2):
         raise InputError(f"--samples is {samples:,}; for {len(axes)} ranges it must be from 2 to {most:,}")
-    study = Study(profile, gpu, kernel_weights(profile, None), model, warm, fields=TIME_FIELDS)
+    study = Study(profile, gpu, kernel_weights(profile, None), model, warm)
 
     def seconds(positions: np.ndarray) -> np.ndarray:
         designs = at_positions(axes, positions.T)
@@ -48,6 +48,7 @@ def sobol(
             raise InputError(f"a kernel cannot launch with {example}; narrow the ranges of --vary")
         return cost
 
-    indices = stats.sobol_indices(func=seconds, n=power_of_two(samples), dists=[stats.uniform()] * len(axes), rng=seed)
-    shares = {name: np.atleast_1d(getattr(indices, name)).clip(0, 1) for name in ("first_order", "total_order")}
+    uniform = [stats.uniform()] * max(len(axes), 2)  # SciPy fails on a single dimension
+    indices = stats.sobol_indices(func=seconds, n=power_of_two(samples), dists=uniform, rng=seed)
+    shares = {name: getattr(indices, name)[: len(axes)].clip(0, 1) for name in ("first_order", "total_order")}
     return pa.table({"key": [axis.name for axis in axes], **shares}).sort_by([("total_order", "descending")])
