@@ -60,7 +60,7 @@ def _write(traces: list[Trace], folder: Path, progress: Callable[[int, int], obj
             for chunk in trace.chunks():
                 addresses = shifted(chunk.addresses, done[2], done[4])
                 batches = (chunk.code.slice(done[0]), chunk.warps, chunk.steps, addresses, chunk.patterns)
-                for writer, batch, first in zip(writers, batches, done, strict=True):
+                for writer, batch, first in zip(writers, batches, done.tolist(), strict=True):
                     writer.add(batch, number, first)
                 counts.append([*map(len, batches), chunk.cluster])
                 done += counts[-1][:-1]

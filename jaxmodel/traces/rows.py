@@ -15,6 +15,7 @@ from .schema import ADDRESSES, CODE, LANES, STEPS, WARPS, Chunk, Space
 CHUNK_WEIGHT = 800_000
 ADDRESS_WEIGHT = 3
 
+ADDRESSES_ROW_BYTES = 20
 WARP_BITS = 6
 
 
@@ -84,6 +85,7 @@ class Steps(NamedTuple):
         step = np.flatnonzero((counts > 0).take(order))
         rows = order[step]
         if counts.max(initial=0) > 1:
+            check_rows(counts[rows].sum())
             step, rows = np.repeat(step, counts[rows]), ranges(bounds(counts)[rows], counts[rows])
         else:
             counts[self.step] = np.arange(len(self.step))
@@ -107,6 +109,7 @@ class Steps(NamedTuple):
             for part, start, first in zip(parts, starts, firsts, strict=False)
         ]
         joined = Steps(*map(np.concatenate, zip(*parts, strict=True)))
+        del parts
         patterns, same = factorize(joined.patterns)
         return joined._replace(pattern=same.take(joined.pattern), patterns=patterns)
 
@@ -178,6 +181,12 @@ def chunked(stream: Iterable[Runs | Unfinished], code: Code, source: str) -> Ite
             yield numbering.chunk(held)
     if held:
         yield numbering.chunk(held)
+
+
+def check_rows(count: int) -> None:
+    """A short line can stand for a large copy, so its rows are counted before they are made."""
+    if count * ADDRESSES_ROW_BYTES > limits.BLOCK_BYTES:
+        raise ValueError(f"the copies here decode to over {limits.BLOCK_BYTES >> 20} MiB, which is the limit")
 
 
 def check_block(size: int, block: int, source: str) -> None:

@@ -73,10 +73,11 @@ def test_chunks_keep_the_contract(tmp_path, tiny_buffers):
         lambda data: data.replace(b" 1 R", b"\t1   R"),
         lambda data: b"\xef\xbb\xbf" + data,
         lambda data: data.rstrip(),
+        lambda data: data.replace(b" 0x0000", b" 0x"),
     ],
 )
 def test_how_a_file_was_saved_does_not_matter(tmp_path, layout, change):
-    kernel = random_kernel(7)
+    kernel = random_kernel(7, listed=layout == "raw")
     assert steps(save(tmp_path, change(getattr(kernel, layout)().encode()))) == kernel.steps()
 
 

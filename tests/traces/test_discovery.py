@@ -31,6 +31,12 @@ def test_a_list_gives_the_order_and_the_copies(application):
         assert found == [(n, c, str(application)) for n, c in [(2, ((256, 64),)), (1, ((512, 8),)), (3, ())]]
 
 
+def test_a_shortened_grouped_list_wins_over_the_raw_one(application):
+    save(application, "kernel-1.trace\nkernel-2.trace\nkernel-3.trace\n", "kernelslist")
+    save(application, "#kernel-1.traceg\nkernel-2.traceg\n", "kernelslist.g")
+    assert ids(application) == [2]
+
+
 def test_choosing_launches(application):
     assert ids(application, only="^fi") == [2, 3]
     assert ids(application, only=r"saxpy\(float") == ids(application, only="^_Z5") == [1]

@@ -1,9 +1,10 @@
 import pickle
 from dataclasses import replace
+from pathlib import Path
 
 import pyarrow.parquet as pq
 import pytest
-from trace_text import Kernel, chunks, random_kernel, save
+from trace_text import EXIT, Kernel, Step, chunks, random_kernel, save, steps
 
 import jaxmodel as jm
 
@@ -38,8 +39,8 @@ def test_it_is_at_most_twice_the_size_of_the_xz_text(tmp_path, name):
 def test_the_tables_join_by_their_keys(tmp_path, tiny_buffers):
     kernels = [random_kernel(5), random_kernel(6)]
     folder = jm.convert([save(tmp_path, k.grouped(), str(n)) for n, k in enumerate(kernels)], tmp_path / "stored")
-    code, steps, addresses = (pq.read_table(folder / f"{name}.parquet") for name in ("code", "steps", "addresses"))
-    joined = addresses.join(steps, ["launch", "step"]).join(
+    code, executed, addresses = (pq.read_table(folder / f"{name}.parquet") for name in ("code", "steps", "addresses"))
+    joined = addresses.join(executed, ["launch", "step"]).join(
         code.select(["launch", "code", "opcode"]), ["launch", "code"]
     )
     rows = joined.sort_by([("launch", "ascending"), ("step", "ascending")]).to_pylist()
@@ -60,6 +61,14 @@ def test_only_an_earlier_conversion_is_replaced(stored, tmp_path):
             jm.convert(other, target)
     assert notes.read_text() == "mine" and chunks(stored) == chunks(other)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["cut", "kernel-1.traceg", "stored"]
+
+
+def test_version_1_still_opens():
+    """The folder holds what the first release wrote: never write it again."""
+    folder = Path(__file__).parent / "version_1"
+    load = Step(16, "LDG.E", 0b101, (1,), (2,), (4096, 8192))
+    assert steps(folder) == [(block, 0, step) for block in range(2) for step in (load, EXIT)]
+    assert [(trace.launch.grid, trace.copies) for trace in jm.open_traces(folder)] == [((2, 1, 1), ((4096, 64),))]
 
 
 def test_a_newer_version_is_refused(stored):

@@ -8,13 +8,14 @@ import re
 
 import numpy as np
 
-from .. import lanes, limits, opcodes
+from .. import limits, opcodes
 from ..arrays import factorize
-from ..rows import Code, Runs, Steps
-from ..schema import LANES, Space
+from ..rows import ADDRESSES_ROW_BYTES, Code, Runs, Steps, check_rows
+from ..schema import Space
 from ..spans import Spans
+from .addresses import parse_addresses
 from .header import Header
-from .instruction import BULK, DELTAS, LISTED, MARKER, STRIDED, parse_head
+from .instruction import BULK, DELTAS, MARKER, parse_head
 from .transfers import transfers
 
 WINDOW_BYTES = 16 << 20  # of generic addresses, for shared memory and for local memory
@@ -65,7 +66,7 @@ class Decoder:
 
         step = np.flatnonzero((addressed != 0)[key] & (mask != 0))
         texts = Spans(lines.data, cut[step], lines.end[step])
-        steps = Steps(code, mask, step, *_addresses(texts, modes[key[step]], mask[step]))
+        steps = Steps(code, mask, step, *parse_addresses(texts, modes[key[step]], mask[step]))
         if generic.any():
             self._resolve(code, step, steps.base, generic[key[step]] != 0)
         if (modes == BULK).any():
@@ -113,7 +114,7 @@ def _first_word(lines: Spans, start: bytes) -> np.ndarray:
     data = lines.data
     found = np.flatnonzero(data[len(start) :] == start[-1])
     for place, letter in enumerate(b" " + start[:-1]):
-        found = found[data[found + place] == letter]
+        found = found[data[place:].take(found) == letter]
     found = np.append(found + 1, len(data))
     return np.minimum(found[np.searchsorted(found, lines.start)], lines.end)
 
@@ -121,60 +122,12 @@ def _first_word(lines: Spans, start: bytes) -> np.ndarray:
 def _with_transfers(steps: Steps, lines: Spans, copies: np.ndarray, places: np.ndarray) -> Steps:
     """Add the rows of some TMA copies. There are few of these lines, and each is long."""
     columns = [steps[2:]]
-    known = len(steps.patterns)
+    known, rows = len(steps.patterns), 0
     for line in copies:
         base, pattern, patterns = transfers(lines.text(line).split(maxsplit=places[line])[-1])
         columns.append((np.full(len(base), line), base, pattern + known, patterns))
         known += len(patterns)
-        if known * patterns.itemsize * LANES > limits.BLOCK_BYTES:
-            raise ValueError("these copies are over the limit of a block's size")
+        check_rows(rows := rows + len(base) + patterns.nbytes // ADDRESSES_ROW_BYTES)
     step, base, pattern, patterns = map(np.concatenate, zip(*columns, strict=True))
     order = np.argsort(step, kind="stable")
     return Steps(steps.code, steps.mask, step[order], base[order], pattern[order], patterns)
-
-
-def _addresses(texts: Spans, mode: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The base and pattern of each access, and the patterns, from the text that starts with its first address."""
-    if (texts.start == texts.end).any():
-        raise ValueError("the addresses are missing")
-    end = texts.word(0).end
-    base = Spans(texts.data, texts.start, end).integers("an address").copy()
-    pattern = np.empty(len(base), np.int32)
-    patterns = [np.zeros((0, LANES + 1), np.int64)]
-    for kind in np.flatnonzero(np.bincount(mode)):
-        rows = np.flatnonzero(mode == kind)
-        tails = Spans(texts.data, end[rows], texts.end[rows])
-        if kind == LISTED:
-            found, which = _listed(tails, mask[rows], base[rows])
-        else:
-            tails, tail = tails.distinct()
-            pairs, which = factorize(tail << LANES | mask[rows])
-            parse = _strided if kind == STRIDED else _deltas
-            found = parse(tails.gather(pairs >> LANES), pairs.astype(np.uint32))
-        pattern[rows] = which + sum(map(len, patterns))
-        patterns.append(found)
-    return base, pattern, np.concatenate(patterns)
-
-
-def _strided(tails: Spans, masks: np.ndarray) -> np.ndarray:
-    strides = tails.word(0).integers("the stride")
-    return lanes.pack(masks, strides[:, None] * (lanes.active(masks).cumsum(axis=1) - 1))
-
-
-def _deltas(tails: Spans, masks: np.ndarray) -> np.ndarray:
-    return lanes.pack(masks, _later_lanes(tails, masks, "an address delta").cumsum(axis=1))
-
-
-def _listed(tails: Spans, masks: np.ndarray, base: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    offsets = _later_lanes(tails, masks, "an address") - base[:, None]
-    patterns = lanes.pack(masks & masks - 1, offsets)
-    patterns[:, LANES] = masks
-    return factorize(patterns)
-
-
-def _later_lanes(tails: Spans, masks: np.ndarray, what: str) -> np.ndarray:
-    """[n, 32]: a number from the tail for each active lane but the first, and zeros."""
-    later = masks & masks - 1
-    values = np.zeros((len(masks), LANES), np.int64)
-    values[lanes.active(later)] = tails.words().leading(np.bitwise_count(later).astype(np.int64)).integers(what)
-    return values

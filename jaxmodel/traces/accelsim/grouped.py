@@ -121,7 +121,7 @@ class GroupedReader:
         data = np.where((marks.data == ord(",")) | (marks.data == ord("=")), np.uint8(SPACE), marks.data)
         words = Spans(data, marks.start, marks.end).words()
         values = np.zeros(len(marks), np.int64)
-        for kind in np.flatnonzero(np.bincount(kinds)):
+        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
             name, rows = _NAMES[kind].encode(), np.flatnonzero(kinds == kind)
             skip, count = len(name.split()), {BLOCK: 3, WARP: 1, COUNT: 1}.get(kind, 0)
             named = (marks.window(marks.start[rows], len(name)) == np.frombuffer(name, np.uint8)).all()

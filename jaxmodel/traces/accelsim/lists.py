@@ -34,19 +34,22 @@ def best_forms(names: list[str]) -> list[str]:
 
 
 def open_folder(folder: Place, options: Options) -> list[Trace]:
-    """Every list in the folder, grouped ones first. A kernel that two of them name is taken once."""
-    names = sorted(filter(_LIST.fullmatch, folder.entries()), key=lambda name: not name.lower().endswith(".g"))
+    """Every list in the folder. One that shares a kernel with an earlier one is its twin, and grouped ones go first."""
+    traces: list[Trace] = []
     taken: set[str] = set()
-    return [trace for name in names for trace in _open_list(folder / name, options, taken)]
+    for name in sorted(filter(_LIST.fullmatch, folder.entries()), key=lambda name: not name.lower().endswith(".g")):
+        matches = filter(None, map(_TRACE.fullmatch, streams.text_lines(folder / name)))
+        kernels = {os.path.basename(match[1]) for match in matches}
+        if taken.isdisjoint(kernels):
+            traces += open_file(folder / name, options)
+        taken |= kernels
+    if not traces:
+        raise InputError(f"{folder.name}: its kernel list names no kernel; trace the application again")
+    return traces
 
 
 def open_file(place: Place, options: Options) -> list[Trace]:
-    return _open_list(place, options, set())
-
-
-def _open_list(place: Place, options: Options, taken: set[str]) -> list[Trace]:
-    """The launches whose files are not yet `taken`, to which they are added."""
-    folder, traces, missing, copies, named = place.parent, [], [], [], set()
+    folder, traces, missing, copies = place.parent, [], [], []
     context = re.search("_ctx_0x[0-9a-f]+", place.path.name)
     application = folder.name + (context[0] if context else "")
     for number, line in enumerate(streams.text_lines(place), 1):
@@ -54,18 +57,13 @@ def _open_list(place: Place, options: Options, taken: set[str]) -> list[Trace]:
             if not (copy := _COPY.fullmatch(line)):
                 raise InputError(f"{place.name}:{number}: expected MemcpyHtoD,ADDRESS,BYTES, not {line[:60]!a}")
             copies.append((int(copy[1], 16), int(copy[2])))
-        elif (match := _TRACE.fullmatch(line)) or line.startswith("kernel"):
-            stem = match[1] if match else line
-            named.add(os.path.basename(stem))
-            if os.path.basename(stem) in taken:
-                copies = []
-            elif file := _find(folder, line, stem):
+        elif not line.startswith("#") and ((match := _TRACE.fullmatch(line)) or line.lower().startswith("kernel-")):
+            if file := _find(folder, line, match[1] if match else line):
                 traces.append(replace(open_trace(file, options)[0], application=application, copies=tuple(copies)))
                 copies = []
             else:
                 missing.append(line)
     report_missing(place.name, missing, len(traces))
-    taken |= named
     return traces
 
 

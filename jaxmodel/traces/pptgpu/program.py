@@ -51,4 +51,6 @@ def from_tasks(tasks: list[Task], launch: Launch, source: str) -> Program:
             held[index] = free.popleft() if free else held.pop(next(iter(held)))  # the oldest is long since ready
         pc = index % _LOOP_INSTRUCTIONS * INSTRUCTION_BYTES
         steps.append(code.number(instruction(pc, opcode, [held[index]] if index in held else [], sources)))
-    return Program(code, np.tile(np.arange(warps, dtype=np.int16), len(tasks)), np.repeat(np.int32(steps), warps))
+    return Program(
+        code, np.tile(np.arange(warps, dtype=np.int16), len(tasks)), np.repeat(np.array(steps, np.int32), warps)
+    )

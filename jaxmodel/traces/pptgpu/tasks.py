@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from ...errors import InputError
 from .. import limits, streams
@@ -51,7 +52,7 @@ def _chunks(place: Place, launch: Launch, l2_hit_rate: float) -> Iterator[Chunk]
     return grid.with_assumed_addresses(program, launch, l2_hit_rate, place.name)
 
 
-def _task(item: object, number: int, source: str) -> Task:
+def _task(item: Any, number: int, source: str) -> Task:
     """The latency in a task is for the GPU that the list was made for: the target's own takes its place."""
     match item:
         case [str(unit), "LOAD" | "STORE" as action, *producers] if unit.removesuffix("_MEM_ACCESS") in _ACCESSES:
