@@ -11,10 +11,14 @@ from ..hardware.gpu import Gpu
 from ..profiles.layout import Arrays
 from ..profiles.profile import Profile
 from .default import default_model
+from .gcom import gcom_model
+from .ppt_gpu import ppt_gpu_model
 from .prediction import Prediction
 
 MODELS: dict[str, Callable[[Arrays, Gpu, bool], Prediction]] = {
     "default": default_model,
+    "gcom": gcom_model,
+    "ppt-gpu": ppt_gpu_model,
 }
 
 

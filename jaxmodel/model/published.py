@@ -1,0 +1,127 @@
+"""What the two published models share: the price of each delay, and the queues of the memory system."""
+
+from collections import defaultdict
+
+import jax.numpy as jnp
+from jax import Array
+
+from ..hardware.gpu import Gpu
+from ..profiles.coalescing import BANK_COUNTS, LINE, SECTOR
+from ..profiles.dependences import COSTS
+from ..profiles.layout import Arrays
+from ..profiles.opcodes import PIPES, Access
+from .core import core_costs, slot_cycles
+from .costs import Cost, Costs
+from .occupancy import Occupancy
+from .prediction import STACK, Prediction, Traffic, prediction
+from .smooth import ceil, interpolate, maximum, ratio
+
+UNITS = tuple(pipe for pipe in PIPES if pipe != "lsu")
+
+
+def load_latency(gpu: Gpu, past_l1: Array, past_l2: Array) -> list[Cost]:
+    """The parts of l1 + m1 (l2 - l1) + m2 (dram - l2) [cycles], where m1 and m2 are both shares of all loads."""
+    dram = gpu["dram.latency"] * gpu["clock"] / gpu["reference_clock"]
+    past_l2 = jnp.minimum(past_l2, past_l1)
+    return [
+        Cost((1 - past_l1) * gpu["l1.latency"], "l1.latency", "memory_data"),
+        Cost((past_l1 - past_l2) * gpu["l2.latency"], "l2.latency", "memory_data"),
+        Cost(past_l2 * dram, "dram.latency", "memory_data"),
+    ]
+
+
+def delays(kernel: Arrays, gpu: Gpu, load: list[Cost]) -> Costs:
+    """The price of each of COSTS, in their order."""
+    own = {
+        "issue": Cost(jnp.ones(()), "sm.subcores", "compute_data"),
+        "memory": Cost(total(load), "l1.latency", "memory_data"),
+        "replay": Cost(LINE / gpu["l1.bandwidth"], "l1.bandwidth", "memory_data"),
+    }
+    prices = core_costs(kernel, gpu) | own
+    return {name: prices[name] for name in COSTS}
+
+
+def by_delay(cycles: Array, prices: Costs, load: list[Cost]) -> list[Cost]:
+    """Name the cycles spent on each of COSTS. Those spent on memory are shared among its levels."""
+    spent = {name: price._replace(cycles=part) for (name, price), part in zip(prices.items(), cycles, strict=True)}
+    loads = spent.pop("memory").cycles / total(load)
+    return [*spent.values(), *scaled(load, loads)]
+
+
+def unit_cycles(kernel: Arrays, gpu: Gpu) -> Array:
+    """[UNITS, then L1] cycles of one SM for the whole grid. L1 and shared memory serve one wavefront at a time."""
+    demand = kernel.demand
+    shared = interpolate(gpu["shared.banks"], jnp.array(BANK_COUNTS), demand.shared_wavefronts)
+    cycles = jnp.stack([*(slot_cycles(gpu, unit) for unit in UNITS), LINE / gpu["l1.bandwidth"]])
+    return cycles * jnp.append(demand.pipes[: len(UNITS)], demand.wavefronts + shared)
+
+
+def by_unit(cycles: Array) -> list[Cost]:
+    """Name the cycles spent waiting for each of UNITS, and then for L1."""
+    keys = [*((f"pipes.{unit}.lanes", "compute_structural") for unit in UNITS), ("l1.bandwidth", "memory_structural")]
+    return [Cost(part, *key) for part, key in zip(cycles, keys, strict=True)]
+
+
+def service(kernel: Arrays, gpu: Gpu, traffic: Traffic) -> list[Cost]:
+    """Core cycles for which the whole grid keeps each stage of memory busy: sectors x 32 bytes / bytes a cycle.
+
+    The network is as fast as L2, or as the ports of the SMs in use. Atomics on one line take turns.
+    """
+    sent = traffic.l2_write_sectors + kernel.demand.sectors[Access.ATOMIC]
+    ports = jnp.minimum(gpu["sms"], kernel.grid.blocks)
+    dram = gpu["dram.bandwidth"] * gpu["dram.efficiency"] / gpu["clock"]
+    cycles = {
+        "crossbar.read_bandwidth": SECTOR * traffic.l2_read_sectors / (ports * gpu["crossbar.read_bandwidth"]),
+        "crossbar.write_bandwidth": SECTOR * sent / (ports * gpu["crossbar.write_bandwidth"]),
+        "l2.bandwidth": SECTOR * (traffic.l2_read_sectors + sent) / gpu["l2.bandwidth"],
+        "l2.atomic_interval": kernel.demand.hottest_line * gpu["l2.atomic_interval"],
+        "dram.bandwidth": SECTOR * (traffic.dram_read_sectors + traffic.dram_write_sectors) / dram,
+    }
+    return [Cost(value, key, "memory_data") for key, value in cycles.items()]
+
+
+def queueing(unloaded: Array, stages: list[Cost]) -> list[Cost]:
+    """The stages work as a pipeline, so the busiest sets the pace. With its service time S, and T without queues:
+
+    queueing = alpha S,   alpha = S / (S + T)   [cycles]
+
+    alpha is 1/2 where the two are equal and tends to 1 at saturation, and T + alpha S is never below S.
+    """
+    busiest = maximum([stage.cycles for stage in stages])
+    weights = [ratio(stage.cycles, busiest) ** 8 for stage in stages]
+    each = ratio(busiest * busiest / (busiest + unloaded), sum(weights))
+    return [stage._replace(cycles=weight * each) for stage, weight in zip(stages, weights, strict=True)]
+
+
+def waves(kernel: Arrays, gpu: Gpu, fit: Occupancy) -> tuple[Array, Array]:
+    """The busiest SM runs full waves and then a last one: the blocks of each of the two, and how often it occurs."""
+    blocks = ceil(kernel.grid.blocks / gpu["sms"])
+    resident = jnp.minimum(fit.resident, blocks)
+    full = ceil(blocks / resident) - 1
+    return jnp.stack([resident, blocks - full * resident]), jnp.stack([full, 1])
+
+
+def total(costs: list[Cost]) -> Array:
+    return sum((cost.cycles for cost in costs), jnp.zeros(()))
+
+
+def scaled(costs: list[Cost], factor: Array) -> list[Cost]:
+    return [cost._replace(cycles=cost.cycles * factor) for cost in costs]
+
+
+def conclude(kernel: Arrays, gpu: Gpu, fit: Occupancy, traffic: Traffic, running: list[Cost], warm: bool) -> Prediction:
+    """`running` is the busiest SM's time. The mean SM has fewer blocks, and is idle for the rest."""
+    grid, key = kernel.grid, "launch.warm_latency" if warm else "launch.latency"
+    blocks, times = waves(kernel, gpu, fit)
+    cycles, busy = total(running) + gpu[key], grid.blocks / gpu["sms"] / (blocks @ times)
+    stack: dict[str, Array] = {part: busy * total([cost for cost in running if cost.stack == part]) for part in STACK}
+    stack["launch"] += gpu[key]
+    stack["idle"] += (1 - busy) * total(running)
+    shares: dict[str, Array] = defaultdict(float, {key: jnp.asarray(gpu[key])})
+    for cost in running:
+        shares[cost.key] += cost.cycles
+    used = [*by_unit(unit_cycles(kernel, gpu) / gpu["sms"]), *service(kernel, gpu, traffic)]
+    utilization = {cost.key: cost.cycles / cycles for cost in used}
+    utilization["sm.subcores"] = kernel.demand.instructions / gpu["sm.subcores"] / gpu["sms"] / cycles
+    warps = jnp.maximum(grid.blocks / gpu["sms"], 1) / times.sum() * grid.warps * grid.warp_balance
+    return prediction(kernel, gpu, fit, traffic, cycles, warps / gpu["sm.max_warps"], stack, utilization, dict(shares))
