@@ -100,16 +100,13 @@ class Steps(NamedTuple):
 
     @staticmethod
     def join(parts: "list[Steps]") -> "Steps":
-        """One after another, with equal patterns as one."""
-        parts = [part.compact() for part in parts]
-        starts = bounds(np.array([len(part.code) for part in parts]))
-        firsts = bounds(np.array([len(part.patterns) for part in parts]))
-        parts = [
-            part._replace(step=part.step + start, pattern=part.pattern + first)
-            for part, start, first in zip(parts, starts, firsts, strict=False)
-        ]
+        """One after another, with equal patterns as one. Empties `parts`, since one block can be very large."""
+        start = first = 0
+        for index, part in enumerate(map(Steps.compact, parts)):
+            parts[index] = part._replace(step=part.step + start, pattern=part.pattern + first)
+            start, first = start + len(part.code), first + len(part.patterns)
         joined = Steps(*map(np.concatenate, zip(*parts, strict=True)))
-        del parts
+        parts.clear()
         patterns, same = factorize(joined.patterns)
         return joined._replace(pattern=same.take(joined.pattern), patterns=patterns)
 
@@ -145,8 +142,10 @@ class Runs(NamedTuple):
 
     @staticmethod
     def join(parts: "list[Runs]") -> "Runs":
-        warp, length, steps = zip(*parts, strict=True)
-        return Runs(np.concatenate(warp), np.concatenate(length), Steps.join(list(steps))).merged()
+        """Empties `parts`."""
+        warp, length, steps = (list(column) for column in zip(*parts, strict=True))
+        parts.clear()
+        return Runs(np.concatenate(warp), np.concatenate(length), Steps.join(steps)).merged()
 
 
 class Unfinished(NamedTuple):
@@ -208,7 +207,6 @@ class _Numbering:
     def chunk(self, held: list[Runs]) -> Chunk:
         """Empties `held`, to free it before the chunk is used."""
         warp, length, steps = Runs.join(held)
-        held.clear()
         missing = np.full(len(self.code.instructions) - len(self.numbers), -1, np.int32)
         self.numbers = np.concatenate([self.numbers, missing])
         numbers = self.numbers.take(steps.code)

@@ -38,7 +38,6 @@ def regrouped(stream: Iterable[Runs], source: str) -> Iterator[Runs]:
 def _sorted(parts: list[Runs]) -> Runs:
     """Empties `parts`, to free them."""
     warp, length, steps = Runs.join(parts)
-    parts.clear()
     if (np.diff(warp) > 0).all():
         return Runs(warp, length, steps)
     order = np.argsort(warp, kind="stable")
