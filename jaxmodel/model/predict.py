@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from ..compiled import persistent_jit
+from ..compiled import in_batches, is_concrete, persistent_jit
 from ..errors import InputError
 from ..hardware.gpu import Gpu
 from ..profiles.layout import Arrays
@@ -30,7 +30,11 @@ def predict(profile: Profile, gpu: Gpu, model: str = "default", warm: bool = Fal
     """
     if model not in MODELS:
         raise InputError(f"unknown model {model!r}: choose one of {', '.join(MODELS)}")
-    return evaluate(profile.arrays, gpu, model=model, warm=warm)
+    if not is_concrete((profile.arrays, gpu)):
+        return evaluate(profile.arrays, gpu, model, warm)
+    count = len(profile.arrays.grid.blocks)
+    each = jax.tree.map(lambda leaf: np.broadcast_to(np.asarray(leaf, np.float32), count), gpu)
+    return jax.device_put(in_batches(lambda rows: evaluate(*rows, model, warm), (profile.arrays, each)))
 
 
 def _over_kernels(arrays: Arrays, gpu: Gpu, model: str = "default", warm: bool = False) -> Prediction:
@@ -38,5 +42,5 @@ def _over_kernels(arrays: Arrays, gpu: Gpu, model: str = "default", warm: bool =
     return jax.vmap(lambda kernel, own: MODELS[model](kernel, own, warm), (0, axes))(arrays, gpu)
 
 
-# On a profile's arrays alone, so that other kernels of the same number need no new compilation.
-evaluate = persistent_jit(_over_kernels, static_argnames=("model", "warm"))
+# On a profile's arrays alone, so that other kernels need no new compilation.
+evaluate = persistent_jit(_over_kernels, static_argnames=("model", "warm"), quick=True)

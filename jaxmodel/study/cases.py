@@ -1,8 +1,8 @@
 """Measured launches, laid out so that one call of the model predicts each under its own clock and settings."""
 
 import os
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -10,8 +10,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxmodel.compiled import in_batches, is_concrete
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import find_key, parse_value
 from jaxmodel.model.predict import predict
 from jaxmodel.model.prediction import Prediction
@@ -19,36 +21,58 @@ from jaxmodel.names import short_name
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.study.measurements import Measured, Measurement, read_measurements
 from jaxmodel.study.pairing import Pairing, Traced, pair
+from jaxmodel.study.sensitivity import seconds_and_slopes
 from jaxmodel.text import first_few
 
 # Files; or cycles, by kernel name or one for each kernel of the profile.
 Observed = Measured | Mapping[str, float] | Iterable[float]
 
 
-@jax.tree_util.register_dataclass
 @dataclass(frozen=True)
 class Cases:
     """Every array has an entry for each measured launch. A kernel that was measured twice is here twice."""
 
-    profile: Profile  # without names, so that one trace of the model serves other kernels too
-    settings: dict[str, Any]  # by key; NaN where the GPU's own value holds
-    warm: Any
-    log_cycles: Any  # measured
-    clock_power: Any  # a time without a clock is converted at the GPU's own, even while that is being fitted
-    model: str = field(metadata={"static": True})
-    modes: tuple[bool, ...] = field(metadata={"static": True})  # the values that `warm` takes
+    profile: Profile
+    settings: dict[str, np.ndarray]  # by key; NaN where the GPU's own value holds
+    warm: np.ndarray
+    log_cycles: np.ndarray  # measured
+    clock_power: np.ndarray  # a time without a clock is converted at the GPU's own, even while that is being fitted
+    model: str
 
-    def predict(self, gpu: Gpu) -> Prediction:
-        own = gpu.set({key: jnp.where(jnp.isnan(value), gpu[key], value) for key, value in self.settings.items()})
-        modes = [predict(self.profile, own, self.model, warm) for warm in self.modes]
-        return jax.tree.map(lambda *values: jnp.where(self.warm, values[-1], values[0]), *modes)
+    @property
+    def modes(self) -> list[bool]:
+        """The values that `warm` takes."""
+        return np.unique(self.warm).tolist()
 
-    def log_measured(self, gpu: Gpu) -> jax.Array:
-        return self.log_cycles + self.clock_power * jnp.log(gpu["clock"])
+    def own_gpus(self, gpu: Gpu) -> Gpu:
+        where = np.where if is_concrete(gpu) else jnp.where
+        return gpu.set({key: where(np.isnan(value), gpu[key], value) for key, value in self.settings.items()})
+
+    def predict(self, gpu: Gpu) -> dict[bool, Prediction]:
+        """By mode. Case i is entry i of the prediction for `warm[i]`."""
+        return {warm: predict(self.profile, self.own_gpus(gpu), self.model, warm) for warm in self.modes}
 
     def __call__(self, gpu: Gpu) -> jax.Array:
-        """The residuals: log(predicted / measured)."""
-        return jnp.log(self.predict(gpu).cycles) - self.log_measured(gpu)
+        """The residuals, log(predicted / measured), for a caller who differentiates them along with others."""
+        cycles = sum(jnp.where(self.warm == warm, p.cycles, 0) for warm, p in self.predict(gpu).items())
+        return jnp.log(cycles) - self.log_cycles - self.clock_power * jnp.log(gpu["clock"])
+
+    def linearize(self, gpu: Gpu, keys: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The Jacobian [cases, keys] and the residuals, from the backward pass that `sensitivity` compiles."""
+        gpu = gpu.set({key: np.array(gpu[key] or 1e-6) for key in keys})  # a slope by logarithm is lost at zero
+        own = self.own_gpus(gpu)
+        values = np.stack([np.broadcast_to(np.float32(own[name]), len(self.warm)) for name in KEYS], axis=1)
+        seconds, slopes = np.zeros(len(values)), np.zeros(values.shape)
+        for warm in self.modes:
+            both = in_batches(
+                lambda rows, w=warm: seconds_and_slopes(*rows, self.model, w), (self.profile.arrays, values)
+            )
+            seconds[self.warm == warm], slopes[self.warm == warm] = (part[self.warm == warm] for part in both)
+        columns = dict(zip(KEYS, slopes.T, strict=True))
+        columns["clock"] += 1 - self.clock_power  # of cycles, not seconds
+        jacobian = [columns[key] / gpu[key] * np.isnan(self.settings.get(key, np.nan)) for key in keys]
+        residuals = np.log(seconds * own["clock"]) - self.log_cycles - self.clock_power * np.log(gpu["clock"])
+        return np.stack(jacobian, axis=1), residuals
 
 
 def pair_with(profile: Profile, measured: Observed) -> Pairing:
@@ -115,11 +139,10 @@ def lay_out(profile: Profile, gpu: Gpu, pairing: Pairing, model: str, warm: bool
         powers.append(not known and "clock" not in settings)
     flags = [row.warm if warm is None else warm for row in rows]
     return Cases(
-        Profile(profile.take(indices).arrays, ()),
-        {key: np.array([settings.get(key, np.nan) for settings in own]) for key in {"clock", "sms"}.union(*own)},
+        profile.take(indices),
+        {key: np.array([settings.get(key, np.nan) for settings in own]) for key in set().union(*own)},
         np.array(flags),
         np.log(cycles),
         np.array(powers),
         model,
-        tuple(sorted(set(flags))),
     )

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmodel.compiled import persistent_jit, quick_jit
+from jaxmodel.compiled import persistent_jit
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.model.predict import predict
@@ -91,8 +91,7 @@ def _batch(
 
 
 _quick, _compiled = (
-    jit(_batch, static_argnames=("keys", "model", "warm", "geomean", "per_kernel"))
-    for jit in (quick_jit, persistent_jit)
+    persistent_jit(_batch, ("keys", "model", "warm", "geomean", "per_kernel"), quick) for quick in (True, False)
 )
 
 

@@ -11,7 +11,7 @@ is repeated until it settles. The posterior covariance of x is (J' W J / noise^2
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -19,17 +19,19 @@ import numpy as np
 from jax.tree_util import Partial
 from scipy.optimize import least_squares
 
-from jaxmodel.compiled import quick_jit
+from jaxmodel.compiled import compile_for
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import find_key, is_whole
+from jaxmodel.study.cases import Cases
 
 Residuals = Callable[[Gpu], jax.Array]
 
-PRIOR = 0.5  # a starting value is believed to within a factor of exp(0.5)
+PRIOR = 0.3  # a starting value is believed to within about 30%
 CAUCHY = 2.385  # keeps 95% of the efficiency of plain least squares on Gaussian noise
 EXPECTED_NOISE = 0.03  # weighs as much as one residual, and so matters only when there are few
+DETERMINED = 0.5  # the data determine a parameter if they leave at most this share of the prior's doubt
 OUTLIER = 5  # a residual beyond this many times the noise is reported
 
 
@@ -72,26 +74,28 @@ def fittable(keys: Sequence[str] | None) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _linearize(residuals: Residuals, gpu: Gpu, values: jax.Array, keys: tuple[str, ...]) -> tuple[jax.Array, jax.Array]:
-    def evaluate(values: jax.Array) -> tuple[jax.Array, jax.Array]:
-        result = jnp.ravel(residuals(gpu.set(dict(zip(keys, values, strict=True)))))
-        return result, result
+def _linearizer(residuals: Residuals, gpu: Gpu, keys: Sequence[str]) -> Callable[[np.ndarray], Any]:
+    """A function from the values of `keys` to the Jacobian [residuals, keys] and the residuals."""
 
-    return jax.jacfwd(evaluate, has_aux=True)(values)
+    def changed(values: Any) -> Gpu:
+        return gpu.set({key: values[index, ...] for index, key in enumerate(keys)})
 
+    if isinstance(residuals, Cases):
+        return lambda values: residuals.linearize(changed(values), keys)
 
-_linearize_stored = quick_jit(_linearize, ["keys"])
-_linearize_afresh = quick_jit(_linearize, ["keys"], stored=False)
+    def linearize(function: Residuals, values: jax.Array) -> Any:
+        return jax.jacfwd(lambda values: (jnp.ravel(function(changed(values))),) * 2, has_aux=True)(values)
+
+    function = jax.device_put(Partial(residuals) if jax.tree_util.all_leaves([residuals]) else residuals)
+    compiled = compile_for(linearize, {"function": function, "values": np.zeros(len(keys))}, quick=True)
+    return lambda values: compiled(function=function, values=values)
 
 
 class _Problem:
     """The residuals and their Jacobian, as functions of x."""
 
     def __init__(self, residuals: Residuals, gpu: Gpu, keys: Sequence[str], prior: float) -> None:
-        function = Partial(residuals) if jax.tree_util.all_leaves([residuals]) else residuals
-        # Stored code is keyed on this package's source, so a caller's own function is traced afresh.
-        linearize = _linearize_stored if type(residuals).__module__.startswith("jaxmodel.") else _linearize_afresh
-        self._linearize = partial(linearize, function, gpu, keys=tuple(keys))
+        self._linearize = _linearizer(residuals, gpu, keys)
         self._last: tuple[bytes, np.ndarray, np.ndarray] | None = None
         self.prior = prior
         self.start = np.array([float(gpu[key]) for key in keys])
@@ -111,7 +115,7 @@ class _Problem:
     def __call__(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         if self._last is None or self._last[0] != x.tobytes():
             values = self.values(x)
-            slopes, residuals = (np.asarray(array, float) for array in self._linearize(values.astype(np.float32)))
+            slopes, residuals = (np.asarray(array, float) for array in self._linearize(values))
             self._last = x.tobytes(), residuals, np.nan_to_num(slopes, posinf=0, neginf=0) * (values + self.shift)
         return self._last[1:]
 
@@ -178,7 +182,7 @@ def _solve(problem: _Problem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray,
             break
     deviations = conditional = problem.deviations(x, free, rows, noise)
     # One at a time: of two parameters that only act together, one can be fitted once the other stays put.
-    while conditional.max() > problem.prior / 2:
+    while conditional.max() > problem.prior * DETERMINED:
         free[conditional.argmax()] = False
         conditional = problem.deviations(x, free, rows, noise)
     x = problem.minimise(np.where(free, x, 0), free, rows, noise)

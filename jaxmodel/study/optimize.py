@@ -13,7 +13,7 @@ import numpy as np
 import pyarrow as pa
 from jax import Array
 
-from jaxmodel.compiled import quick_jit
+from jaxmodel.compiled import persistent_jit
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.area import area
 from jaxmodel.hardware.gpu import Gpu
@@ -160,7 +160,7 @@ class _Search:
         return point[None]
 
 
-@partial(quick_jit, static_argnames=("model", "warm", "geomean"))
+@partial(persistent_jit, static_argnames=("model", "warm", "geomean"), quick=True)
 def _gradients(
     arrays: Arrays, gpu: Gpu, weights: Array, designs: dict[str, Array], model: str, warm: bool, geomean: bool
 ) -> tuple[dict[str, Array], dict[str, Array]]:

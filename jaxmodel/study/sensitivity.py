@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from jax import Array
 
-from jaxmodel.compiled import in_batches, quick_jit
+from jaxmodel.compiled import in_batches, persistent_jit
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import is_whole
@@ -90,7 +90,7 @@ def _secant(factors: np.ndarray, ratios: np.ndarray) -> np.ndarray:
     return np.where(abs(rise) > NOISE, rise / run, 0)
 
 
-@partial(quick_jit, static_argnames=("model", "warm"))
+@partial(persistent_jit, static_argnames=("model", "warm"), quick=True)
 def seconds_and_slopes(arrays: Arrays, values: Array, model: str, warm: bool) -> tuple[Array, Array]:
     """Each kernel's seconds, and d log(seconds) / d log(key). `values` and the slopes are [kernels, keys].
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+import jax
 import numpy as np
 
-from jaxmodel.compiled import quick_jit
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.specs import gpu as load_gpu
 from jaxmodel.names import short_name
@@ -99,20 +99,18 @@ def validate(
     return compare(profile, gpu, pairing, lay_out(profile, gpu, pairing, model, warm))
 
 
-_predict = quick_jit(Cases.predict)
-
-
 def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases) -> Validation:
-    prediction = _predict(cases, gpu)
+    predictions = jax.device_get(cases.predict(gpu))
+    prediction = predictions[cases.modes[0]]
     for case in np.flatnonzero(prediction.refusal)[:1]:
         index, row = pairing.pairs[case]
         alone = prediction._replace(refusal=prediction.refusal[case : case + 1])
         require_launch(profile.take([index]), gpu.set(settings_of(row, gpu)), alone)
     measured = np.exp(cases.log_cycles) * float(gpu["clock"]) ** cases.clock_power
-    resources = sorted(prediction.time_shares)
     kernels = []
     for case, (index, row) in enumerate(pairing.pairs):
         kernel, settings = profile.kernels[index], settings_of(row, gpu)
+        prediction = predictions[bool(cases.warm[case])]
         clock = settings.pop("clock", float(gpu["clock"]))
         cycles, measured_cycles = float(prediction.cycles[case]), row.cycles or float(measured[case])
         counters = {name: (value, float(getattr(prediction, name)[case])) for name, value in row.counters.items()}
@@ -128,7 +126,7 @@ def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases) -> Val
                 "clock": clock,
                 "settings": {key: value for key, value in settings.items() if value != gpu[key]},
                 "warm": bool(cases.warm[case]),
-                "bottleneck": resources[int(prediction.bottleneck[case])],
+                "bottleneck": sorted(prediction.time_shares)[int(prediction.bottleneck[case])],
                 "counters": {name: {"measured": m, "predicted": p} for name, (m, p) in counters.items()},
                 "grid_differs": row.blocks not in (None, kernel.launch.blocks),
                 "measured_in": row.place,

@@ -58,7 +58,7 @@ def test_of_two_that_only_act_together_one_is_fitted():
     result = fit(counts, counts @ TRUTH * 1.3, keys=KEYS[:2])
     (determined,) = (p for p in result.parameters if p.determined)
     assert np.abs(result.residuals).max() < 1e-3
-    assert determined.uncertainty > 0.2
+    assert determined.uncertainty > 0.15
 
 
 def test_bounds_whole_numbers_and_a_start_at_zero():

@@ -1,0 +1,133 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+from command_line import run
+from named_traces import write_trace
+
+import jaxmodel as jm
+
+GPU = jm.gpu("a100")
+SHAPES = [(1, 1), (3, 4), (10, 1), (30, 8), (100, 2), (200, 1)]
+
+
+@pytest.fixture(scope="module")
+def traces(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("workloads")
+    for index, (loads, blocks) in enumerate(SHAPES):
+        write_trace(folder / f"w{index}", f"_Z2k{index}v", loads=loads, blocks=blocks)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def profile(traces):
+    return jm.profile(traces)
+
+
+def cycles(profile, warm=False, **changes):
+    return np.array(jm.predict(profile, GPU.set(changes), warm=warm).cycles, float)
+
+
+def table(path, header, rows):
+    path.write_text("\n".join([header, *(",".join(map(str, row)) for row in rows)]) + "\n")
+    return path
+
+
+def test_errors_and_what_is_left_unpaired(traces, profile, tmp_path):
+    measured = cycles(profile)[:4] / [1.1, 0.8, 1, 1]
+    rows = [*((f"k{i}", value, 0.25) for i, value in enumerate(measured)), ("$ghost$", 99, 0)]
+    file = table(tmp_path / "m.csv", "kernel,cycles,l1_hit_rate", rows)
+    result = run("validate", traces, "--measured", file, "--json", "--plot", tmp_path / "plot.png")
+    whole = result.json
+    assert [whole[name] for name in ("mape", "worst", "bias")] == pytest.approx([0.075, 0.2, 0.88**0.25 - 1], abs=1e-4)
+    assert whole["correlation"] == pytest.approx(np.corrcoef(np.log([measured, cycles(profile)[:4]]))[0, 1], abs=1e-4)
+    assert whole["counter_errors"] == {"l1_hit_rate": {"error": pytest.approx(0.25, abs=1e-3), "kernels": 4}}
+    assert [row["short_name"] for row in whole["unpaired_traces"]] == ["k4", "k5"]
+    assert "k4, k5" in result.err and "$ghost$" in result.err
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+    assert "mean error 7.5%, worst 20.0% (w1)" in run("validate", traces, "--measured", file).out
+
+
+def test_each_row_has_its_own_settings_clock_and_launch_cost(profile, tmp_path):
+    rows = [
+        ("w3", "", "", "no", cycles(profile)[3] / 1410),
+        ("w3", 1, 700, "no", cycles(profile, sms=1, clock=7e8)[3] / 700),
+        ("w0", "", "", "yes", cycles(profile, warm=True)[0] / 1410),
+        ("w5", "", 2000, "no", cycles(profile, clock=2e9)[5] / 2000),
+    ]
+    file = table(tmp_path / "m.csv", "workload,sms,mhz,warm,time_us", rows)
+    validation = jm.validate(profile, GPU, file)
+    assert len(validation.kernels) == 4 and validation.worst < 1e-4
+    assert jm.validate(profile, GPU, file, warm=False).worst > 0.05
+    assert "<table>" in validation._repr_html_()
+
+
+def test_cycles_summed_over_sms_and_given_in_python(profile, tmp_path):
+    file = table(tmp_path / "m.csv", "Kernel,elapsed_cycles_sm", [("_Z2k0v [7]", 108 * cycles(profile)[0])])
+    for measured in (file, {"k0": cycles(profile)[0]}):
+        assert jm.validate(profile, "a100", measured).mape < 1e-4
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("kernel,cycles\nother,5\n", "no measurement pairs with a trace: measured other; traced k0, k1, k2 and 3 more"),
+        ("kernel,cycles\nk0,5\nk0,6\n", "k0 is measured 2 times and traced once"),
+        ("kernel,cycles,sms\nk0,5,0\n", "line 2: sms = 0 is out of bounds"),
+        ("kernel,cycles,mhz\nk0,5,0.001\n", "line 2: clock"),
+    ],
+)
+def test_tables_that_do_not_fit_the_traces(traces, tmp_path, text, message):
+    (tmp_path / "m.csv").write_text(text)
+    result = run("validate", traces, "--gpu", "a100", "--measured", tmp_path / "m.csv")
+    assert result.code == 1 and message in result.err
+
+
+def test_calibrate_writes_a_spec_that_predicts_the_measurements(traces, profile, tmp_path):
+    hidden = {"launch.latency": 1.4 * GPU["launch.latency"], "dram.latency": 1.2 * GPU["dram.latency"]}
+    file = table(tmp_path / "m.csv", "workload,cycles", ((f"w{i}", c) for i, c in enumerate(cycles(profile, **hidden))))
+    spec = tmp_path / "mine.toml"
+    arguments = ["calibrate", traces, "--measured", file, "--fit", *hidden, "pipes.fp64.latency", "-o"]
+    whole = run(*arguments, spec, "--json").json
+    assert whole["mape"] < 0.01 and whole["cross_validated_mape"] < 0.03 and whole["mape_before"] > 0.15
+    assert whole["undetermined"] == ["pipes.fp64.latency"]
+    fitted = jm.gpu(spec)
+    assert {key: fitted[key] for key in hidden} == pytest.approx(hidden, rel=0.02)
+    assert fitted["pipes.fp64.latency"] == GPU["pipes.fp64.latency"]
+    assert fitted.fitted_to == "6 measured launches in m.csv"
+    assert jm.validate(profile, fitted, file).mape == pytest.approx(whole["mape"])
+    assert "cross-validated" in run(*arguments, spec).out
+    assert "one of the inputs" in run(*arguments, file).err
+
+
+def test_a_profilers_count_of_sms_goes_into_the_spec(profile, tmp_path):
+    rows = [(i, f"k{i}()", c, 68) for i, c in enumerate(cycles(profile, sms=68))]
+    file = table(tmp_path / "m.csv", "ID,Kernel Name,gpc__cycles_elapsed.max,launch__sm_count", rows)
+    assert jm.calibrate(profile, GPU, file, ["launch.latency"], folds=0).gpu["sms"] == 68
+
+
+def test_five_hidden_parameters_are_recovered_from_noisy_cycles(shared):
+    # The quickest micro kernels to profile, among them one that isolates each parameter.
+    folders = sorted(
+        (shared / "corpus" / "traces").glob("micro_*"), key=lambda f: sum(p.stat().st_size for p in f.iterdir())
+    )
+    profile, start = jm.profile(folders[:36]), jm.gpu("h200")
+    factors = {
+        "launch.latency": 1.3,
+        "dram.latency": 0.8,
+        "l2.latency": 1.25,
+        "l1.latency": 1.2,
+        "pipes.fp32.latency": 1.5,
+    }
+    hidden = {key: factor * start[key] for key, factor in factors.items()}
+    noise = np.exp(np.random.default_rng(0).normal(0, 0.01, len(profile)))
+    result = jm.calibrate(profile, start, jm.predict(profile, start.set(hidden)).cycles * noise, list(hidden))
+    assert {key: result.gpu[key] for key in hidden} == pytest.approx(hidden, rel=0.03)
+    assert result.cross_validated_mape < 0.05
+
+
+def test_our_tables_pair_with_the_corpus(shared):
+    folders = sorted((shared / "corpus" / "traces").glob("micro_latency_*"))
+    validation = jm.validate(jm.profile(folders), "h200", Path(__file__).parents[2] / "bench/measured/h200.csv")
+    assert len(validation.kernels) == 4 * len(folders) > 0
+    assert {kernel["workload"] for kernel in validation.kernels} == {folder.name for folder in folders}
