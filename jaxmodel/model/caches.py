@@ -20,7 +20,8 @@ class Caches(NamedTuple):
     l1_miss_waits: Array  # share of a warp's waits that end at L2 or beyond
     far_waits: Array  # at the other partition of L2 or beyond
     dram_waits: Array
-    fabric_sectors: Array  # between the partitions of L2
+    joined: Array  # share of the waits on DRAM whose fetch another block began
+    remote_reads: Array  # sectors that one partition of L2 reads from another
 
 
 class Anchors(NamedTuple):
@@ -87,7 +88,9 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
     evicted = l1 - unbounded(reuse.l1, corners)
     own, other, read_missed, atomic_missed, dirtied = in_l2(reuse.l2, flights)
     _, first_fetched, first_missed, first_atomic, _ = unbounded(reuse.l2, flights)
-    found = 1 - in_l2(reuse.warm[:, None], Anchors(jnp.zeros(1, int), jnp.ones(1)))[0] if warm else 0.0  # share of first reads that earlier kernels left
+    found = (
+        1 - in_l2(reuse.warm[:, None], Anchors(jnp.zeros(1, int), jnp.ones(1)))[0] if warm else 0.0
+    )  # share of first reads that earlier kernels left
 
     reads = load + local_load + sectors[Access.BYPASS]
     writes, atomics = sectors[Access.STORE] + sectors[Access.LOCAL_STORE], sectors[Access.ATOMIC]
@@ -136,7 +139,14 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
         dram_read_sectors=fetched,
         dram_write_sectors=written,
     )
-    return Caches(traffic, l1_miss_waits, waits_beyond(l2_lines / partitions, found), dram_waits, fabric)
+    return Caches(
+        traffic,
+        l1_miss_waits,
+        waits_beyond(l2_lines / partitions, found),
+        dram_waits,
+        reuse.joined[k] * (1 - along_flight) + reuse.joined[k + 1] * along_flight,
+        second + remote * read_missed,
+    )
 
 
 def _hit_rate(missed: Array, accesses: Array) -> Array:

@@ -35,6 +35,7 @@ def core_costs(kernel: Arrays, gpu: Gpu) -> Costs:
         "barrier": Cost(barrier, "sm.barrier_latency", "sync"),
         "predicate": Cost(gpu["sm.predicate_latency"], "sm.predicate_latency", "compute_data"),
         "special": Cost(gpu["sm.special_latency"], "sm.special_latency", "compute_data"),
+        "release": Cost(gpu["sm.release_latency"], "sm.release_latency", "compute_data"),
         "lsu.latency": Cost(gpu["shared.latency"], "shared.latency", "memory_data"),
         "issue.busy": Cost((demand.instructions + operand_cycles) / subcores / blocks, "sm.subcores", "base"),
     }

@@ -18,7 +18,7 @@ from .prediction import STACK, Prediction, prediction
 from .smooth import ceil, ratio
 from .timing import kernel_cycles
 
-_CHIP_WIDE = ("l2.busy", "atomic.busy", "dram.busy")
+_CHIP_WIDE = ("l2_reads.busy", "l2_writes.busy", "atomic.busy", "dram.busy")
 
 
 def default_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
@@ -31,16 +31,16 @@ def default_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
     costs = core_costs(kernel, gpu) | wait_costs(kernel, gpu, found) | transfer_costs(kernel, gpu, found)
     costs |= launch_costs(kernel, gpu, found, warm)
     values = {name: jnp.asarray(cost.cycles, jnp.float32) for name, cost in costs.items()}
-    cycles, slopes = jax.value_and_grad(kernel_cycles)(values, kernel, gpu, fit.resident)
+    cycles, slopes = jax.value_and_grad(kernel_cycles)(values, kernel, gpu, fit.resident, found.l1_miss_waits)
     shares = {name: jnp.maximum(values[name] * slopes[name], 0) for name in costs}
 
     grid, per_sm = kernel.grid, kernel.grid.blocks / gpu["sms"]
     time_shares: dict[str, Array] = defaultdict(float)
-    utilization = {}
+    utilization: dict[str, Array] = defaultdict(float)
     for name, cost in costs.items():
         time_shares[cost.key] += shares[name]
         if name.endswith(".busy"):
-            utilization[cost.key] = values[name] * (grid.blocks if name in _CHIP_WIDE else per_sm) / cycles
+            utilization[cost.key] += values[name] * (grid.blocks if name in _CHIP_WIDE else per_sm) / cycles
 
     busiest = ceil(per_sm)
     resident = jnp.minimum(fit.resident, busiest)
@@ -49,7 +49,7 @@ def default_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
     achieved = resident * filled * running * grid.warp_balance * grid.warps / gpu["sm.max_warps"]
     issue = kernel.demand.instructions / gpu["sm.subcores"] / gpu["sms"]
     stack = _cycle_stack(cycles, costs, shares, issue, per_sm / busiest)
-    return prediction(kernel, gpu, fit, found.traffic, cycles, achieved, stack, utilization, dict(time_shares))
+    return prediction(kernel, gpu, fit, found.traffic, cycles, achieved, stack, dict(utilization), dict(time_shares))
 
 
 def _cycle_stack(cycles: Array, costs: Costs, shares: dict[str, Array], issue: Array, busy: Array) -> dict[str, Array]:

@@ -5,12 +5,16 @@ from jax import Array
 
 from ..hardware.gpu import Gpu
 from ..profiles.coalescing import BANK_COUNTS, LINE, SECTOR
-from ..profiles.layout import Arrays
+from ..profiles.layout import LINE_SIZES, Arrays
 from ..profiles.opcodes import Access
 from .caches import Caches
 from .core import slot_cycles
 from .costs import Cost, Costs
-from .smooth import interpolate, ratio
+from .prediction import Traffic
+from .smooth import interpolate, norm, ratio
+
+_LOADS = (Access.LOAD, Access.LOCAL_LOAD, Access.BYPASS)
+_FEWEST_IN_FLIGHT = 32  # lines: one request's worth, even where shared memory leaves no L1
 
 
 def dram_cycles(gpu: Gpu, key: str) -> Array:
@@ -19,78 +23,96 @@ def dram_cycles(gpu: Gpu, key: str) -> Array:
 
 
 def wait_costs(kernel: Arrays, gpu: Gpu, caches: Caches) -> Costs:
-    """A wait ends with its slowest sector. Latencies scatter, so the slowest of n lines comes later than a lone one:
+    """A wait ends with its slowest sector. `l2.wait` and `dram.wait` are weighted by the share of waits that end there.
 
-    wait = sum over levels of share x (latency + spread x ln n)   [cycles]
+    DRAM's latencies scatter, so the slowest of n lines is late; and data that many SMs read is fetched by the earliest.
+
+    DRAM wait = latency x (1 - head_start x share that joins a fetch) + spread x ln n   [cycles]
     """
-    log_lines, log_dram_lines = kernel.reuse.wait_lines
-    dram = jnp.minimum(caches.dram_waits, caches.l1_miss_waits)
-    far = jnp.clip(caches.far_waits, dram, caches.l1_miss_waits) - dram
-    l2 = (caches.l1_miss_waits - dram) * (gpu["l2.latency"] + gpu["l2.spread"] * log_lines)
-    latency = dram_cycles(gpu, "dram.latency") + dram_cycles(gpu, "dram.spread") * log_dram_lines
+    missing = caches.l1_miss_waits
+    dram = jnp.minimum(caches.dram_waits, missing)
+    far = jnp.clip(caches.far_waits, dram, missing) - dram
+    l2 = (missing - dram) * gpu["l2.latency"] + far * gpu["l2.far_latency"]
+    latency = dram_cycles(gpu, "dram.latency") * (1 - gpu["dram.head_start"] * caches.joined)
+    latency += dram_cycles(gpu, "dram.spread") * kernel.reuse.wait_lines
+    queue = dram_cycles(gpu, "dram.queue") + dram_cycles(gpu, "dram.mixed_queue") * _mixing(caches.traffic)
     return {
-        "l1.wait": Cost((1 - caches.l1_miss_waits) * gpu["l1.latency"], "l1.latency", "memory_data"),
-        "l2.wait": Cost(l2 + far * gpu["l2.far_latency"], "l2.latency", "memory_data"),
+        "l1.wait": Cost(gpu["l1.latency"], "l1.latency", "memory_data"),
+        "l2.wait": Cost(l2, "l2.latency", "memory_data"),
         "dram.wait": Cost(dram * latency, "dram.latency", "memory_data"),
-        "l2.queue": Cost(caches.l1_miss_waits * gpu["l2.queue"], "l2.bandwidth", "memory_structural"),
-        "dram.queue": Cost(dram * dram_cycles(gpu, "dram.queue"), "dram.bandwidth", "memory_structural"),
+        "jitter": Cost(gpu["l2.jitter"], "l2.latency", "memory_data"),
+        "l2.queue": Cost(gpu["l2.queue"], "l2.bandwidth", "memory_structural"),
+        "dram.queue": Cost(ratio(dram, missing) * queue, "dram.bandwidth", "memory_structural"),
+        "replay": Cost(LINE / gpu["l1.bandwidth"], "l1.bandwidth", "memory_structural"),
     }
 
 
 def transfer_costs(kernel: Arrays, gpu: Gpu, caches: Caches) -> Costs:
     """Cycles a block, of its SM's stages and of the whole chip's."""
-    demand, traffic = kernel.demand, caches.traffic
-    lines, sectors = demand.lines, demand.sectors
-    reads, writes, atomics = traffic.l2_read_sectors, traffic.l2_write_sectors, sectors[Access.ATOMIC]
-    loads = jnp.array([Access.LOAD, Access.LOCAL_LOAD, Access.BYPASS])
-    read_requests = reads * ratio(lines[loads].sum(), sectors[loads].sum())
-    write_requests = lines[Access.STORE] + lines[Access.LOCAL_STORE] + lines[Access.ATOMIC]
+    busy = _l1(kernel, gpu) | _crossbar(kernel, gpu, caches.traffic) | _l2(kernel, gpu, caches)
+    busy["dram.busy"] = _dram(kernel, gpu, caches.traffic), "dram.bandwidth"
+    return {name: Cost(total / kernel.grid.blocks, key, "memory_structural") for name, (total, key) in busy.items()}
 
-    wavefront = LINE / gpu["l1.bandwidth"]
-    banks = gpu["shared.banks"]
-    shared = interpolate(banks, jnp.array(BANK_COUNTS), demand.shared_wavefronts) * jnp.maximum(
-        BANK_COUNTS[0] / banks, 1
-    )
-    narrow = demand.single_wavefronts * jnp.maximum(slot_cycles(gpu, "lsu") - wavefront, 0)
-    fills = gpu["l1.fill"] * read_requests
 
-    header = gpu["crossbar.header"]
-    sent = SECTOR * (writes + demand.atomic_operations) + header * (demand.partial_lines + lines[Access.ATOMIC])
-    sent += gpu["crossbar.request"] * read_requests
-    l2_bytes = SECTOR * (reads + gpu["l2.write_cost"] * (writes + atomics)) + gpu["l2.request"] * (
-        read_requests + write_requests
-    )
-
-    fetched, written = traffic.dram_read_sectors, traffic.dram_write_sectors
-    turnaround = gpu["dram.turnaround"] * 4 * ratio(fetched * written, fetched + written)
-    scattered = (
-        gpu["dram.scatter"]
-        * fetched
-        * jnp.clip(2 * ratio(kernel.reuse.footprint[2], kernel.reuse.footprint[1], 1.0) - 2, 0, 2)
-        / 2
-    )
-    dram_rate = gpu["dram.bandwidth"] * gpu["dram.efficiency"] / gpu["clock"]
-    totals = {
-        "l1.busy": ((demand.wavefronts + fills) * wavefront, "l1.bandwidth"),
+def _l1(kernel: Arrays, gpu: Gpu) -> dict[str, tuple[Array, str]]:
+    """A wavefront moves up to 128 bytes. An instruction with only one still needs 32 / lanes cycles to be accepted."""
+    demand, wavefront, banks = kernel.demand, LINE / gpu["l1.bandwidth"], gpu["shared.banks"]
+    shared = interpolate(banks, jnp.array(BANK_COUNTS), demand.shared_wavefronts)
+    shared *= jnp.maximum(BANK_COUNTS[0] / banks, 1)
+    return {
+        "l1.busy": (demand.wavefronts * wavefront, "l1.bandwidth"),
         "shared.busy": (shared * wavefront, "shared.banks"),
-        "lsu.busy": (narrow, "pipes.lsu.lanes"),
+        "lsu.busy": (demand.single_wavefronts * jnp.maximum(slot_cycles(gpu, "lsu") - wavefront, 0), "pipes.lsu.lanes"),
+    }
+
+
+def _crossbar(kernel: Arrays, gpu: Gpu, traffic: Traffic) -> dict[str, tuple[Array, str]]:
+    """An SM sends its stores, their byte masks and its requests for lines. Each miss holds a line of L1 meanwhile:
+
+    held = max(lines missed / lines that may wait, sectors missed / MSHRs) x latency   [cycles]
+    """
+    demand, reads = kernel.demand, traffic.l2_read_sectors
+    requests = reads * ratio(sum(demand.lines[kind] for kind in _LOADS), sum(demand.sectors[kind] for kind in _LOADS))
+    sent = SECTOR * (traffic.l2_write_sectors + demand.atomic_operations) + gpu["crossbar.request"] * requests
+    sent += gpu["crossbar.header"] * (demand.masked_lines + demand.lines[Access.ATOMIC])
+    from_dram = jnp.minimum(ratio(traffic.dram_read_sectors, reads), 1)
+    latency = gpu["l2.latency"] * (1 - from_dram) + dram_cycles(gpu, "dram.latency") * from_dram
+    room = jnp.maximum(traffic.l1_size * gpu["l1.in_flight"] / LINE, _FEWEST_IN_FLIGHT)
+    return {
         "receive.busy": (SECTOR * reads / gpu["crossbar.read_bandwidth"], "crossbar.read_bandwidth"),
         "send.busy": (sent / gpu["crossbar.write_bandwidth"], "crossbar.write_bandwidth"),
-        "l2.busy": (l2_bytes / gpu["l2.bandwidth"], "l2.bandwidth"),
-        "atomic.busy": (_busiest_slice(kernel, gpu) * gpu["l2.atomic_interval"], "l2.atomic_interval"),
-        "dram.busy": (SECTOR * (fetched + written + turnaround + scattered) / dram_rate, "dram.bandwidth"),
+        "misses.busy": (jnp.maximum(requests / room, reads / gpu["l1.mshrs"]) * latency, "l1.size"),
     }
-    costs = {name: Cost(total / kernel.grid.blocks, key, "memory_structural") for name, (total, key) in totals.items()}
-    return costs | {"replay": Cost(wavefront * gpu["l1.replay"], "l1.bandwidth", "memory_structural")}
 
 
-def _busiest_slice(kernel: Arrays, gpu: Gpu) -> Array:
-    """Atomic operations at the slice that gets most, when lines with c operations each fall on S slices at random.
+def _l2(kernel: Arrays, gpu: Gpu, caches: Caches) -> dict[str, tuple[Array, str]]:
+    """Traffic between partitions passes L2 twice. Atomics and partial writes also take their slice's one ALU, and when
+    lines with c operations each fall on S slices at random, the busiest gets about
 
-    busiest = max(hottest line, total / S + sqrt(ln S x sum of c^2 / S))
+    max(hottest line, sqrt(2 ln S x sum of c^2 / S)) operations.
     """
-    demand, slices = kernel.demand, gpu["l2.slices"]
-    chance = demand.atomic_operations / slices + gpu["x.atomic"] * demand.atomic_norm * jnp.sqrt(
-        jnp.log(slices + 1e-3) / slices
-    )
-    return jnp.maximum(demand.hottest_line, chance)
+    demand, traffic, slices = kernel.demand, caches.traffic, gpu["l2.slices"]
+    reads = traffic.l2_read_sectors + gpu["l2.remote_cost"] * caches.remote_reads
+    writes = (traffic.l2_write_sectors + demand.sectors[Access.ATOMIC]) * (2 - 1 / gpu["l2.partitions"])
+    even = (demand.atomic_operations + demand.partial_sectors) / slices * gpu["l2.modify_interval"]
+    chance = demand.atomic_norm * jnp.sqrt(2 * jnp.log(slices) / slices + 1e-9)
+    busiest = jnp.maximum(demand.hottest_line, chance) * gpu["l2.atomic_interval"]
+    return {
+        "l2_reads.busy": (SECTOR * reads / gpu["l2.bandwidth"], "l2.bandwidth"),
+        "l2_writes.busy": (SECTOR * writes * gpu["l2.write_cost"] / gpu["l2.bandwidth"], "l2.bandwidth"),
+        "atomic.busy": (norm([even, busiest], 4), "l2.atomic_interval"),
+    }
+
+
+def _dram(kernel: Arrays, gpu: Gpu, traffic: Traffic) -> Array:
+    """cycles = bytes x (1 + turnaround x mixing + scatter x share of lines half used) / sustained bytes a cycle"""
+    halves, whole = (kernel.reuse.footprint[LINE_SIZES.index(size)] for size in (LINE // 2, LINE))
+    lost = gpu["dram.turnaround"] * _mixing(traffic) + gpu["dram.scatter"] * (ratio(whole, halves, 1.0) - 1)
+    sustained = gpu["dram.bandwidth"] * gpu["dram.efficiency"] / gpu["clock"]
+    return SECTOR * (traffic.dram_read_sectors + traffic.dram_write_sectors) * (1 + lost) / sustained
+
+
+def _mixing(traffic: Traffic) -> Array:
+    """4 r (1 - r), for a share r of reads: 0 for a pure stream, 1 for as many writes as reads."""
+    reads = ratio(traffic.dram_read_sectors, traffic.dram_read_sectors + traffic.dram_write_sectors)
+    return 4 * reads * (1 - reads)

@@ -1,5 +1,7 @@
 """Differentiable stand-ins for rounding, maxima and table look-ups."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 from jax import Array
@@ -27,17 +29,18 @@ def ratio(part: ArrayLike, whole: ArrayLike, empty: float = 0.0) -> Array:
     return jnp.where(whole > 0, part / jnp.where(whole > 0, whole, 1), empty)
 
 
-def norm(values: list[Array], power: float) -> Array:
-    """A smooth maximum that is never below the true one: (sum of x^power)^(1 / power)."""
+def norm(values: list[Array], power: int) -> Array:
+    """A smooth maximum that is never below the true one: (sum of x^power)^(1 / power), for a power of two."""
     largest = jax.lax.stop_gradient(jnp.maximum(maximum(values), TINY))
-    return largest * sum((jnp.maximum(value / largest, 1e-2)) ** power for value in values) ** (1 / power)
+    total = sum((value / largest) ** power for value in values)
+    root = jnp.where(total > 0.5, total, 1)  # all were 0, where a root has no slope
+    for _ in range(power.bit_length() - 1):
+        root = jnp.sqrt(root)
+    return largest * root
 
 
 def maximum(values: list[Array]) -> Array:
-    result = values[0]
-    for value in values[1:]:
-        result = jnp.maximum(result, value)
-    return result
+    return reduce(jnp.maximum, values)
 
 
 def between(x: ArrayLike, anchors: ArrayLike) -> tuple[Array, Array]:

@@ -11,7 +11,9 @@ def warps_of(launch: Launch) -> int:
     return -(-launch.threads // LANES)
 
 
-def spread_of_work(launch: Launch, work: NDArray, longest_warp: NDArray, path: NDArray, by_slot: NDArray) -> Grid:
+def spread_of_work(
+    launch: Launch, work: NDArray, longest_warp: NDArray, path: NDArray, by_slot: NDArray, stages: NDArray
+) -> Grid:
     """`work` and `longest_warp` count each traced block's instructions, and `path` is its time alone, in any unit.
     `by_slot` counts instructions by warp number."""
     warps = warps_of(launch)
@@ -29,7 +31,8 @@ def spread_of_work(launch: Launch, work: NDArray, longest_warp: NDArray, path: N
         shared_bytes=launch.shared_bytes,
         subcore_skew=np.array(skew),
         warp_balance=work.sum() / (warps * longest_warp.sum()),
+        stages=stages,
         work_spread=work.std() / work.mean(),
         work_before=np.cumsum(work)[slowest] / work.sum(),
-        longest=(path[slowest] - path.mean()) / excess if excess > 1e-6 * path.mean() else np.zeros(STRETCHES),
+        longest=(path[slowest] - path.mean()) / excess if excess > 1e-6 * path.mean() else np.ones(STRETCHES),
     )

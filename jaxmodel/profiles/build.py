@@ -16,10 +16,13 @@ from .code import decode
 from .demand import DemandCounter
 from .intervals import intervals
 from .layout import HOTSPOTS, Arrays, Hotspots
+from .opcodes import Role
 from .paths import PathSampler
+from .phases import stage_shares
 from .reuse import Fidelity, ReuseCollector, ReuseResult, roomy_occupancy
 from .warm import Touches
 
+_OFTEN = 0.3
 _STACK_OWNERS = 144  # SMs whose warp slots have local memory of their own; later blocks use it again
 
 
@@ -96,7 +99,7 @@ class _Builder:
         paths, alone, stalls = self._paths.finish(code, longest)
         traced = scale * self._blocks / trace.launch.blocks  # below 1 where blocks were empty
         paths = paths._replace(mean=paths.mean * traced, waits=paths.waits * [traced, 1])
-        reuse = self._reuse.finish(code, scale)
+        reuse = self._reuse.finish(code, scale, together=paths.in_phase > _OFTEN and (code.role == Role.BARRIER).any())
         counts = {name: scale * values for name, values in self._demand.by_code.items()}
         rows, hotspots = self._hotspots(stalls, reuse, counts)
 
@@ -113,8 +116,10 @@ class _Builder:
             unknown_opcodes=unknown,
             hotspots=[(int(code.pc[row]), opcodes[row].as_py(), int(source_lines[row])) for row in rows.tolist()],
         )
-        grid = spread_of_work(trace.launch, work, longest, alone, self._by_slot)
-        warp = intervals(self._paths.typical(longest), code, counts, reuse.l1_by_code, reuse.l2_by_code)
+        typical = self._paths.typical(longest)
+        stages = stage_shares(typical, code, counts, reuse.l1_by_code[:, -1])
+        grid = spread_of_work(trace.launch, work, longest, alone, self._by_slot, stages)
+        warp = intervals(typical, code, counts, reuse.l1_by_code, reuse.l2_by_code)
         arrays = Arrays(grid, self._demand.finish(code, scale), paths, reuse.reuse, hotspots, warp)
         return Built(facts, arrays, reuse.touches)
 

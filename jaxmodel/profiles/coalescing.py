@@ -9,6 +9,7 @@ from ..traces.arrays import ranges, to_numpy
 from ..traces.schema import LANES, Chunk, Space
 from .arrays import column, encode, offsets, run_starts
 from .code import Code
+from .opcodes import Role
 
 SECTOR, LINE = 32, 128  # bytes
 BANK_COUNTS = (16, 32, 64)
@@ -89,11 +90,16 @@ class Coalescer:
         banks = _bank_wavefronts(addresses, active, np.clip(widths, 4, 16), 32, never, never)
         wavefronts = np.maximum(banks, _tag_cycles(lines.line, counts))
 
+        # An asynchronous copy passes L1's data banks only to be written, packed, to shared memory.
+        packed = np.ceil(active.sum(axis=1) * widths / LINE)
+        copies = np.isin(self._code.role, (Role.COPY, Role.BULK_COPY))
+        wavefronts = np.where(copies[row], packed[shape], wavefronts[shape])
+
         count = counts[shape]
         rows = ranges(offsets(counts)[shape], count)
         line = lines.line[rows] + np.repeat(base // _TAG_SPAN * (_TAG_SPAN // LINE), count)
         return (
-            Requests(self._step[chosen], row, wavefronts[shape], count),
+            Requests(self._step[chosen], row, wavefronts, count),
             Lines(line, lines.sectors[rows], lines.bytes[rows], lines.repeats[rows]),
         )
 

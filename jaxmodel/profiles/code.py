@@ -15,6 +15,7 @@ from .opcodes import PIPES, Role, Timing, timing
 LAST_PREDICATE, LAST_UNIFORM, LAST_COPY, LAST_MMA = range(REGISTERS, REGISTERS + 4)
 _SOURCES = 4
 _REGISTER_BANKS = 2
+_QUEUED = 2  # instructions whose operands are fetched together
 
 
 class Code(NamedTuple):
@@ -66,7 +67,7 @@ def decode(table: pa.RecordBatch) -> Code:
         serial_lanes=np.asarray(facts.serial_lanes),
         writes=np.column_stack([np.where((first >= 0) & (word < wide), first + word, -1), results[:, 1], hidden_write]),
         reads=np.column_stack([sources, high_address, hidden_read]),
-        bank_conflicts=_bank_conflicts(pc, sources) * (pipe <= PIPES.index("fp16")),
+        bank_conflicts=_bank_conflicts(pc, np.where((pipe <= PIPES.index("fp16"))[:, None], sources, -1)),
     )
 
 
@@ -90,11 +91,14 @@ def _hidden_operands(role: NDArray, sources: NDArray) -> tuple[NDArray, NDArray]
 
 
 def _bank_conflicts(pc: NDArray, sources: NDArray) -> NDArray:
-    """A bank gives one operand a cycle. One that the previous instruction read in the same place is cached."""
+    """A bank gives one operand a cycle, and a short queue evens that out over neighbouring instructions. An operand
+    that the previous instruction read in the same place is cached."""
     order = np.argsort(pc, kind="stable")
-    before = np.full_like(sources, -1)
-    before[order[1:]] = sources[order[:-1]]
-    fetched = np.sort(np.where((sources != before) & (sources < UNIFORM_REGISTER), sources, -1), axis=1)
+    sources = sources[order]
+    fetched = np.sort(np.where((sources != np.roll(sources, 1, axis=0)) & (sources < UNIFORM_REGISTER), sources, -1))
     counted = (fetched >= 0) & (np.diff(fetched, axis=1, prepend=-1) != 0)
     reads = [(counted & (fetched % _REGISTER_BANKS == bank)).sum(axis=1) for bank in range(_REGISTER_BANKS)]
-    return np.maximum(np.max(reads, axis=0) - 1, 0)
+    busiest = np.max([np.convolve(bank, np.ones(_QUEUED) / _QUEUED)[: len(pc)] for bank in reads], axis=0)
+    conflicts = np.empty(len(pc))
+    conflicts[order] = np.maximum(busiest - 1, 0)
+    return conflicts

@@ -11,6 +11,7 @@ from .opcodes import NO_PIPE, PIPES, Access, Role
 
 _ATOMIC_BUCKETS = 16381  # a prime; lines that share a bucket count as one
 _INSTRUCTION_BYTES = 16
+_WIDE = 16  # bytes a lane
 
 
 class DemandCounter:
@@ -41,7 +42,10 @@ class DemandCounter:
         count("lines", requests.code, requests.lines)
         count("sectors", requests.code, by_request(sectors))
         count("bytes", requests.code, by_request(lines.bytes))
-        count("partial_lines", requests.code, by_request(lines.bytes < sectors * np.uint8(SECTOR)))
+        unwritten = np.maximum(sectors * np.int16(SECTOR) - lines.bytes, 0)
+        narrow = code.width[requests.code] < _WIDE
+        count("masked_lines", requests.code, np.where(narrow, requests.lines, by_request(unwritten > 0)))
+        count("partial_sectors", requests.code, by_request(np.minimum(-(-unwritten // SECTOR), sectors)))
         count("multiple", requests.code, requests.wavefronts >= 2)
         count("multiple", shared.code, shared.wavefronts[:, BANK_COUNTS.index(32)] >= 2)
         count("shared_requests", shared.code)
@@ -62,9 +66,9 @@ class DemandCounter:
         counts = self.by_code
         slots = counts["executions"] * code.slots
         lsu = code.pipe == PIPES.index("lsu")
-        # A shuffle crosses the shared-memory crossbar once; an access with no active lane never gets that far.
-        shuffles = counts["executions"][lsu & (code.width == 0)].sum()
-        served = counts["requests"].sum() + counts["shared_requests"].sum() + shuffles
+        # Shuffles, special registers and accesses with no active lane each take one wavefront too.
+        served = counts["executions"][lsu | (code.role == Role.SPECIAL) & (code.pipe == NO_PIPE)].sum()
+        bare = max(served - counts["requests"].sum() - counts["shared_requests"].sum(), 0)
         pipes = np.bincount(code.pipe, slots, NO_PIPE + 1)[:NO_PIPE]
         pipes[PIPES.index("lsu")] = served
         demand = Demand(
@@ -73,12 +77,13 @@ class DemandCounter:
             async_tensor=slots[code.role == Role.ASYNC_MMA].sum(),
             bank_conflicts=counts["executions"] @ code.bank_conflicts,
             wavefronts=counts["wavefronts"].sum(),
-            shared_wavefronts=np.array([counts[f"shared_{banks}"].sum() + shuffles for banks in BANK_COUNTS]),
+            shared_wavefronts=np.array([counts[f"shared_{banks}"].sum() + bare for banks in BANK_COUNTS]),
             single_wavefronts=max(served - counts["multiple"].sum(), 0),
             requests=self.by_access("requests", code),
             lines=self.by_access("lines", code),
             sectors=self.by_access("sectors", code),
-            partial_lines=self.by_access("partial_lines", code)[[Access.STORE, Access.LOCAL_STORE]].sum(),
+            masked_lines=self.by_access("masked_lines", code)[[Access.STORE, Access.LOCAL_STORE]].sum(),
+            partial_sectors=self.by_access("partial_sectors", code)[[Access.STORE, Access.LOCAL_STORE]].sum(),
             atomic_operations=self._atomics.sum(),
             hottest_line=self._atomics.max(),
             atomic_norm=np.linalg.norm(self._atomics),

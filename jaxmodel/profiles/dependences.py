@@ -11,7 +11,7 @@ from .opcodes import NO_PIPE, PIPES, Access, Role
 
 # What a critical path is made of.
 COSTS = (
-    *("issue", "branch", "jump", "converge", "barrier", "predicate", "special", "replay", "memory"),
+    *("issue", "branch", "jump", "converge", "barrier", "predicate", "special", "replay", "release", "memory"),
     *(f"{pipe}.latency" for pipe in PIPES),
     *(f"{pipe}.interval" for pipe in PIPES),
 )
@@ -21,6 +21,7 @@ _LATENCY = np.array([*(_COST[f"{pipe}.latency"] for pipe in PIPES), _COST["issue
 _INTERVAL = np.array([*(_COST[f"{pipe}.interval"] for pipe in PIPES), FREE])
 _LSU = PIPES.index("lsu")
 _QUEUED_WAVEFRONTS = 4  # a request's wavefronts that pass within its issue interval
+_LONGEST_HOLD = 32  # instructions
 _NEAR = 32  # bytes: the next instruction is never further, even where control words lie between
 
 
@@ -57,6 +58,7 @@ def within_warps(steps: Steps, code: Code) -> list[Edges]:
         _issue_order(steps, code, follows),
         _pipe_order(steps, code, warp_start),
         _data(steps, code, warp_start, follows),
+        _overwrites(steps, code, warp_start),
     ]
 
 
@@ -67,9 +69,10 @@ def across_warps(steps: Steps) -> tuple[NDArray, list[Edges]]:
     segment_starts = run_starts(block, steps.phase[order])
     first = np.flatnonzero(segment_starts | run_starts(steps.warp[order]))
     last = np.append(first[1:], len(order)) - 1
+    first = first[1:]  # the very first step releases the first segment's other warps
     release = latest(segment_starts)[first] - 1
-    first, release = first[release >= 0], release[release >= 0]
-    cost = np.where(block[first] == block[release], _COST["barrier"], FREE)
+    cost = np.where((release >= 0) & (block[first] == block[release]), _COST["barrier"], FREE)
+    release = np.maximum(release, 0)
     return order, [_edges(order[last[:-1]], order[last[1:]], FREE), _edges(order[release], order[first], cost)]
 
 
@@ -121,6 +124,15 @@ def _data(steps: Steps, code: Code, warp_start: NDArray, follows: NDArray) -> Ed
     extra = np.where(product, _COST["tensor.interval"], _COST["replay"])
     amount = np.where(product, code.slots[row], np.maximum(steps.wavefronts[before] - 1, 0))
     return _edges(before, after, cost, extra, amount)
+
+
+def _overwrites(steps: Steps, code: Code, warp_start: NDArray) -> Edges:
+    """A load or store reads its registers only when it leaves the queue, and they cannot be written before that."""
+    held = np.where((code.pipe == _LSU)[:, None], code.reads[:, :-1], -1)
+    written = np.where(np.isin(code.writes, held), code.writes, -1)
+    before, after, _ = _producers(held[steps.code], written[steps.code], warp_start, np.zeros(len(warp_start), int))
+    near = after - before < _LONGEST_HOLD
+    return _edges(before[near], after[near], _COST["release"])
 
 
 def _producers(writes: NDArray, reads: NDArray, warp_start: NDArray, pending: NDArray) -> tuple[NDArray, ...]:

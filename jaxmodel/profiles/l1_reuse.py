@@ -7,19 +7,23 @@ from numpy.typing import NDArray
 
 from ..traces.arrays import ranges
 from .accesses import Accesses
-from .arrays import encode, offsets, scatter, stable_order, take
+from .arrays import encode, offsets, run_starts, scatter, stable_order, take
 from .code import Code
 from .l2_reuse import is_store
-from .opcodes import Access, Role
+from .opcodes import Access
+from .sampling import LINES_A_GRANULE
 from .stack import COLD, misses, stack, start_ticks
 
 _BUDGET = 40_000  # accesses replayed for one anchor
+_CANDIDATES = 12
+_CRITICAL = 6  # the power of its relative length by which a warp's waits are weighted
 
 
 class L1Reuse(NamedTuple):
     missed: NDArray  # [Access, BINS] share of the sectors
     waits: NDArray  # [3, BINS] share of waits that pass L1; that pass L2 on a sector new to the SM; on any sector
-    wait_lines: NDArray
+    worst_warps: NDArray  # for each block, the most waits of one warp on sectors new to the SM
+    wait_lines: float
     by_code: NDArray  # [rows of code, BINS] share of the sectors
 
 
@@ -43,9 +47,14 @@ def place(counts: NDArray, sms: int, fewest_rounds: int, whole: bool) -> NDArray
 
 
 class SampledSms:
-    """The accesses of the blocks on some SMs, ready to be replayed with any number of them resident."""
+    """The accesses of the blocks on some SMs, ready to be replayed with any number of them resident.
 
-    def __init__(self, accesses: Accesses, counts: NDArray, ticks: NDArray, blocks: NDArray, code: Code) -> None:
+    With `together`, a block's warps meet at barriers so often that they wait for each other's loads.
+    """
+
+    def __init__(
+        self, accesses: Accesses, counts: NDArray, ticks: NDArray, blocks: NDArray, code: Code, together: bool = False
+    ) -> None:
         present = np.flatnonzero(blocks.ravel() >= 0)
         chosen = blocks.ravel()[present]
         self.accesses = sample = take(accesses, ranges(offsets(counts)[chosen], counts[chosen]))
@@ -56,13 +65,17 @@ class SampledSms:
         self._kind, self._rows = code.access[sample.code], len(code.pc)
         self._sectors = np.bitwise_count(sample.sectors)
 
-        # Warps that meet at barriers wait for each other's loads.
         awaited = ~is_store(code.access) & ((code.access != Access.ATOMIC) | (code.writes[:, 0] >= 0))
         self._awaited = np.flatnonzero(awaited[sample.code])
-        together = (code.role == Role.BARRIER).any()
         waiter = self._cell << 6 | (0 if together else sample.warp & 63)
         waits, self._wait = encode((waiter << 32 | sample.tick)[self._awaited])
-        self._waits = len(waits)
+        # A block ends with its longest warp, so that warp's waits count most.
+        waiters, waiter = encode(waits >> 32)
+        length = np.bincount(waiter)
+        longest = np.zeros(blocks.size, np.int64)
+        np.maximum.at(longest, waiters >> 6, length)
+        self._weights = (length / longest[waiters >> 6])[waiter] ** _CRITICAL
+        self._waiter, self._waiter_cell = waiter, waiters >> 6
 
     def replay(self, resident: int, l2_late: NDArray) -> L1Reuse:
         """`l2_late` holds, for each of `accesses`, the bin of L2 capacity below which it would wait for DRAM."""
@@ -81,16 +94,40 @@ class SampledSms:
             return misses(by_sector, group[rows], groups) / np.maximum(total, 1)[:, None]
 
         new_to_sm = l2_late * (late == COLD)
-        slowest = np.zeros((3, self._waits), np.uint8)
+        slowest = np.zeros((3, len(self._weights)), np.uint8)
         for level, bins in zip(slowest, (late, new_to_sm, l2_late), strict=True):
             np.maximum.at(level, self._wait, bins[self._awaited])
-        lines = np.bincount(self._wait), np.bincount(self._wait, new_to_sm[self._awaited] == COLD)
+        # Neighbouring lines share a DRAM page, so their latencies are only partly independent.
+        fetched = np.flatnonzero(new_to_sm[self._awaited] == COLD)
+        wait, granule = self._wait[fetched], sample.line[self._awaited[fetched]] // LINES_A_GRANULE
+        lines = np.sqrt(np.bincount(wait) * np.bincount(wait, run_starts(wait, granule)))
+        worst = np.zeros(self._lengths.size)
+        np.maximum.at(worst, self._waiter_cell, np.bincount(self._waiter, slowest[0] == COLD))
         return L1Reuse(
             missed=shares(self._kind, len(Access)),
-            waits=misses(slowest, np.arange(3)[:, None], 3) / max(self._waits, 1),
-            wait_lines=np.array([np.log(count[count > 0]).sum() / max(np.count_nonzero(count), 1) for count in lines]),
+            waits=misses(slowest, np.arange(3)[:, None], 3, self._weights) / max(self._weights.sum(), 1),
+            worst_warps=worst,
+            wait_lines=np.log(lines[lines > 0]).sum() / max(np.count_nonzero(lines), 1),
             by_code=shares(sample.code, self._rows),
         )
+
+
+def worst_misses(accesses: Accesses, counts: NDArray, ticks: NDArray, code: Code) -> float:
+    """How many more waits miss L1 in the grid's worst warp than in the worst warp of a typical block.
+
+    The blocks with the most accesses in one warp, and some evenly spread ones, are each replayed alone.
+    """
+    each = int(min(_CANDIDATES, _BUDGET / 2 // counts.max(), len(counts)))
+    if counts.min() == counts.max() or not each:
+        return 1.0
+    first = np.flatnonzero(run_starts(accesses.block, accesses.warp))
+    heaviest = np.zeros(len(counts), np.int64)
+    np.maximum.at(heaviest, np.searchsorted(np.cumsum(counts), first, "right"), np.diff(first, append=counts.sum()))
+    typical = ((np.arange(each) + 0.5) * len(counts) / each).astype(int)
+    blocks = np.append(np.argsort(counts, kind="stable")[typical], np.argsort(heaviest, kind="stable")[-each:])
+    sampled = SampledSms(accesses, counts, ticks, blocks[:, None], code)
+    worst = sampled.replay(1, np.zeros(len(sampled.accesses.line), np.uint8)).worst_warps
+    return max(worst.max(), 1) / max(worst[:each].mean(), 1)
 
 
 class NearestSampled:

@@ -20,6 +20,7 @@ _SMALLEST_STORE = 4  # bytes, typically
 
 class L2Reuse(NamedTuple):
     tables: NDArray  # [fetch, BINS, L2_FIELDS]
+    joined: float
     late: NDArray  # for each sampled access, the bin below which it waits for DRAM
     by_code: NDArray  # [rows of code, octaves] sectors that miss
     touches: Touches
@@ -53,9 +54,13 @@ def l2_reuse(sample: Accesses, rate: float, code: Code, ticks: NDArray, weights:
         [fetched[_OWN], fetched[_OTHER] + fetched[_ATOMIC], missed[_OWN] + missed[_OTHER], missed[_ATOMIC], dirtied]
         for fetched, missed in ((single, single), (2 * tables(by_pair), tables(asked)))
     ]
+    slowest = by_pair.max(axis=0) * ~store
+    late, first = replay.late(slowest), (slowest == COLD) & (replay.tick_starts | run_starts(block))
+    waiting = (late[replay.order] == COLD) & (replay.tick_starts | run_starts(block))
     return L2Reuse(
         tables=np.array(by_fetch).transpose(0, 2, 1),
-        late=replay.late(by_sector.max(axis=0) * ~store),
+        joined=1 - np.count_nonzero(first) / max(np.count_nonzero(waiting), 1) if first.any() else 0.0,
+        late=late,
         by_code=misses(asked * ~store, row, len(code.pc), weight)[:, ::BINS_AN_OCTAVE],
         touches=touches(sample.line[replay.order], replay, ((by_sector == COLD) & ~store).sum(axis=0), rate),
     )

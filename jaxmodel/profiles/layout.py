@@ -18,6 +18,7 @@ ANCHORS = 3  # of SM counts, and of resident blocks
 LINE_SIZES = (32, 64, 128, 256, 512)
 SUBCORE_COUNTS = (1, 2, 4, 8)
 STRETCHES = 16  # of the grid, in launch order
+STAGES = 6  # of a block's life
 HOTSPOTS = 32
 
 # The last axes of the capacity tables.
@@ -33,6 +34,7 @@ class Grid(NamedTuple):
     shared_bytes: Array  # a block
     subcore_skew: Array  # [SUBCORE_COUNTS] instructions of a block's busiest sub-core, over those of equal warps
     warp_balance: Array  # a block's mean warp over its longest, in instructions
+    stages: Array  # [3, STAGES] shares of a block's wavefronts, reads from L2, and writes
     work_spread: Array  # standard deviation of the instructions of a block, over their mean
     work_before: Array  # [STRETCHES] share of the work launched before each stretch's longest block
     longest: Array  # [STRETCHES] that block's path: 0 for the mean block, 1 for the grid's longest
@@ -49,7 +51,8 @@ class Demand(NamedTuple):
     requests: Array  # [Access]
     lines: Array  # [Access]
     sectors: Array  # [Access]
-    partial_lines: Array  # lines of store requests that leave part of a sector unwritten
+    masked_lines: Array  # lines of stores that need a byte mask: narrow ones, and those that leave gaps
+    partial_sectors: Array  # sectors that a store writes in part
     atomic_operations: Array  # sectors, and lanes that repeat an address
     hottest_line: Array  # atomic operations on one line
     atomic_norm: Array  # root of the sum, over lines, of their squared operations
@@ -73,7 +76,9 @@ class Reuse(NamedTuple):
     l1: Array  # [sms, resident, BINS, L1_FIELDS] sectors that miss; the share of waits with a sector that does
     l2: Array  # [in_flight, fetch of 32 or 64 bytes, BINS, L2_FIELDS] sectors
     waits: Array  # [sms, resident, BINS, WAIT_FIELDS] share of waits with a sector that misses L2
-    wait_lines: Array  # [2] mean logarithm of the lines of a wait: all of them, and those that come from DRAM
+    wait_lines: Array  # mean logarithm of the independent lines that a wait on DRAM awaits
+    joined: Array  # [in_flight] share of the reads that wait for DRAM whose fetch another block began
+    worst_misses: Array  # waits beyond L1 of the grid's worst warp, over those of a typical block's worst
     footprint: Array  # [LINE_SIZES] bytes
     partial_sectors: Array  # written in part and never read, so filled from DRAM when evicted
     warm: Array  # [BINS] share of first reads that still miss after the application's earlier kernels and copies

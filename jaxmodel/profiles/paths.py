@@ -20,7 +20,7 @@ _WINDOWS = 8
 MEMORY = COSTS.index("memory")
 
 _NOMINAL = {"issue": 1, "branch": 5, "jump": 5, "converge": 5, "barrier": 20, "predicate": 13, "special": 25}
-_NOMINAL |= {"replay": 1, "fp32.interval": 1, "xu.interval": 8, "lsu.interval": 4, "tensor.interval": 6}
+_NOMINAL |= {"replay": 1, "release": 15, "fp32.interval": 1, "xu.interval": 8, "lsu.interval": 4, "tensor.interval": 6}
 _NOMINAL |= {"fp16.latency": 6, "fp64.latency": 8, "xu.latency": 17, "tensor.latency": 26, "lsu.latency": 23}
 _NOMINAL |= {"constant.latency": 30, "constant.interval": 8, "uniform.latency": 7}
 
@@ -153,7 +153,8 @@ def _distinct_warps(code: Code, lengths: NDArray, rows: NDArray, masks: NDArray,
     """One block, less the warps that repeat an earlier one's instructions."""
     warp = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
     marks = scatter((code.pc + 1) ** 2)[rows] * (np.float32(1) + (masks > 0))
-    fingerprint = np.add.reduceat(marks, offsets(lengths), dtype=float)
+    position = np.arange(len(warp)) - offsets(lengths)[warp]
+    fingerprint = np.add.reduceat(marks * scatter(position + 1), offsets(lengths), dtype=float)
     distinct = np.zeros(len(lengths), bool)
     distinct[np.unique(fingerprint, return_index=True)[1]] = True
     kept = np.flatnonzero(distinct[warp])

@@ -11,7 +11,7 @@ from ..traces.schema import LANES, Launch
 from .accesses import Accesses
 from .blocks import warps_of
 from .code import Code
-from .l1_reuse import L1Reuse, NearestSampled, SampledSms, place
+from .l1_reuse import L1Reuse, NearestSampled, SampledSms, place, worst_misses
 from .l2_reuse import coverage, l2_reuse
 from .layout import ANCHORS, BINS, BINS_AN_OCTAVE, L1_FIELDS, L2_FIELDS, LINE_SIZES, WAIT_FIELDS, Reuse
 from .opcodes import Access
@@ -60,13 +60,13 @@ class ReuseCollector:
         self._addresses.add(accesses)
         self._blocks.add(accesses)
 
-    def finish(self, code: Code, scale: float) -> ReuseResult:
+    def finish(self, code: Code, scale: float, together: bool) -> ReuseResult:
         sms, resident = self._anchors()
         ticks = np.concatenate(self._ticks)
         in_flight = np.minimum(sms * resident[-1], self._launch.blocks)
         shapes = (ANCHORS, ANCHORS, BINS, len(L1_FIELDS)), (ANCHORS, 2, BINS, len(L2_FIELDS))
         waits = np.zeros((ANCHORS, ANCHORS, BINS, len(WAIT_FIELDS)))
-        nothing = np.zeros(2), np.zeros(len(LINE_SIZES)), 0
+        nothing = 0, np.zeros(ANCHORS), 1, np.zeros(len(LINE_SIZES)), 0
         reuse = Reuse(sms, resident, in_flight, *map(np.zeros, shapes), waits, *nothing, np.ones(BINS))
         if not self._sectors.any():
             return ReuseResult(reuse, *np.zeros((2, len(code.pc), BINS // BINS_AN_OCTAVE)), NO_TOUCHES)
@@ -77,7 +77,7 @@ class ReuseCollector:
         hashed, rate = self._addresses.finish(), self._addresses.rate
         l2_at = cache(lambda blocks: l2_reuse(hashed, rate, code, ticks, weights, blocks))
         l2 = [l2_at(int(blocks)) for blocks in in_flight]
-        l1 = self._l1(code, ticks, sms, resident, hashed, [level.late for level in l2])
+        l1, worst = self._l1(code, ticks, sms, resident, hashed, [level.late for level in l2], together)
 
         sectors = scale * np.bincount(code.access + 1, self._sectors, len(Access) + 1)[1:]
         missed = np.array([[level.missed for level in row] for row in l1]) * sectors[:, None]
@@ -88,6 +88,8 @@ class ReuseCollector:
             l2=np.array([level.tables for level in l2]),
             waits=waits[:, :, 1:].swapaxes(2, 3),
             wait_lines=l1[-1][-1].wait_lines,
+            joined=np.array([level.joined for level in l2]),
+            worst_misses=worst,
             footprint=footprint,
             partial_sectors=partial,
         )
@@ -102,8 +104,15 @@ class ReuseCollector:
         return np.round(sms).astype(int), np.ceil(most * _RESIDENT_SHARES).astype(int)
 
     def _l1(
-        self, code: Code, ticks: NDArray, sms: NDArray, resident: NDArray, hashed: Accesses, l2_late: list[NDArray]
-    ) -> list[list[L1Reuse]]:
+        self,
+        code: Code,
+        ticks: NDArray,
+        sms: NDArray,
+        resident: NDArray,
+        hashed: Accesses,
+        l2_late: list[NDArray],
+        together: bool,
+    ) -> tuple[list[list[L1Reuse]], float]:
         accesses = self._blocks.finish()
         counts = np.bincount(accesses.block, minlength=len(ticks))
         if not self._blocks.is_complete:
@@ -115,10 +124,10 @@ class ReuseCollector:
             rounds = min(-(-self._launch.blocks // count), 2 * int(resident[-1]))
             count = count if len(counts) == self._launch.blocks else int(np.clip(len(counts) // rounds, 1, count))
             blocks = place(counts, count, rounds, not self._fidelity.sampling)
-            sampled = SampledSms(accesses, counts, ticks, blocks, code)
+            sampled = SampledSms(accesses, counts, ticks, blocks, code, together)
             late = late[nearest.find(sampled.accesses)] if len(late) else np.zeros(len(sampled.accesses.line), np.uint8)
             replay = cache(lambda slots: sampled.replay(slots, late))
             return [replay(min(int(slots), blocks.shape[1])) for slots in resident]
 
         rows = {count: on(count, late) for count, late in dict(zip(sms.tolist(), l2_late, strict=True)).items()}
-        return [rows[count] for count in sms.tolist()]
+        return [rows[count] for count in sms.tolist()], worst_misses(accesses, counts, ticks, code)
