@@ -22,7 +22,7 @@ TWINS = ("gemm_tiled", "saxpy", "hash_probe")
 
 def read(paths):
     """CPU seconds, warp instructions and peak MB."""
-    jm.open_traces("example:saxpy")  # imports are not reading
+    list(jm.open_traces("example:bfs_frontier")[0].chunks())  # imports are not reading
     start = time.process_time()
     steps = sum(len(chunk.steps) for trace in jm.open_traces(paths) for chunk in trace.chunks())
     return time.process_time() - start, steps, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
