@@ -66,13 +66,15 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
     """Write-through L1s and a write-back L2, both sectored and LRU.
 
     With P partitions, a line is cached in its home and, a share 1 - 1/P of the time, near its reader too. So L2 holds
-    size / (2 - 1/P) of distinct data, and one partition size / P. A read that its own block touched last misses L2 only
+    size / (1 + replication x (1 - 1/P)) of distinct data, and one partition size / P.
+    A read that its own block touched last misses L2 only
     if it missed L1. Dirty sectors stay until they fill `l2.dirty_share` of the cache.
     """
     reuse, sectors = kernel.reuse, kernel.demand.sectors
     partitions, remote = gpu["l2.partitions"], 1 - 1 / gpu["l2.partitions"]
     l1_lines = lines_in(fit.l1_size * gpu["l1.usable"], gpu["l1.line"], reuse)
     l2_lines = lines_in(gpu["l2.size"], gpu["l2.line"], reuse)
+    distinct_lines = l2_lines / (1 + remote * gpu["l2.replication"])
     (i, along_sms), (j, along_resident) = between(gpu["sms"], reuse.sms), between(fit.resident, reuse.resident)
     blend = jnp.outer(jnp.stack([1 - along_sms, along_sms]), jnp.stack([1 - along_resident, along_resident]))
     corners = Anchors(i * ANCHORS + j + np.array([0, 1, ANCHORS, ANCHORS + 1]), blend.ravel())
@@ -80,7 +82,7 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
     fetch = (jnp.asarray(gpu["dram.fetch"]) > 1.5 * SECTOR).astype(int)
     flights = Anchors(2 * k + fetch + np.array([0, 2]), jnp.stack([1 - along_flight, along_flight]))
 
-    def in_l2(tables: Array, anchors: Anchors, lines: Array = l2_lines / (1 + remote)) -> Array:
+    def in_l2(tables: Array, anchors: Anchors, lines: Array = distinct_lines) -> Array:
         return knee(tables, anchors, lines, gpu["l2.ways"], gpu["l2.scatter"])
 
     l1 = knee(reuse.l1, corners, l1_lines, gpu["l1.ways"], gpu["l1.scatter"])
@@ -116,7 +118,7 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
         beyond = first_on_sm + jnp.minimum(anywhere - first_on_sm, evicted[4])
         return jnp.maximum(beyond - found * unbounded(reuse.waits, corners)[0], 0)
 
-    dram_waits = waits_beyond(l2_lines / (1 + remote), found)
+    dram_waits = waits_beyond(distinct_lines, found)
     loads, local = (
         sectors[Access.LOAD] + sectors[Access.BYPASS],
         sectors[Access.LOCAL_LOAD] + sectors[Access.LOCAL_STORE],
