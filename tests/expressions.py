@@ -71,6 +71,9 @@ def integers():
             "a / (b | 1)": each(lambda a, b, c: quotient(a, b | 1)),
             "a % ((b >> 5) | 1)": each(lambda a, b, c: a - quotient(a, b >> 5 | 1) * (b >> 5 | 1)),
             "a / 7 + b / 16": each(lambda a, b, c: quotient(a, 7) + quotient(b, 16)),
+            "b - a * 8": lambda a, b, c: b - a * 8,
+            "c - a * b": lambda a, b, c: c - a * b,
+            "b - (a >> 3)": lambda a, b, c: b - (a >> 3),
             "(a & b) ^ ~c": lambda a, b, c: (a & b) ^ ~c,
             f"(a << (b & {bits - 1})) ^ (a >> (c & {bits - 1}))": lambda a, b, c, n=bits - 1: (
                 (a << (b & n)) ^ (a >> (c & n))
@@ -119,6 +122,8 @@ def integers():
         yield "uint32", "uint32", text, answer, 0
     for text, answer in {
         "abs(a) + __mulhi(b, c)": each(lambda a, b, c: abs(a) + (b * c >> 32)),
+        "(signed char)(a >> 8) * (short)(b >> 16)": lambda a, b, c: (a << 16 >> 24) * (b >> 16),
+        "(a < 0) != (b < 0) || c < 0 ? a : b": lambda a, b, c: np.where(((a < 0) != (b < 0)) | (c < 0), a, b),
         "__mul24(a, b)": lambda a, b, c: (a << 8 >> 8) * (b << 8 >> 8),
         "__sad(a, b, c)": each(lambda a, b, c: abs(a - b) + c),
         "__rhadd(a, b)": each(lambda a, b, c: (a + b + 1) >> 1),
@@ -127,6 +132,8 @@ def integers():
         "__reduce_min_sync(~0u, a)": by_warp(np.min),
     }.items():
         yield "int32", "int32", text, answer, 0
+    yield "int32", "int64", "c - 16ll * a", each(lambda a, b, c: c - 16 * a), 0
+    yield "uint32", "int64", "(long long)a * b - c", each(lambda a, b, c: a * b - c), 0
     yield "int32", "int64", "(long long)a * b + c", each(lambda a, b, c: a * b + c), 0
     yield "int64", "int64", "__mul64hi(a, b) + llabs(c)", each(lambda a, b, c: (a * b >> 64) + abs(c)), 0
     yield "uint64", "uint64", "(unsigned __int128)a * b % (c | 1)", each(lambda a, b, c: a * b % (c | 1)), 0

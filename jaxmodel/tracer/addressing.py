@@ -8,7 +8,6 @@ import numpy as np
 
 from ..traces import lanes as lane_patterns
 from ..traces.schema import Space
-from .cubin import RESERVED_SHARED
 from .faults import Fault
 from .loader import STACK_TOP
 from .memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BITS
@@ -131,7 +130,7 @@ def locate(g: Group, where: Footprint, offset: int, space: Space, size: int, wri
     warps, lowest = g.warps, 0
     if space == Space.SHARED:
         name, data, origin, length = "shared memory", warps.shared, 0, warps.shared_bytes
-        lowest = RESERVED_SHARED
+        lowest = warps.shared_floor
     elif space == Space.LOCAL:
         name, data, length = "the thread's stack", warps.stack, warps.stack.shape[1]
         origin = STACK_TOP - length

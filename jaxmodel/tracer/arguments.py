@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..names import name_parts
 from . import values
 from .memory import GlobalMemory
-from .signatures import Parameter, is_numba, readable
+from .signatures import Parameter, numba_arrays, readable, split_list
 
 
 def resolve(argument: Any, random: np.random.Generator) -> Any:
@@ -23,29 +24,34 @@ def resolve(argument: Any, random: np.random.Generator) -> Any:
 
 def pack(name: str, parameters: list[Parameter], arguments: Sequence[Any], memory: GlobalMemory) -> dict[int, bytes]:
     """The bytes at each parameter's offset. Arrays are placed in `memory`."""
-    numbered = [
-        (number, field)
-        for number, argument in enumerate(arguments, 1)
-        for field in (_numba_fields(argument) if is_numba(name) and isinstance(argument, np.ndarray) else [argument])
-    ]
+    described, kernel = numba_arrays(name), readable(name)
+    numbered = []
+    try:
+        for number, argument in enumerate(arguments, 1):
+            fields = _numba_fields(argument, *described[number]) if number in described else [argument]
+            numbered += [(number, field) for field in fields]
+    except ValueError as error:
+        raise InputError(f"argument {number} of {kernel}: {error}") from None
     if len(numbered) != len(parameters):
-        kernel = readable(name).partition("(")[0]
-        kinds = ", ".join(parameter.text for parameter in parameters)
-        if is_numba(name):
-            raise InputError(f"the arguments do not match {readable(name)} in number, or an array in its dimensions")
-        raise InputError(f"{kernel} takes {len(parameters)} arguments ({kinds}), but got {len(arguments)}")
+        kinds = split_list(name_parts(name)[2]) if described else [parameter.text for parameter in parameters]
+        wanted = f"{len(kinds)} arguments ({', '.join(kinds)})"
+        raise InputError(f"{kernel.partition('(')[0]} takes {wanted}, but got {len(arguments)}")
     memory.place([(f"argument {number}", array) for number, value in numbered for array in _arrays(value)])
     packed = {}
     for parameter, (number, value) in zip(parameters, numbered, strict=True):
         try:
             packed[parameter.offset] = _encode(value, parameter, memory)
         except ValueError as error:
-            raise InputError(f"argument {number} of {readable(name)} is for {parameter.text}: {error}") from None
+            raise InputError(f"argument {number} of {kernel.partition('(')[0]}, {parameter.text}: {error}") from None
     return packed
 
 
-def _numba_fields(array: np.ndarray) -> list[Any]:
+def _numba_fields(array: Any, dtype: np.dtype | None, dimensions: int, order: str) -> list[Any]:
     """Numba passes an array as its owner, its parent, and then its own description."""
+    if not isinstance(array, np.ndarray) or array.ndim != dimensions or (order != "A" and not array.flags[order]):
+        raise ValueError(f"it takes an array of {dimensions} dimensions" + f", in {order} order" * (order != "A"))
+    if dtype is not None:
+        _check_elements(array.dtype, dtype)
     return [None, None, array.size, array.itemsize, array, *array.shape, *array.strides]
 
 

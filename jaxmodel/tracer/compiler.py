@@ -15,6 +15,7 @@ from . import toolkit
 PROGRAM_BYTES = 256 << 20
 PTX_VERSION = (9, 0)  # the newest that the pinned ptxas reads
 TEXT_NAME = "<program>"
+EXAMPLES = {f"example:{path.name}": path for path in (Path(__file__).parent / "examples").glob("*.cu")}
 
 # Appended to the source: instantiates a template, and has the compiler say which function a name means and its type.
 _PROBE = """
@@ -58,11 +59,14 @@ def _read(program: str | bytes | os.PathLike) -> tuple[str, bytes]:
         return TEXT_NAME, program
     if isinstance(program, str) and ("\n" in program or "__global__" in program):
         return TEXT_NAME, program.encode()
+    path = EXAMPLES.get(program, program) if isinstance(program, str) else program
     try:
-        with open(program, "rb") as file:
+        with Path(path).expanduser().open("rb") as file:
             content = file.read(PROGRAM_BYTES + 1)
     except OSError as error:
-        raise InputError(f"{program}: {error.strerror}; give a .cu, .ptx or .cubin file") from None
+        raise InputError(
+            f"{program}: {error.strerror}; give a .cu, .ptx or .cubin file, or {', '.join(EXAMPLES)}"
+        ) from None
     if len(content) > PROGRAM_BYTES:
         raise InputError(f"{program}: is over {PROGRAM_BYTES >> 20} MiB, which is the limit for a program")
     return os.fspath(program), content
@@ -83,7 +87,7 @@ def _from_source(
 ) -> Module:
     if "\0" in text:
         raise InputError(f"{source}: is not CUDA C++, PTX or a cubin")
-    folders = [str(Path(folder).resolve()) for folder in (Path(source).parent, *includes)]
+    folders = [str(Path(folder).expanduser().resolve()) for folder in (Path(source).parent, *includes)]
     macros = "".join(
         f"#define {name} {int(value) if isinstance(value, bool) else value}\n" for name, value in defines.items()
     )
@@ -102,6 +106,9 @@ def _from_source(
     if not ptx:
         remedy = "" if shutil.which("gcc") else " (host code and standard headers need g++ installed)"
         raise InputError(_first_error(log) + remedy)
+    entries = re.findall(r"\.entry\s+([\w$]+)", ptx)
+    if not kernel and len(entries) == 1 and not entries[0].startswith("_Z"):  # only the probe tells its types
+        ptx = translate(text + _PROBE.format(name=entries[0]))[0] or ptx
     chosen = re.search(r"jaxmodel_kernel = ([\w$]+)", ptx)
     kind = re.search(r"_Z13jaxmodel_type\w+", ptx)
     signature = re.search(r"\(\*\)(\(.*\))>\(\)", demangle(kind[0])) if kind else None

@@ -38,15 +38,13 @@ def note_lanes(i: Instruction, g: Group) -> None:
     g.write(i.values[0], g.masks[:, None])
 
 
-@implements("BRA", "U ANY DIV CONV")
+@implements("BRA", "U DIV CONV")
 def branch(i: Instruction, g: Group, flow: Flow) -> None:
     paths, w, taken = flow.paths, g.members, _taking(i, g)
     if "DIV" in i or "CONV" in i:
         wanted = g.integer(i.values[0]) if len(i.values) > 1 else ALL
         diverged = (wanted & (paths.live[w] & ~g.path)[:, None]).any(axis=1)
         taken = taken * (diverged == ("DIV" in i))
-    elif "ANY" in i:
-        taken = g.path * (taken != 0)
     paths.branch(w, taken, i.values[-1].number // INSTRUCTION_BYTES, _following(i))
     if i.pc in flow.patience:
         _poll(flow, w[paths.pc[w] < _following(i)], flow.patience[i.pc])

@@ -12,62 +12,61 @@ from .interpreter import execute
 from .loader import SM_BLOCKS, SM_REGISTERS, SM_SHARED, SM_WARPS, SMS, Image
 from .packing import Packed, pack
 from .program import Program
+from .recording import Recording
 
 # A batch is wide enough to hide Python's cost, and small enough that its registers stay in the CPU's caches.
-FIRST_WARPS, BATCH_WARPS = 128, 1024
+FIRST_WARPS, BATCH_WARPS = 128, 2048
 BATCH_BYTES = 160 << 20  # of trace, and of private memory
-
-
-class _TooLong(Exception):
-    pass
 
 
 class Runner:
     def __init__(self, program: Program, image: Image, limit: int, progress: Callable[[int, int], object]) -> None:
         self.program, self.image, self.limit, self.progress = program, image, limit, progress
         self.launch = image.launch
-        self.blocks = self.steps = self.nbytes = 0  # of all that has run
+        self.blocks = self.nbytes = 0  # of all that has run
+        self.costs: list[tuple[float, int]] = []  # of each batch, with its blocks
 
     def trace(self, count: int | None) -> tuple[Packed, int]:
         """The chunks of `count` blocks, or of as many as there is time for; and how many they hold."""
-        total = self.launch.blocks
         if count is None:
-            try:
-                return self._pack(range(total), sampling.WHOLE_COST), total
-            except _TooLong:
-                count = sampling.affordable(self.launch, self._block_cost())
-                self.image.memory.restore()
-        blocks = sampling.choose(self.launch, count, from_start=self.program.blocks_interact)
-        return self._pack(blocks, float("inf")), len(blocks)
-
-    def _block_cost(self) -> float:
-        """The first blocks may be unlike the rest, so a few from all over the grid are tried, where they can be."""
-        if not self.program.blocks_interact:
-            self.image.memory.restore()
-            self.blocks = self.steps = self.nbytes = 0
+            packed = self._pack(range(self.launch.blocks), self._too_long)
+            if self.blocks == self.launch.blocks or self.program.blocks_interact:
+                return packed, self.blocks
+            # The first blocks may be unlike the rest, so a few from all over the grid set the sample's size.
+            self._restart()
             self._run(sampling.scouts(self.launch))
-        return sampling.cost(self.steps, self.nbytes) / self.blocks
+            count = sampling.affordable(self.launch, self.costs[0][0] / self.blocks)
+            self._restart()
+        blocks = sampling.choose(self.launch, count, from_start=self.program.blocks_interact)
+        return self._pack(blocks, lambda: False), len(blocks)
 
-    def _pack(self, blocks: range | np.ndarray, most: float) -> Packed:
+    def _too_long(self) -> bool:
+        """Blocks that interact are sampled by stopping early, unless the first took most of the work from a queue."""
+        spent, rate = sum(cost for cost, _ in self.costs), self.costs[-1][0] / self.costs[-1][1]
+        steady = len(self.costs) > 1 and spent > sampling.SAMPLE_COST and 2 * rate > spent / self.blocks
+        if self.program.blocks_interact and not steady:
+            return False
+        return min(spent, sampling.SAMPLE_COST) + rate * (self.launch.blocks - self.blocks) > sampling.WHOLE_COST
+
+    def _restart(self) -> None:
+        self.image.memory.restore()
+        self.blocks, self.nbytes, self.costs = 0, 0, []
+
+    def _pack(self, blocks: range | np.ndarray, stop: Callable[[], bool]) -> Packed:
         source = self.program.instructions[0].file
-        return pack(rows.chunked(self._batches(blocks, most), self.program.listing.code, source))
+        return pack(rows.chunked(self._batches(blocks, stop), self.program.listing.code, source))
 
-    def _batches(self, blocks: range | np.ndarray, most: float) -> Iterator[rows.Runs]:
-        done = 0
-        while done < len(blocks):
-            if done and sampling.cost(self.steps, self.nbytes) / self.blocks * len(blocks) > most:
-                raise _TooLong
-            batch = np.asarray(blocks[done : done + self._batch_size()])
-            yield self._run(batch)()
-            done += len(batch)
-            self.progress(done, len(blocks))
+    def _batches(self, blocks: range | np.ndarray, stop: Callable[[], bool]) -> Iterator[rows.Runs]:
+        while self.blocks < len(blocks) and not (self.blocks and stop()):
+            yield self._run(np.asarray(blocks[self.blocks : self.blocks + self._batch_size()])).runs()
+            self.progress(self.blocks, len(blocks))
 
-    def _run(self, blocks: np.ndarray) -> Callable[[], rows.Runs]:
+    def _run(self, blocks: np.ndarray) -> Recording:
         recording = execute(self.program, self.image, blocks, self.limit)
         self.blocks += len(blocks)
-        self.steps += recording.steps
         self.nbytes += recording.nbytes
-        return recording.runs
+        self.costs.append((sampling.cost(recording.steps, recording.nbytes, len(recording.keys)), len(blocks)))
+        return recording
 
     def _batch_size(self) -> int:
         launch, warps = self.launch, warps_per_block(self.launch)

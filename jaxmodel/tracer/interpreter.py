@@ -14,11 +14,12 @@ from .sass import Instruction
 from .warps import Group, Warps
 
 WARPS_AT_LIMIT = 256  # the warps that run together may take as many instructions as this many at the limit
+STRAGGLERS = 4  # a group does not go first while another is this many times its size
 
 
 def execute(program: Program, image: Image, blocks: np.ndarray, limit: int) -> Recording:
     """Run `blocks` side by side. No warp may take more than `limit` instructions."""
-    warps = Warps(image, blocks, image.kernel.stack_bytes + program.spare_stack)
+    warps = Warps(image, blocks, image.kernel.stack_bytes + program.spare_stack, program.shared_floor)
     flow, recording = control.Flow(warps, program.patience), Recording(program.listing, warps)
     paths = flow.paths
     with np.errstate(all="ignore"):
@@ -44,7 +45,11 @@ def _next_group(program: Program, flow: control.Flow) -> np.ndarray:
     if len(running) < 2:
         return running
     turns = program.order.take(paths.pc[running], mode="clip")
-    return running[turns == turns.min()]
+    first = running[turns == turns.min()]
+    if len(first) * STRAGGLERS > len(running):
+        return first
+    crowds = np.bincount(turns)
+    return running[turns == (crowds * STRAGGLERS >= crowds.max()).argmax()]
 
 
 def _run(run: Run, group: Group, flow: control.Flow, recording: Recording) -> None:

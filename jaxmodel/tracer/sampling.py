@@ -9,14 +9,13 @@ from ..traces.schema import Launch
 # Costs are in warp instructions, or in the time and memory of that many.
 WHOLE_COST = 60_000_000
 SAMPLE_COST = 30_000_000
-ROWS_COST = 120_000_000  # is spent on two whole rows of a grid, which show the reuse between rows
 STRETCHES = 8
 SCOUT_WARPS = 128
 
 
-def cost(steps: int, nbytes: int) -> float:
-    """Scattered accesses take far more room than the 20 bytes of a typical step."""
-    return max(steps, nbytes / 20)
+def cost(steps: int, nbytes: int, warps: int) -> float:
+    """Scattered accesses take far more room than the 20 bytes of a typical step, and even a warp that only exits takes time."""
+    return max(steps, nbytes / 20, 10 * warps)
 
 
 def scouts(launch: Launch) -> np.ndarray:
@@ -27,7 +26,7 @@ def scouts(launch: Launch) -> np.ndarray:
 
 def affordable(launch: Launch, block_cost: float) -> int:
     count, row = max(int(SAMPLE_COST / block_cost), 1), _row(launch)
-    if 2 * row * block_cost <= ROWS_COST:
+    if 2 * row * block_cost <= WHOLE_COST:  # two whole rows show the reuse between rows
         count = max(count // row, 2) * row
     return launch.blocks if count > launch.blocks / 2 else count
 
@@ -42,14 +41,15 @@ def choose(launch: Launch, count: int, from_start: bool) -> np.ndarray:
     """`count` blocks in a few stretches, each in the middle of an equal part of the grid.
 
     Stretches keep the reuse between neighbours, and spreading them keeps the mean where work varies over the grid.
-    They are whole rows where `count` allows. Blocks that wait for earlier ones can only run `from_start`.
+    They are whole rows where `count` allows, and only whole rows are skipped, so that the columns follow on as the
+    profiler assumes. Blocks that wait for earlier ones can only run `from_start`.
     """
     if from_start or count >= launch.blocks:
         return np.arange(min(count, launch.blocks))
-    unit = _row(launch) if count % _row(launch) == 0 else 1
-    units, total = count // unit, launch.blocks // unit
-    parts = max(min(STRETCHES, units // 4), min(units, 2))
-    lengths = np.diff(np.arange(parts + 1) * units // parts)
+    row = _row(launch)
+    unit = row if count % row == 0 else 1
+    parts = max(min(STRETCHES, count // unit // 4), min(count // unit, 2))
+    lengths = np.diff(np.arange(parts + 1) * (count // unit) // parts) * unit
     before = np.cumsum(lengths) - lengths
-    skipped = ((before + lengths / 2) / units * (total - units)).astype(np.int64)
-    return ranges((before + skipped) * unit, lengths * unit)
+    skipped_rows = ((before + lengths / 2) / count * ((launch.blocks - count) // row + 1)).astype(np.int64)
+    return ranges(before + skipped_rows * row, lengths)

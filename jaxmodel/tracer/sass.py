@@ -76,6 +76,8 @@ def disassemble(module: Module, kernel: Kernel) -> list[Instruction]:
     section = listing.partition(f".section\t.text.{kernel.name},")[2].partition(".section\t")[0]
     if not section:
         raise InputError(f"{module.source}: nvdisasm cannot read the kernel's code; compile it again")
+    if "SR_LMEMHIOFF" in section or "32@lo(" in section:
+        raise InputError(f"{module.source}: is a debug build, whose time says little; compile it without -G")
     return parse(section, module.source)
 
 

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 
 from ..errors import InputError
-from ..names import demangle, name_parts
+from ..names import name_parts
 from .compiler import Module
 from .cubin import Kernel
 
@@ -33,6 +33,7 @@ _SCALARS = {
 _VECTOR = re.compile(
     r"(?:u(?=short|int|long))?(short|int|long|float|double|__half|__nv_bfloat16)(?:long)?[1-4](?:_\d+a)?"
 )
+_NUMBA_ARRAY = re.compile(r"Array<(.*), (\d+), ([CFA]), (?:mutable|readonly), (?:un)?aligned>")
 _PTX_PARAMETER = re.compile(r"\.param\s+(?:\.align\s+\d+\s+)?\.(\w+)\s*(\.ptr)?[^,]*")
 
 
@@ -96,8 +97,14 @@ def split_list(text: str) -> list[str]:
     return [item.strip() for item in items if item.strip()]
 
 
-def is_numba(name: str) -> bool:
-    return bool(re.search(r"Array<.*(?:mutable|readonly), (?:un)?aligned>", demangle(name)))
+def numba_arrays(name: str) -> dict[int, tuple[np.dtype | None, int, str]]:
+    """By parameter of a Numba kernel, from 1: an array's type, its dimensions, and its order (C, F, or A for any)."""
+    found = map(_NUMBA_ARRAY.fullmatch, split_list(name_parts(name)[2]))
+    return {
+        number: (np.dtype(_SCALARS[match[1]]) if match[1] in _SCALARS else None, int(match[2]), match[3])
+        for number, match in enumerate(found, 1)
+        if match
+    }
 
 
 def parameters(module: Module, kernel: Kernel) -> list[Parameter]:

@@ -14,7 +14,7 @@ from .sass import ZERO, Operand
 
 ALL = np.uint32(0xFFFFFFFF)
 LANE = np.arange(LANES, dtype=np.uint32)[None]
-_NOUGHT, _TRUE = np.zeros((1, 1), np.uint32), np.ones((1, 1), bool)
+NOUGHT, TRUE = np.zeros((1, 1), np.uint32), np.ones((1, 1), bool)
 
 
 def to_masks(lanes: np.ndarray) -> np.ndarray:
@@ -29,7 +29,7 @@ def first_lane(masks: np.ndarray) -> np.ndarray:
 class Warps:
     """Every warp of some blocks. The second axis of each register file is the warp, block after block."""
 
-    def __init__(self, image: Image, blocks: np.ndarray, stack_bytes: int) -> None:
+    def __init__(self, image: Image, blocks: np.ndarray, stack_bytes: int, shared_floor: int) -> None:
         launch = image.launch
         self.image, self.blocks, self.per_block = image, blocks, warps_per_block(launch)
         self.count = count = len(blocks) * self.per_block
@@ -43,7 +43,7 @@ class Warps:
             "UP": np.zeros((7, count, 1), bool),
             "B": np.zeros((16, count, LANES), np.uint32),  # for each lane, the lanes that it will reconverge with
         }
-        self.shared_bytes = RESERVED_SHARED + launch.shared_bytes
+        self.shared_floor, self.shared_bytes = shared_floor, RESERVED_SHARED + launch.shared_bytes
         self.shared = np.zeros((len(blocks), -(-self.shared_bytes // 16) * 16), np.uint8)
         self.stack = np.zeros((count * LANES, -(-stack_bytes // 16) * 16), np.uint8)
         self.tally = np.zeros(count, np.uint32)  # what the latest BAR.RED found
@@ -88,14 +88,14 @@ class Group:
         """The bits of an operand, or of a later word of a wide one, with no sign or inversion applied."""
         if operand.kind in self.files:
             if operand.number == ZERO:
-                return _NOUGHT
+                return NOUGHT
             register = self.files[operand.kind][operand.number + index]
             return register.take(self.rows, axis=0) if self.rows is self.members else register[self.rows]
         if operand.kind == "bits":
             return np.array([[operand.number >> 32 * index & 0xFFFFFFFF]], np.uint32)
         if operand.kind == "constant" and not operand.terms:
             start = operand.number + 4 * index
-            found = self.warps.image.banks.get(operand.bank, _NOUGHT[:0])[start : start + 4]
+            found = self.warps.image.banks.get(operand.bank, NOUGHT[:0])[start : start + 4]
             if len(found) < 4:
                 raise Fault(f"a read past the end of constant bank {operand.bank}")
             return found.view(np.uint32)[None]
@@ -105,10 +105,10 @@ class Group:
         value = self.word(operand)
         return -value if operand.negated else ~value if operand.inverted else value
 
-    def pair(self, operand: Operand) -> np.ndarray:
-        value = self.word(operand, 1).astype(np.uint64)
+    def pair(self, operand: Operand, index: int = 0) -> np.ndarray:
+        value = self.word(operand, index + 1).astype(np.uint64)
         value <<= np.uint64(32)
-        value |= self.word(operand)
+        value |= self.word(operand, index)
         return value
 
     def real(self, operand: Operand, dtype: Any = np.float32) -> np.ndarray:
@@ -119,7 +119,7 @@ class Group:
         return -value if operand.negated else value
 
     def predicate(self, operand: Operand) -> np.ndarray:
-        value = _TRUE if operand.number == ZERO else self.word(operand)
+        value = TRUE if operand.number == ZERO else self.word(operand)
         return ~value if operand.inverted else value
 
     def write(self, operand: Operand, value: np.ndarray, index: int = 0) -> None:

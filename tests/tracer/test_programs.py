@@ -106,6 +106,8 @@ def test_blocks_wait_for_earlier_blocks(run):
         ("function_pointers", np.where(T % 2, T * T, 2 * T)),
         ("virtual_calls", np.where(T % 3, T * T, T)),
         ("generic_pointers", T + T % 4 + 11),
+        ("large_tiles", T.sum()),
+        ("labelled_groups", [max(u for u in T[t // 32 * 32 :][:32] if u % 3 == t % 3) + t % 32 // 3 * 100 for t in T]),
         ("producer_consumer", np.where(T < 32, T + 32, 0)),
         ("half_warp_shuffles", np.where(T % 32 < 16, T + (T ^ 1), np.where(T % 32 < 30, -2, 0)) + T // 32 * 64 + 5),
     ],
@@ -163,6 +165,72 @@ def test_printf_clock_and_assert(run):
         run("talkative", 1, 8, out, 5)
 
 
+def test_jump_table(run, random):
+    functions = np.sin, np.exp, np.log, np.tanh, np.arctan, np.cbrt, np.arcsin, np.sqrt, np.positive
+    choices, values = random.integers(0, 9, 64, np.int32), random.random(64, np.float32)
+    expected = [functions[choice](value) for choice, value in zip(choices, values, strict=True)]
+    run("jump_table", 1, 64, choices, values)
+    np.testing.assert_allclose(values, expected, 1e-6)
+
+
+def test_wide_and_generic_atomics(run):
+    singles, halves, quads, most = np.zeros(2, "f4"), np.zeros(4, "f2"), np.zeros((2, 4), "f4"), np.array([-99])
+    run("wide_atomics", 1, 64, singles, halves, quads, most)
+    assert (singles.tolist(), halves.tolist(), most[0]) == ([48, 32], [22, 21, 21, 0], -5)
+    assert quads.tolist() == [[32, 64, 96, T[::2].sum()], [32, 64, 96, T[1::2].sum()]]
+
+
+def test_async_copy_fills_with_zeros(run, random):
+    data, out = random.integers(1, 99, (17, 16), np.int8), ints(17, 4)
+    run("copy_with_zeros", 1, 17, data, out)
+    assert (out.view(np.int8) == np.tril(data, -1)).all()
+
+
+def test_nested_breaks(run):
+    def result(t):
+        total = 0
+        for i in range(t):
+            for j in range(i):
+                if (i * j + t) % 7 == 0:
+                    break
+                if i * j == 3 * t:
+                    return total
+                total += j + 1
+            if total > 400:
+                return -1
+        return total
+
+    out = np.concatenate([ints(64) - 1, T + 1])
+    run("nested_breaks", 1, 64, out)
+    assert out[:64].tolist() == [result(t) for t in range(64)]
+
+
+def test_resident_blocks_share_a_queue(run):
+    owners = ints(1200)
+    run("work_queue", 300, 128, ints(1), 1200, owners)
+    assert (np.bincount(owners) == 4).all()
+
+
+def test_pointers_stored_in_memory(run):
+    out = ints(64)
+    run("linked_list", 1, 64, np.zeros(128, np.int64), out)
+    assert (out == T.cumsum()).all()
+
+
+@pytest.mark.parametrize("kernel", ["copy_then_arrive", "pipelined_copy"])
+def test_copies_that_arrive_at_barriers(cubin, kernel):
+    out = ints(64)
+    jm.trace(cubin("libraries"), kernel, 1, 64, [T, out])
+    assert (out == 63 - T).all()
+
+
+def test_complex_numbers(cubin, random):
+    z = random.normal(size=128).view(complex)
+    expected = np.sqrt(z) / np.exp(z)
+    jm.trace(cubin("libraries"), "complex_roots", 1, 64, [z])
+    np.testing.assert_allclose(z, expected, 1e-14)
+
+
 def test_cub(cubin, random):
     keys = random.integers(-(2**31), 2**31, 512, np.int32)
     expected = np.sort(keys)
@@ -201,3 +269,19 @@ def test_tensor_cores(cubin, random, instance, stored, summed):
     expected = c + a.astype(float) @ b.astype(float)
     jm.trace(cubin("libraries"), f"tile_product<{instance}>", 1, 32, [a, b, c])
     assert (c == expected).all()
+
+
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_warpgroup_product(cubin, random, transposed):
+    a, b = (random.integers(-8, 8, shape).astype(np.float16) for shape in ((64, 16), (16, 8)))
+    a_tiles = a.reshape(8, 8, 2, 8).swapaxes(1, 2).copy()
+    b_tiles, d = b if transposed else b.reshape(2, 8, 8).swapaxes(1, 2).copy(), np.zeros((64, 8), np.float32)
+    jm.trace(cubin("libraries"), f"warpgroup_product<{transposed}>", 1, 128, [a_tiles, b_tiles, d])
+    assert (d == 1 - a @ b).all()
+
+
+def test_spilled_predicates(run, random):
+    values, out = random.integers(0, 12, (32, 12), np.int32), ints(32, 12)
+    trace, inside = run("many_flags", 1, 32, values, 40, out), T[:32, None] + 3 * T[:12] < 40
+    assert (out == inside * np.where(inside, values, -1)[:, ::-1]).all()
+    assert "P2R" in next(trace.chunks()).code["opcode"].to_pylist()

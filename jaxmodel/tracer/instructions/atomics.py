@@ -9,7 +9,6 @@ from ...traces import opcodes
 from ...traces.arrays import ranges
 from ...traces.schema import Space
 from ..addressing import Place, lane_addresses, places, spaces_of
-from ..faults import Unsupported
 from ..sass import ZERO, Instruction
 from ..warps import Group
 from .formats import FORMATS, INTEGERS
@@ -126,20 +125,26 @@ def _arrive(state: np.ndarray, count: np.ndarray) -> np.ndarray:
     return np.where(state >> _PENDING & _COUNT, state, state | (state >> np.uint64(1) & _COUNT) << _PENDING)
 
 
-@implements("SYNCS", "EXCH 64 ARRIVE PHASECHK TRANS64 TRYWAIT A1T0 ART0 RED")
+@implements(
+    "SYNCS ARRIVES", "EXCH 64 ARRIVE PHASECHK TRANS64 TRYWAIT A[01R]T[01RX] RED CCTL IV LDGSTSBAR (TRANS|ARV)CNT"
+)
 def arrive_or_wait(i: Instruction, g: Group) -> None:
-    *d, address, source = i.values
-    found = places(g, address, Space.SHARED, 8, writing="PHASECHK" not in i)
+    """Copies finish at once, so a barrier never waits for a transaction."""
+    address = next(operand for operand in i.values if operand.kind == "address")
+    found, source = places(g, address, Space.SHARED, 8, writing="PHASECHK" not in i), i.values[-1]
     if "PHASECHK" in i:
         g.write(i.results[0], gather(found) >> np.uint64(63) != g.word(source) >> 31)
         return
     if "EXCH" in i:
         operation, values = _OPERATIONS["EXCH"], g.pair(source)
-    elif "A1T0" in i or "ART0" in i:
-        operation, values = _arrive, np.ones((1, 1), np.uint64) if "A1T0" in i else g.word(source).astype(np.uint64)
+    elif "ART0" in i:
+        operation, values = _arrive, g.word(source).astype(np.uint64)
+    elif "CCTL" in i or "TRANSCNT" in i or any(modifier.startswith("A0") for modifier in i.modifiers):
+        return
     else:
-        raise Unsupported("barriers that count the bytes of bulk copies")
+        operation, values = _arrive, np.ones((1, 1), np.uint64)
     old = np.zeros(g.shape, np.uint64)
     for cells, index, lanes in _each_place(g, found):
         old[lanes] = _apply(operation, cells[:, None], index, g.spread(values)[lanes][:, None])[:, 0]
-    g.write(d[0], old)
+    if i.values[0] is not address:
+        g.write(i.values[0], old)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from ..faults import Unsupported
-from ..sass import Instruction, operand
-from ..warps import ALL, Group
+from ..sass import ZERO, Instruction, operand
+from ..warps import ALL, NOUGHT, TRUE, Group
 from .integers import signed_unless_u32
 from .table import implements
 
@@ -17,24 +17,24 @@ ORDERS = {
     "NE": np.not_equal,
 }
 JOINS = {"AND": np.bitwise_and, "OR": np.bitwise_or, "XOR": np.bitwise_xor}
-_NOUGHT = np.zeros((1, 1), np.uint32)
 
 
 def set_predicates(i: Instruction, g: Group, first: np.ndarray, second: np.ndarray | None = None) -> None:
     """Write a comparison's two results, each joined with its condition. The second defaults to `~first`."""
     join, condition = i.pick(JOINS, np.bitwise_and), g.predicate(i.conditions[0])
-    outcomes = join(first, condition), join(~first if second is None else second, condition)
-    for result, outcome in zip(i.results, outcomes, strict=False):
-        g.write(result, outcome)
+    outcome = first if join is np.bitwise_and and condition is TRUE else join(first, condition)
+    if i.results[1].number != ZERO:
+        g.write(i.results[1], join(~first if second is None else second, condition))
+    g.write(i.results[0], outcome)
 
 
-@implements("MOV UMOV R2UR BMOV", "32 CLEAR OR")
+@implements("MOV UMOV R2UR BMOV", "32 CLEAR")
 def move(i: Instruction, g: Group) -> None:
+    if i.results:
+        raise Unsupported(f"{i.name} with a predicate result")
     g.write(i.values[0], g.word(i.values[1]))
     if "CLEAR" in i:
-        g.write(i.values[1], _NOUGHT)
-    for result in i.results:  # of R2UR: whether the lanes differ
-        g.write(result, (g.on & (g.word(i.values[1]) != g.word(i.values[0]))).any(axis=1, keepdims=True))
+        g.write(i.values[1], NOUGHT)
 
 
 @implements("SEL USEL")
@@ -74,12 +74,12 @@ def _truth(table: int, inputs: list[np.ndarray]) -> np.ndarray:
     return ~nought if value is True else nought if value is False else value  # type: ignore[return-value]
 
 
-@implements("LOP3 ULOP3", "LUT PAND")
+@implements("LOP3 ULOP3", "LUT")
 def three_input_logic(i: Instruction, g: Group) -> None:
     d, *inputs, table = i.values
     value = _truth(table.number, [g.integer(x) for x in inputs])
     for result in i.results:
-        g.write(result, (np.bitwise_and if "PAND" in i else np.bitwise_or)(value != 0, g.predicate(i.conditions[0])))
+        g.write(result, (value != 0) | g.predicate(i.conditions[0]))
     g.write(d, value)
 
 
@@ -112,7 +112,7 @@ def funnel_shift(i: Instruction, g: Group) -> None:
 @implements("PRMT UPRMT")
 def permute_bytes(i: Instruction, g: Group) -> None:
     a, selector, b = map(g.word, i.values[1:])
-    value = _NOUGHT
+    value = NOUGHT
     for place in range(4):
         nibble = selector >> 4 * place
         if selector.size == 1:
@@ -182,7 +182,7 @@ def register_to_predicates(i: Instruction, g: Group) -> None:
 @implements("P2R UP2UR", "B[0-3]")
 def predicates_to_register(i: Instruction, g: Group) -> None:
     d, file, rest, chosen = i.values
-    packed = sum((g.word(operand(f"{file.suffix[:-1]}{bit}")).astype(np.uint32) << bit for bit in range(7)), _NOUGHT)
+    packed = sum((g.word(operand(f"{file.suffix[:-1]}{bit}")).astype(np.uint32) << bit for bit in range(7)), NOUGHT)
     shift = i.pick(_BYTES, 0)
     mask = (g.word(chosen) & 255) << shift
     g.write(d, g.word(rest) & ~mask | packed << shift & mask)

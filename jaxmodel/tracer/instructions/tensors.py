@@ -33,36 +33,33 @@ def _bits(kind: str) -> int:
     return 8 if kind[0] == "E" else int(re.sub(r"\D", "", kind))
 
 
-def _fragment(g: Group, operand: Operand, kind: str, elements: int) -> np.ndarray:
-    """[warps, 8, 4, elements]: what lane 4g + t holds."""
-    words = np.stack([g.spread(g.word(operand, index)) for index in range(elements * _bits(kind) // 32)], axis=-1)
-    return _numbers(words, kind).reshape(-1, 8, 4, elements)
-
-
-def _left(g: Group, operand: Operand, kind: str, rows: int, depth: int) -> np.ndarray:
-    packed = max(32 // _bits(kind), 1)
-    held = _fragment(g, operand, kind, rows * depth // 32).reshape(-1, 8, 4, depth // 4 // packed, rows // 8, packed)
-    matrix = held.transpose(0, 4, 1, 3, 2, 5).reshape(-1, rows, depth)
-    return -matrix if operand.negated else matrix
-
-
-def _right(g: Group, operand: Operand, kind: str, depth: int) -> np.ndarray:
-    packed = max(32 // _bits(kind), 1)
-    held = _fragment(g, operand, kind, depth // 4).reshape(-1, 8, 4, depth // 4 // packed, packed)
-    matrix = held.transpose(0, 3, 2, 4, 1).reshape(-1, depth, 8)
+def _fragment(g: Group, operand: Operand, kind: str, lines: int, depth: int) -> np.ndarray:
+    """[warps, lines, depth]: rows of A or columns of B. Registers go down the lines first, eight at a time."""
+    wide = kind == "F64"
+    slices = depth * _bits(kind) // (256 if wide else 128)
+    held = np.empty((g.shape[0], lines // 8, 8, slices, 4), np.uint64 if wide else np.uint32)
+    for index, (along, down) in enumerate(np.ndindex(slices, lines // 8)):
+        value = g.pair(operand, 2 * index) if wide else g.word(operand, index)
+        held[:, down, :, along] = g.spread(value).reshape(-1, 8, 4)
+    matrix = _numbers(held, kind).reshape(-1, lines, depth)
     return -matrix if operand.negated else matrix
 
 
 def _accumulate(i: Instruction, g: Group, product: np.ndarray, c: Operand, kind: str, keep: Any = None) -> None:
+    """Lane 4g + t holds columns 2t and 2t + 1 of row g, in each 8 x 8 tile."""
     warps, rows, columns = product.shape
-    held = product.reshape(warps, rows // 8, 8, columns // 8, 4, 2).transpose(0, 2, 4, 3, 1, 5).reshape(warps, 32, -1)
-    before = _fragment(g, c, kind, held.shape[-1]).reshape(held.shape)
-    total = held + (before if keep is None else np.where(keep[..., None], before, 0))
-    if kind == "S32":
-        total = (np.clip(total, -(2**31), 2**31 - 1) if "SAT" in i else total).astype(np.int64)
-    words = total.astype(np.int32 if kind == "S32" else FORMATS[kind], order="C", copy=False).view(np.uint32)
-    for index in range(words.shape[-1]):
-        g.write(i.values[0], words[..., index], index)
+    tiles, words = product.reshape(warps, rows // 8, 8, columns // 8, 8), _bits(kind) // 16
+    results = []
+    for tile, (across, down) in enumerate(np.ndindex(columns // 8, rows // 8)):
+        before = _numbers(np.stack([g.spread(g.word(c, tile * words + n)) for n in range(words)], axis=-1), kind)
+        total = tiles[:, down, :, across].reshape(before.shape) + (
+            before if keep is None else np.where(keep[..., None], before, 0)
+        )
+        if kind == "S32":
+            total = (np.clip(total, -(2**31), 2**31 - 1) if "SAT" in i else total).astype(np.int64)
+        results.append(total.astype(np.int32 if kind == "S32" else FORMATS[kind], copy=False).view(np.uint32))
+    for tile, n in np.ndindex(len(results), words):
+        g.write(i.values[0], results[tile][..., n], tile * words + n)
 
 
 def _kinds(i: Instruction) -> tuple[str, str, str]:
@@ -80,7 +77,8 @@ def _kinds(i: Instruction) -> tuple[str, str, str]:
 def warp_product(i: Instruction, g: Group) -> None:
     (_, a, b, c), (a_kind, b_kind, c_kind) = i.values, _kinds(i)
     rows, depth = _SHAPES[i.modifiers[0].replace("x", "")]
-    _accumulate(i, g, _left(g, a, a_kind, rows, depth) @ _right(g, b, b_kind, depth), c, c_kind)
+    left, right = _fragment(g, a, a_kind, rows, depth), _fragment(g, b, b_kind, 8, depth)
+    _accumulate(i, g, left @ right.swapaxes(1, 2), c, c_kind)
 
 
 def _from_shared(g: Group, descriptor: np.ndarray, kind: str, lines: np.ndarray, transposed: bool) -> np.ndarray:
@@ -114,8 +112,10 @@ def warpgroup_product(i: Instruction, g: Group) -> None:
         raise Unsupported(f"the tile modifiers .{tiles.suffix}")
     first = tiles.terms[0]
     rows = g.warps.rank[g.rows, None] % 4 * 16 + np.arange(16)
-    left = _left(g, a[0], a_kind, 16, depth) if a else _from_shared(g, g.pair(first), a_kind, rows, "tnspA" in flags)
-    second = g.pair(Operand("UR", first.number + 2))
+    left = (
+        _fragment(g, a[0], a_kind, 16, depth) if a else _from_shared(g, g.pair(first), a_kind, rows, "tnspA" in flags)
+    )
+    second = g.pair(first, 2)
     right = _from_shared(g, second, b_kind, np.arange(columns)[None], "tnspB" in flags).swapaxes(1, 2)
     product = -left @ right if ("negA" in flags) != ("negB" in flags) else left @ right
     keep = [g.predicate(operand) for operand in i.operands if operand.kind == "UP"]

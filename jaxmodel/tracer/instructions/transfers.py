@@ -5,6 +5,7 @@ import numpy as np
 from ...traces import opcodes
 from ...traces.schema import LANES, Space
 from ..addressing import Access, Footprint, Place, footprint, lane_addresses, locate, places, spaces_of
+from ..faults import Unsupported
 from ..sass import Instruction, Operand
 from ..warps import LANE, Group, to_masks
 from .table import implements
@@ -58,10 +59,8 @@ def _heed_condition(i: Instruction, g: Group) -> bool:
 @implements("LD LDG LDS LDL LDC ULDC", f"{HINTS} {_SIZES}")
 def load(i: Instruction, g: Group) -> None:
     (d, address), size = i.values, opcodes.width(i.opcode)
-    if i.conditions:
-        write_cells(g, d, np.zeros((1, 1), np.complex128 if size == 16 else f"u{size}"))
-    if not _heed_condition(i, g):
-        return
+    if i.conditions or i.results:
+        raise Unsupported("a load with a predicate operand")
     if address.kind == "constant" and not address.terms:
         here = Footprint(np.zeros((1, 1), np.int64), None, g.masks)
         value = gather([locate(g, here, address.number, Space.CONSTANT, size, False, address.bank)])

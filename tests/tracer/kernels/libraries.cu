@@ -1,4 +1,5 @@
 // CUB's block primitives, libcu++ and the tensor cores, in a file that also has host code.
+#include <cooperative_groups.h>
 #include <cuda_bf16.h>
 #include <mma.h>
 
@@ -6,6 +7,8 @@
 #include <cub/block/block_reduce.cuh>
 #include <cub/block/block_scan.cuh>
 #include <cuda/barrier>
+#include <cuda/pipeline>
+#include <cuda/std/complex>
 #include <vector>
 
 __global__ void radix_sort(int* keys) {
@@ -37,6 +40,50 @@ __global__ void arrive_and_wait(int* out) {
   out[threadIdx.x] = values[63 - threadIdx.x];
 }
 
+__global__ void copy_then_arrive(const int* in, int* out) {
+  __shared__ cuda::barrier<cuda::thread_scope_block> barrier;
+  __shared__ int values[64];
+  if (threadIdx.x == 0) init(&barrier, blockDim.x);
+  __syncthreads();
+  cuda::memcpy_async(&values[threadIdx.x], &in[threadIdx.x], sizeof(int), barrier);
+  barrier.arrive_and_wait();
+  out[threadIdx.x] = values[63 - threadIdx.x];
+}
+
+__global__ void pipelined_copy(const int* in, int* out) {
+  __shared__ cuda::pipeline_shared_state<cuda::thread_scope_block, 2> state;
+  __shared__ int values[64];
+  auto block = cooperative_groups::this_thread_block();
+  auto pipeline = cuda::make_pipeline(block, &state);
+  pipeline.producer_acquire();
+  cuda::memcpy_async(block, values, in, sizeof(values), pipeline);
+  pipeline.producer_commit();
+  pipeline.consumer_wait();
+  out[threadIdx.x] = values[63 - threadIdx.x];
+  pipeline.consumer_release();
+}
+
+__global__ void complex_roots(cuda::std::complex<double>* z) { z[threadIdx.x] = sqrt(z[threadIdx.x]) / exp(z[threadIdx.x]); }
+
+// D = A B for a warpgroup. A (64 x 16) and B (8 x 16, or 16 x 8 if Transposed) lie in shared memory as 8 x 8 tiles.
+template <int Transposed>
+__global__ void warpgroup_product(const half* a, const half* b, float* d) {
+  __shared__ __align__(128) half as[64 * 16], bs[8 * 16];
+  int t = threadIdx.x, row = t / 32 * 16 + t % 32 / 4, column = t % 4 * 2;
+  for (int i = t; i < 64 * 16; i += 128) as[i] = a[i];
+  bs[t] = b[t];
+  __syncthreads();
+  auto describe = [](half* p) { return __cvta_generic_to_shared(p) >> 4 | 128ull >> 4 << 16 | 256ull >> 4 << 32; };
+  float v[4] = {1, 1, 1, 1};
+  asm volatile(
+      "wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0,%1,%2,%3}, %4, %5, 1, 1, -1, 0, %6;"
+      "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+      : "+f"(v[0]), "+f"(v[1]), "+f"(v[2]), "+f"(v[3])
+      : "l"(describe(as)), "l"(describe(bs)), "n"(Transposed)
+      : "memory");
+  for (int i = 0; i < 4; i++) d[(row + i / 2 * 8) * 8 + column + i % 2] = v[i];
+}
+
 using namespace nvcuda::wmma;
 
 // C += A B for one tile, with the operands staged in shared memory if Staged.
@@ -60,6 +107,8 @@ __global__ void tile_product(const Stored* a, const Stored* b, Out* c) {
 
 int main() {
   std::vector<void*> kernels = {
+      (void*)warpgroup_product<0>,
+      (void*)warpgroup_product<1>,
       (void*)tile_product<half, half, float, 16, 16, 16, true>,
       (void*)tile_product<half, half, half, 16, 16, 16, false>,
       (void*)tile_product<half, half, float, 32, 8, 16, false>,

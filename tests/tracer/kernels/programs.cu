@@ -7,6 +7,7 @@
 #include <cooperative_groups/memcpy_async.h>
 #include <cooperative_groups/reduce.h>
 #include <cooperative_groups/scan.h>
+#include <cuda_fp16.h>
 
 namespace cg = cooperative_groups;
 
@@ -191,4 +192,93 @@ __global__ void talkative(int* out, int limit) {
   if (threadIdx.x == 3) printf("thread %d of %f\n", threadIdx.x, 1.5);
   assert(threadIdx.x < limit);
   out[threadIdx.x] = clock64() >= start;
+}
+
+__global__ void jump_table(const int* choices, float* values) {
+  float x = values[threadIdx.x];
+  switch (choices[threadIdx.x]) {
+    case 0: x = sinf(x); break;
+    case 1: x = expf(x); break;
+    case 2: x = logf(x); break;
+    case 3: x = tanhf(x); break;
+    case 4: x = atanf(x); break;
+    case 5: x = cbrtf(x); break;
+    case 6: x = asinf(x); break;
+    case 7: x = sqrtf(x); break;
+  }
+  values[threadIdx.x] = x;
+}
+
+__device__ __noinline__ void add_anywhere(float* p) { atomicAdd(p, __isShared(p) ? 2 : 1); }
+__global__ void wide_atomics(float* singles, __half* halves, float4* quads, long long* most) {
+  __shared__ float common;
+  int t = threadIdx.x;
+  if (t == 0) common = 0;
+  __syncthreads();
+  add_anywhere(t % 4 ? singles : &common);
+  atomicAdd(&halves[t % 3], __half(1)), atomicAdd(&quads[t % 2], make_float4(1, 2, 3, t)), atomicMax(most, -5ll - t);
+  __syncthreads();
+  if (t == 0) singles[1] = common;
+}
+
+__global__ void copy_with_zeros(const char* in, int4* out) {
+  __shared__ int4 stage[17];
+  int t = threadIdx.x;
+  stage[t].x = -1;
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2; cp.async.wait_all;" ::"r"(
+                   unsigned(__cvta_generic_to_shared(stage + t))), "l"(in + 16 * t), "r"(t) : "memory");
+  out[t] = stage[t];
+}
+
+__global__ void large_tiles(int* out) {
+  auto tile = cg::tiled_partition<64>(cg::this_thread_block());
+  out[threadIdx.x] = cg::reduce(tile, int(threadIdx.x), cg::plus<int>());
+}
+
+__global__ void labelled_groups(int* out) {
+  auto group = cg::labeled_partition(cg::coalesced_threads(), threadIdx.x % 3);
+  out[threadIdx.x] = cg::reduce(group, int(threadIdx.x), cg::greater<int>()) + 100 * cg::exclusive_scan(group, 1);
+}
+
+__global__ void nested_breaks(int* out) {
+  int t = threadIdx.x, sum = 0;
+  for (int i = 0; i < t; i++) {
+    for (int j = 0; j < i; j++) {
+      if ((i * j + t) % 7 == 0) break;
+      if (i * j == 3 * t) goto done;
+      sum += out[64 + j];
+    }
+    if (sum > 400) return;
+  }
+done:
+  out[t] = sum;
+}
+
+__global__ void work_queue(int* next, int items, int* owners) {
+  __shared__ int item;
+  for (;;) {
+    if (threadIdx.x == 0) item = atomicAdd(next, 1);
+    __syncthreads();
+    if (item >= items) return;
+    owners[item] = blockIdx.x;
+    __syncthreads();
+  }
+}
+
+__global__ void linked_list(long long* nodes, int* out) {
+  long long* mine = nodes + 2 * threadIdx.x;
+  mine[0] = threadIdx.x ? (long long)(mine - 2) : 0, mine[1] = threadIdx.x;
+  __syncthreads();
+  for (; mine; mine = (long long*)mine[0]) out[threadIdx.x] += mine[1];
+}
+
+// More conditions stay live than there are predicate registers.
+__global__ void many_flags(const int* in, int rounds, int* out) {
+  int values[12];
+#pragma unroll
+  for (int k = 0; k < 12; k++) values[k] = threadIdx.x + 3 * k < rounds ? in[threadIdx.x * 12 + k] : -1;
+  __syncthreads();
+#pragma unroll
+  for (int k = 0; k < 12; k++)
+    if (threadIdx.x + 3 * k < rounds) out[threadIdx.x * 12 + k] = values[11 - k];
 }

@@ -1,0 +1,111 @@
+"""The tracer: its speed in CPU seconds on one core, and its agreement with the corpus and with itself when sampling.
+
+python bench/tracing.py [corpus] [sampling] [large] [--traces FOLDER] [--only REGEX]
+"""
+
+import argparse
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+import jaxmodel as jm
+from jaxmodel.tracer import compiler
+
+HERE = Path(__file__).resolve().parent
+SAMPLED = [
+    "linear_algebra gemm_tiled 32,32 32,32 0 random:float:1024x1024 random:float:1024x1024 zeros:float:1024x1024 1024 1024",
+    "linear_algebra saxpy 524288 256 0 2 zeros:float:134217728 zeros:float:134217728 134217728",
+    "stencils stencil_2d_5pt 256,1024 32,8 0 zeros:float:8192x8192 zeros:float:8192x8192 8192",
+    "linear_algebra transpose_tiled 512,512 32,8 0 zeros:float:16384x16384 zeros:float:16384x16384 16384",
+    "learning softmax_rows 24576 128 0 zeros:float:24576x4096 zeros:float:24576x4096 4096",
+    "linear_algebra triangular_multiply 2048 256 0 random:float:2048x2048 random:float:2048x256 zeros:float:2048x256 2048",
+    "irregular mandelbrot 160,240 16,8 0 zeros:int:1920x2560 2560 0.001171875 256",
+]
+
+
+@cache
+def cubin(source):
+    return compiler.build(HERE / "workloads" / f"{source}.cu", None, {}, (), False).cubin
+
+
+def traced(line, **options):
+    """A trace, and the CPU seconds that it took once compiled."""
+    source, kernel, grid, block, shared, *arguments = line.split()
+    program, start = cubin(source), time.process_time()
+    trace = jm.trace(program, kernel, grid, block, arguments, shared=int(shared), **options)
+    return trace, time.process_time() - start
+
+
+def compare(first, second):
+    """Each figure of the first over that of the second, less 1; and the first's profile."""
+    profile = jm.profile([first, second])
+    result = jm.predict(profile, jm.gpu("h200"))
+    figures = {
+        "instructions": [kernel.warp_instructions for kernel in profile.kernels],
+        "sectors": result.global_load_sectors + result.global_store_sectors,
+        "dram": result.dram_read_sectors + result.dram_write_sectors + 1,
+        "cycles": result.cycles,
+    }
+    return {name: float(ours) / float(theirs) - 1 for name, (ours, theirs) in figures.items()}, profile.kernels[0]
+
+
+def show(name, differences, remark):
+    print(f"{name:24}", *(f"{key} {value:+8.2%}" for key, value in differences.items()), remark, sep="  ", flush=True)
+
+
+def corpus(options):
+    rates = []
+    for line in (HERE / "launches.txt").read_text().splitlines():
+        if not line.startswith("#") and re.search(options.only, name := line.split()[1]):
+            trace, seconds = traced(line, blocks="all")
+            differences, kernel = compare(trace, options.traces / name)
+            rates.append(kernel.warp_instructions / seconds / 1e6)
+            show(name, differences, f"{rates[-1]:5.1f} M warp instructions/s")
+    print(f"{len(rates)} kernels: {min(rates):.1f} to {max(rates):.1f} M/s, median {np.median(rates):.1f}")
+
+
+def sampling(options):
+    for line in SAMPLED:
+        if re.search(options.only, name := line.split()[1]):
+            (sample, quick), (whole, slow) = traced(line), traced(line, blocks="all")
+            differences, kernel = compare(sample, whole)
+            show(name, differences, f"{kernel.sampled:.0%} of the blocks, {quick:.1f} s against {slow:.1f} s")
+
+
+def large(options):
+    """From source to prediction through the command line, with nothing cached."""
+    with tempfile.TemporaryDirectory() as folder:
+        matrices = ["random:float32:4096x4096"] * 2 + ["zeros:float32:4096x4096", "4096", "4096"]
+        launch = ["--kernel", "gemm_tiled", "--grid", "128,128", "--block", "32,32", *(f"--arg={x}" for x in matrices)]
+        for command in (
+            ["trace", HERE / "workloads/linear_algebra.cu", *launch, "-o", "gemm"],
+            ["predict", "gemm", "--gpu", "h100", "--json"],
+        ):
+            with subprocess.Popen(
+                [sys.executable, "-m", "jaxmodel", *command],
+                cwd=folder,
+                env=os.environ | {"JAXMODEL_CACHE": folder},
+                stdout=subprocess.PIPE,
+            ) as process:
+                output, (_, _, usage) = process.stdout.read(), os.wait4(process.pid, 0)
+            print(f"4096 x 4096 {command[0]}: {usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss >> 10} MB")
+        print(f"predicted {json.loads(output)['seconds'] * 1e3:.1f} ms")
+
+
+if __name__ == "__main__":
+    parts = {part.__name__: part for part in (corpus, sampling, large)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", default=list(parts))
+    parser.add_argument("--traces", type=Path, default=HERE.parents[1] / "shared/corpus/traces")
+    parser.add_argument("--only", default="")
+    options = parser.parse_args()
+    for name in options.parts:
+        parts[name](options)
