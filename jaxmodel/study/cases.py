@@ -19,9 +19,9 @@ from jaxmodel.model.predict import predict
 from jaxmodel.model.prediction import Prediction
 from jaxmodel.names import short_name
 from jaxmodel.profiles.profile import Profile
+from jaxmodel.study.evaluate import seconds_and_slopes
 from jaxmodel.study.measurements import Measured, Measurement, read_measurements
 from jaxmodel.study.pairing import Pairing, Traced, pair
-from jaxmodel.study.sensitivity import seconds_and_slopes
 from jaxmodel.text import first_few
 
 # Files; or cycles, by kernel name or one for each kernel of the profile.
@@ -59,7 +59,6 @@ class Cases:
 
     def linearize(self, gpu: Gpu, keys: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The Jacobian [cases, keys] and the residuals, from the backward pass that `sensitivity` compiles."""
-        gpu = gpu.set({key: np.array(gpu[key] or 1e-6) for key in keys})  # a slope by logarithm is lost at zero
         own = self.own_gpus(gpu)
         values = np.stack([np.broadcast_to(np.float32(own[name]), len(self.warm)) for name in KEYS], axis=1)
         seconds, slopes = np.zeros(len(values)), np.zeros(values.shape)
@@ -69,8 +68,8 @@ class Cases:
             )
             seconds[self.warm == warm], slopes[self.warm == warm] = (part[self.warm == warm] for part in both)
         columns = dict(zip(KEYS, slopes.T, strict=True))
-        columns["clock"] += 1 - self.clock_power  # of cycles, not seconds
-        jacobian = [columns[key] / gpu[key] * np.isnan(self.settings.get(key, np.nan)) for key in keys]
+        columns["clock"] += (1 - self.clock_power) / own["clock"]  # of cycles, not seconds
+        jacobian = [columns[key] * np.isnan(self.settings.get(key, np.nan)) for key in keys]
         residuals = np.log(seconds * own["clock"]) - self.log_cycles - self.clock_power * np.log(gpu["clock"])
         return np.stack(jacobian, axis=1), residuals
 
@@ -112,9 +111,9 @@ def _some(names: Iterable[str]) -> str:
 
 def workload_of(source: str, row: Measurement) -> str:
     """The measurement's workload, or else the folder of the trace. Accel-Sim puts every trace in one named `traces`."""
-    if row.workload or source.startswith("example:"):
-        return row.workload or source
-    folder = Path(os.path.abspath(source)).parent
+    if row.workload:
+        return row.workload
+    folder = Path(os.path.abspath(source.removeprefix("example:"))).parent
     return "/".join(folder.parts[-3:-1]) if folder.name == "traces" else folder.name
 
 

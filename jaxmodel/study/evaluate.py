@@ -1,27 +1,31 @@
-"""Predicts many designs at once. Sweeps, sensitivity and optimize all go through `Study.evaluate`."""
+"""Predicts many designs at once. Sweeps, sensitivity and optimize all go through a `Study`.
 
+The model runs on tiles of kernels by designs. Their few shapes depend on no profile, so what is compiled serves all.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from functools import partial
+from operator import itemgetter
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from jaxmodel.compiled import persistent_jit
+from jaxmodel.compiled import in_batches, persistent_jit
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.model.predict import predict
-from jaxmodel.model.prediction import Prediction
 from jaxmodel.profiles.layout import Arrays
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.study.axes import Columns
-from jaxmodel.study.objective import cost
+from jaxmodel.study.objective import Totals
 
-# Design-kernel pairs in one call of the model. On a CPU, its arrays then stay in cache.
-BATCH_PAIRS = {"numpy": 2**13, "cpu": 2**11, "accelerator": 2**16}
-COMPILE_PAIRS = 2**22  # a study of more pairs than this repays the time that XLA takes to compile
+LARGE_PAIRS = 2**19  # a study of more design-kernel pairs repays optimised code, made for the keys that it varies
+TILE_PAIRS = {"small": 2**8, "cpu": 2**11, "accelerator": 2**16}  # on a CPU, a tile's arrays stay in cache
+MANY_KERNELS = 256
+TILE_KERNELS = 64  # of that many; fewer go one at a time
 
 
 @dataclass(frozen=True)
@@ -35,33 +39,56 @@ class Study:
     warm: bool = False
     geomean: bool = False
     per_kernel: bool = False
-    compiled: bool = False  # run on XLA, and so on a GPU if JAX has one
+    designs: int = 1  # about how many it will see
+
+    @property
+    def is_large(self) -> bool:
+        return self.designs * len(self.profile) > LARGE_PAIRS
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        """Kernels and designs."""
+        kind = "small" if not self.is_large else "cpu" if jax.default_backend() == "cpu" else "accelerator"
+        kernels = TILE_KERNELS if len(self.profile) >= MANY_KERNELS else 1
+        return kernels, TILE_PAIRS[kind] // kernels
 
     def evaluate(self, designs: Columns) -> Columns:
         """Outputs by name, with a row for each design and, if `per_kernel`, a column for each kernel.
 
         `cost` is always of the whole mix. `bottleneck` indexes `KEYS`.
         """
-        engine = "numpy" if not self.compiled else "cpu" if jax.default_backend() == "cpu" else "accelerator"
-        size = power_of_two(BATCH_PAIRS[engine] // len(self.profile))
-        keys = tuple(name for name in KEYS if name in designs)
-        values = np.array([designs[name] for name in keys], np.float32)
-        total = values.shape[1]
-        run, options = (_compiled if self.compiled else _quick), (self.model, self.warm, self.geomean, self.per_kernel)
-        batches = [
-            run(*self.inputs, values.take(np.arange(start, start + size), axis=1, mode="clip"), keys, *options)
-            for start in range(0, total, size)
-        ]
+        keys = tuple(name for name in KEYS if name in designs or not self.is_large)
+        values = np.array(np.broadcast_arrays(*(designs.get(name, self.gpu[name]) for name in keys)), np.float32)
+        total, width = values.shape[1], self.tile[1]
+        batches = []
+        for start in range(0, total, width):
+            totals = Totals(self.geomean, self.per_kernel)
+            for kernels, outputs in self._tiles(keys, values.take(np.arange(start, start + width), 1, mode="clip")):
+                totals.add(self.weights[kernels], outputs)
+            batches.append(totals.result())
         return {name: np.concatenate([batch[name] for batch in batches])[:total] for name in batches[0]}
 
     def evaluate_own(self, keys: list[str]) -> Columns:
         """The GPU as it is, through the function that serves designs of these keys."""
         return self.evaluate({name: np.array([float(self.gpu[name])]) for name in keys})
 
-    @cached_property
-    def inputs(self) -> tuple[Any, ...]:
-        inputs = self.profile.arrays, jax.tree.map(np.float32, self.gpu), self.weights
-        return jax.device_put(inputs) if self.compiled else inputs
+    def slopes(self, design: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+        """Each kernel's seconds, and d log(seconds) / d key as [kernels, keys]."""
+        rows = self.profile.arrays, np.broadcast_to(self._values(design), (len(self.profile), len(KEYS)))
+        seconds, slopes = in_batches(lambda batch: seconds_and_slopes(*batch, self.model, self.warm), rows)
+        return np.float64(seconds), np.float64(slopes)
+
+    def _values(self, design: dict[str, float]) -> np.ndarray:
+        return np.array([*(self.gpu.parameters | design).values()], np.float32)
+
+    def _tiles(self, keys: tuple[str, ...], values: np.ndarray) -> Iterator[tuple[np.ndarray, dict]]:
+        """Some kernels' indices, and their outputs as [kernels, designs]."""
+        run, own, height = _optimised if self.is_large else _quick, self._values({}), self.tile[0]
+        for first in range(0, len(self.profile), height):
+            kernels = np.arange(first, min(first + height, len(self.profile)))
+            arrays = jax.tree.map(partial(np.take, indices=np.resize(kernels, height), axis=0), self.profile.arrays)
+            outputs = run(arrays, own, values, keys, self.model, self.warm)
+            yield kernels, jax.tree.map(itemgetter(slice(len(kernels))), jax.tree.map(np.asarray, outputs))
 
 
 def power_of_two(most: int) -> int:
@@ -69,57 +96,33 @@ def power_of_two(most: int) -> int:
     return 1 << max(int(most).bit_length() - 1, 0)
 
 
-def _batch(
-    arrays: Arrays,
-    gpu: Gpu,
-    weights: Array,
-    values: Array,
-    keys: tuple[str, ...],
-    model: str,
-    warm: bool,
-    geomean: bool,
-    per_kernel: bool,
-) -> dict[str, Array]:
+def _tile(arrays: Arrays, own: Array, values: Array, keys: tuple[str, ...], model: str, warm: bool) -> dict:
     """`values` has a row for each of `keys`. Whatever depends on no such key is computed once."""
+    gpu = Gpu(dict(zip(KEYS, own, strict=True)))
 
-    def one(design: dict[str, Array]) -> dict[str, Array]:
+    def one(design: dict[str, Array]) -> dict:
         prediction = predict(Profile(arrays, ()), gpu.set(design), model=model, warm=warm)
-        outputs = _kernels(prediction) if per_kernel else _whole(prediction, weights, geomean)
-        return outputs | {"cost": cost(prediction.seconds, weights, geomean)}
+        traffic = prediction.traffic
+        return {
+            **{name: getattr(prediction, name) for name in ("cycles", "seconds", "refusal", "time_shares")},
+            "l1_hit_rate": (traffic.l1_hit_rate, traffic.global_load_sectors + traffic.global_store_sectors),
+            "l2_hit_rate": (traffic.l2_hit_rate, traffic.l2_read_sectors + traffic.l2_write_sectors),
+        }
 
-    return jax.vmap(one)(dict(zip(keys, values, strict=True)))
-
-
-_quick, _compiled = (
-    persistent_jit(_batch, ("keys", "model", "warm", "geomean", "per_kernel"), quick) for quick in (True, False)
-)
-
-
-def _key_index(prediction: Prediction, bottleneck: Array) -> Array:
-    return jnp.array([list(KEYS).index(name) for name in sorted(prediction.time_shares)], jnp.int16)[bottleneck]
+    return jax.vmap(one, out_axes=1)(dict(zip(keys, values, strict=True)))
 
 
-def _kernels(prediction: Prediction) -> dict[str, Array]:
-    names = "cycles", "seconds", "l1_hit_rate", "l2_hit_rate", "refusal"
-    bottleneck = _key_index(prediction, prediction.bottleneck.astype(int))
-    return {name: getattr(prediction, name) for name in names} | {"bottleneck": bottleneck}
+_quick, _optimised = (persistent_jit(_tile, ("keys", "model", "warm"), quick) for quick in (True, False))
 
 
-def _whole(prediction: Prediction, weights: Array, geomean: bool) -> dict[str, Array]:
-    """Hit rates weigh kernels by their sectors. The bottleneck is the key with the largest share of the cost."""
-    traffic = prediction.traffic
-    scale = weights / prediction.cycles if geomean else weights
-    shares = jnp.stack([jnp.sum(scale * share) for _, share in sorted(prediction.time_shares.items())])
-    return {
-        "cycles": prediction.cycles.sum(),
-        "seconds": prediction.seconds.sum(),
-        "l1_hit_rate": _mean_rate(traffic.l1_hit_rate, traffic.global_load_sectors + traffic.global_store_sectors),
-        "l2_hit_rate": _mean_rate(traffic.l2_hit_rate, traffic.l2_read_sectors + traffic.l2_write_sectors),
-        "bottleneck": _key_index(prediction, jnp.argmax(shares)),
-        "refusal": prediction.refusal.max(),
-    }
+@partial(persistent_jit, static_argnames=("model", "warm"), quick=True)
+def seconds_and_slopes(arrays: Arrays, values: Array, model: str, warm: bool) -> tuple[Array, Array]:
+    """As `Study.slopes`. Each kernel has its own GPU, a row of `values`, so one backward pass serves them all."""
 
+    def log_time(columns: list[Array]) -> tuple[Array, Array]:
+        gpu = Gpu(dict(zip(KEYS, columns, strict=True)))
+        seconds = predict(Profile(arrays, ()), gpu, model=model, warm=warm).seconds
+        return jnp.log(seconds).sum(), seconds
 
-def _mean_rate(rates: Array, sectors: Array) -> Array:
-    weights = jnp.where(jnp.isnan(rates), 0, jnp.maximum(sectors, 1))
-    return jnp.nansum(rates * weights) / weights.sum()
+    slopes, seconds = jax.grad(log_time, has_aux=True)(list(values.T))
+    return seconds, jnp.stack(slopes, axis=1)

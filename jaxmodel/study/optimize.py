@@ -4,31 +4,25 @@ Designs are points of a unit cube, one axis for each entry of `vary`. Area never
 """
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
-from jax import Array
 
-from jaxmodel.compiled import persistent_jit
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.area import area
 from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.model.predict import predict
-from jaxmodel.profiles.layout import Arrays
+from jaxmodel.hardware.keys import KEYS
 from jaxmodel.profiles.profile import Profile
-from jaxmodel.study.axes import Axis, Columns, parse_axes
+from jaxmodel.study.axes import Axis, parse_axes
 from jaxmodel.study.designs import at_positions
 from jaxmodel.study.evaluate import Study
-from jaxmodel.study.objective import Weights, cost, kernel_weights
+from jaxmodel.study.objective import Weights, kernel_weights, shares_of_cost
 from jaxmodel.study.results import design_columns, rows
 
 CANDIDATES = 1024  # designs tried in a round
 ROUNDS = 16
-DESCENT_STEPS = 30
+DESCENT_STEPS = 20
 BISECTIONS = 24
 AREA_PRICE = 1e-3  # in log time, for the whole budget: of two designs that are equally fast, the smaller wins
 
@@ -53,14 +47,12 @@ def optimize(
     steps that whole waves and blocks put in the time are invisible to a slope. `apply_design` makes the row a `Gpu`.
     """
     starts = max(starts, 1)
-    study = Study(profile, gpu, kernel_weights(profile, weights), model, warm, geomean)
+    study = Study(profile, gpu, kernel_weights(profile, weights), model, warm, geomean, designs=ROUNDS * CANDIDATES)
     search = _Search(study, [axis.sorted() for axis in parse_axes(gpu, vary, ranges=True)], max_area, seed)
     points, scores = search.best(search.first_candidates(), starts)
     if not np.isfinite(scores[0]):
         raise InputError("no design was found within the budget on which every kernel can launch; widen --vary")
-    points, _ = search.best(
-        np.vstack([points, search.descend(np.resize(points, (starts, points.shape[1])))]), 2 * ROUNDS
-    )
+    points, _ = search.best(np.vstack([points, search.descend(points[np.isfinite(scores)])]), 2 * ROUNDS)
     for round_ in range(ROUNDS):
         points, _ = search.best(np.vstack([points, search.neighbours(points)]), max(2 * (ROUNDS - 1 - round_), 1))
     design = at_positions(search.axes, search.trimmed(points[0]))
@@ -120,10 +112,9 @@ class _Search:
 
         With g the gradient of log time and a that of area, a step follows -(g - a (g.a) / (a.a)).
         """
-        study, path = self.study, []
+        path = []
         for step in np.geomspace(0.2, 0.005, DESCENT_STEPS):
-            designs = {name: np.float32(values) for name, values in at_positions(self.axes, points).items()}
-            g, a = map(self._along_axes, _gradients(*study.inputs, designs, study.model, study.warm, study.geomean))
+            g, a = self.gradients(points)
             direction = np.zeros_like(points)
             for _ in range(2):  # the second time, without the axes that would leave the cube
                 free = ~((points <= 0) & (direction < 0) | (points >= 1) & (direction > 0))
@@ -133,10 +124,18 @@ class _Search:
             path.append(points := self.spend(moved, np.ones_like(moved)))
         return np.vstack(path)
 
-    def _along_axes(self, slopes: Columns) -> np.ndarray:
-        """From slopes by key to slopes by axis of the cube."""
-        by_axis = [sum(slopes[name] * np.ptp(values) for name, values in axis.values.items()) for axis in self.axes]
-        return np.nan_to_num(np.transpose(by_axis))
+    def gradients(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Of log cost and of area, along the axes of the cube, at the buildable design of each point."""
+        study, designs = self.study, at_positions(self.axes, points)
+        by_key = []
+        for values in zip(*designs.values(), strict=True):
+            seconds, slopes = study.slopes(dict(zip(designs, values, strict=True)))
+            by_key.append(shares_of_cost(seconds, study.weights, study.geomean) @ slopes)
+        spans = [{name: np.ptp(values) for name, values in axis.values.items()} for axis in self.axes]
+        of_cost = np.array(by_key) @ np.array([[span.get(name, 0) for span in spans] for name in KEYS])
+        further = [designs | {name: designs[name] + span[name] for name in span} for span in spans]
+        of_area = np.transpose([area(study.gpu.set(moved)) - self.area(points) for moved in further])
+        return np.nan_to_num(of_cost), of_area
 
     def neighbours(self, points: np.ndarray) -> np.ndarray:
         """Move a few axes by a little or a lot; then, for most, let one other axis or all settle the budget."""
@@ -158,16 +157,3 @@ class _Search:
             line[:, axis] *= np.linspace(1, 0, len(line))
             point = line[np.argmin(self.scores(line))]
         return point[None]
-
-
-@partial(persistent_jit, static_argnames=("model", "warm", "geomean"), quick=True)
-def _gradients(
-    arrays: Arrays, gpu: Gpu, weights: Array, designs: dict[str, Array], model: str, warm: bool, geomean: bool
-) -> tuple[dict[str, Array], dict[str, Array]]:
-    """Of log cost and of area, at each design."""
-
-    def log_cost(design: dict[str, Array]) -> Array:
-        prediction = predict(Profile(arrays, ()), gpu.set(design), model=model, warm=warm)
-        return jnp.log(cost(prediction.seconds, weights, geomean))
-
-    return jax.vmap(jax.grad(log_cost))(designs), jax.vmap(jax.grad(lambda design: area(gpu.set(design))))(designs)

@@ -1,19 +1,12 @@
 """How time answers each parameter: its slope, and the true effect of halving and doubling."""
 
-from functools import partial
-
-import jax
-import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
-from jax import Array
 
-from jaxmodel.compiled import in_batches, persistent_jit
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import is_whole
 from jaxmodel.model.predict import predict
-from jaxmodel.profiles.layout import Arrays
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.study.evaluate import Study
 from jaxmodel.study.objective import kernel_weights
@@ -39,22 +32,21 @@ def sensitivity(
     """
     names = list(KEYS)
     values = np.array([float(gpu[name]) for name in names])
-    own = profile.arrays, np.tile(values.astype(np.float32), (len(profile), 1))
-    seconds, slopes = in_batches(lambda rows: seconds_and_slopes(*rows, model, warm), own)
+    study = Study(profile, gpu, kernel_weights(profile, None), model, warm, per_kernel=True, designs=2 * len(names))
+    seconds, slopes = study.slopes({})
     if np.isnan(seconds).any():
         require_launch(profile, gpu, predict(profile, gpu, model=model, warm=warm))
-    study = Study(profile, gpu, kernel_weights(profile, None), model, warm, per_kernel=True)
     tried = np.array([values / 2, values * 2])
     tried = np.where([is_whole(key) for key in KEYS.values()], np.floor(tried + 0.5), tried)
     ratios = _ratios(study, values, tried)
     with np.errstate(all="ignore"):
         across = _secant((tried / values)[..., None], ratios)
     is_flat_count = (slopes.T == 0) & np.array([[key.unit == "count"] for key in KEYS.values()])
-    elasticity = np.where(is_flat_count, across, slopes.T) * np.array([[is_amount(name)] for name in names])
+    elasticity = np.where(is_flat_count, across, (slopes * values).T) * np.array([[is_amount(name)] for name in names])
 
     def with_whole(by_kernel: np.ndarray) -> np.ndarray:
         """[keys, kernels] to [whole and kernels, keys]. Kernels count by their time."""
-        whole = np.average(by_kernel.astype(np.float64), axis=1, weights=seconds)
+        whole = np.average(by_kernel, axis=1, weights=seconds)
         return np.vstack([whole, by_kernel.T] if per_kernel else [whole]).round(DIGITS) + 0.0
 
     elasticity, halved, doubled = map(with_whole, (elasticity, *ratios))
@@ -88,19 +80,3 @@ def _secant(factors: np.ndarray, ratios: np.ndarray) -> np.ndarray:
     known = np.isfinite(ratios) & (factors > 0) & np.isfinite(factors)
     run, rise = (np.diff(np.log(np.where(known, part, 1)), axis=0)[0] for part in (factors, ratios))
     return np.where(abs(rise) > NOISE, rise / run, 0)
-
-
-@partial(persistent_jit, static_argnames=("model", "warm"), quick=True)
-def seconds_and_slopes(arrays: Arrays, values: Array, model: str, warm: bool) -> tuple[Array, Array]:
-    """Each kernel's seconds, and d log(seconds) / d log(key). `values` and the slopes are [kernels, keys].
-
-    Each kernel has its own copy of the GPU, so one backward pass serves them all.
-    """
-
-    def log_time(columns: list[Array]) -> tuple[Array, Array]:
-        gpu = Gpu(dict(zip(KEYS, columns, strict=True)))
-        seconds = predict(Profile(arrays, ()), gpu, model=model, warm=warm).seconds
-        return jnp.log(seconds).sum(), seconds
-
-    slopes, seconds = jax.grad(log_time, has_aux=True)(list(values.T))
-    return seconds, jnp.stack(slopes, axis=1) * values

@@ -38,7 +38,7 @@ def sobol(
     axes = parse_axes(gpu, vary, ranges=True)
     if not 2 <= samples <= (most := MOST_NUMBERS // (len(axes) + 2) ** 2):
         raise InputError(f"--samples is {samples:,}; for {len(axes)} ranges it must be from 2 to {most:,}")
-    study = Study(profile, gpu, kernel_weights(profile, None), model, warm)
+    study = Study(profile, gpu, kernel_weights(profile, None), model, warm, designs=samples * (len(axes) + 2))
 
     def seconds(positions: np.ndarray) -> np.ndarray:
         designs = at_positions(axes, positions.T)

@@ -19,7 +19,7 @@ from jaxmodel.study.axes import Columns
 from jaxmodel.study.checkpoints import Checkpoints
 from jaxmodel.study.cluster import in_order, workers
 from jaxmodel.study.designs import Designs, Vary, designs
-from jaxmodel.study.evaluate import COMPILE_PAIRS, Study, power_of_two
+from jaxmodel.study.evaluate import Study, power_of_two
 from jaxmodel.study.objective import Weights, kernel_weights
 from jaxmodel.study.results import Digest, design_columns, pareto_front, require_table_suffix, rows, write_tables
 
@@ -93,8 +93,7 @@ def _prepare(profile: Profile, gpu: Gpu, vary: Vary, options: Options) -> tuple[
     chosen.require_feasible(len(profile), options.max_designs)
     weights = kernel_weights(profile, options.weights)
     per_kernel = options.per_kernel and not options.pareto  # a front is found first, and then split by kernel
-    compiled = chosen.total * len(profile) > COMPILE_PAIRS
-    return Study(profile, gpu, weights, options.model, options.warm, options.geomean, per_kernel, compiled), chosen
+    return Study(profile, gpu, weights, options.model, options.warm, options.geomean, per_kernel, chosen.total), chosen
 
 
 def _tables(study: Study, chosen: Designs, options: Options, checkpoints: Checkpoints | None) -> Iterator[pa.Table]:
@@ -109,14 +108,14 @@ def _tables(study: Study, chosen: Designs, options: Options, checkpoints: Checkp
     if not options.per_kernel:
         return iter([front])
     on_front = designs(study.gpu, pa.table(design_columns(front)))
-    return _rows(replace(study, per_kernel=True), on_front, replace(options, progress=None), None)
+    return _rows(replace(study, per_kernel=True, designs=len(front)), on_front, replace(options, progress=None), None)
 
 
 def _rows(study: Study, chosen: Designs, options: Options, checkpoints: Checkpoints | None) -> Iterator[pa.Table]:
     with workers(options.executor, study) as (submit, width):
-        # This first task prepares the model, once, while the first designs are drawn.
+        # This first task compiles the model, once, while the first designs are drawn.
         own = submit(Study.evaluate_own, [key for axis in chosen.axes for key in axis.split("+")])
-        chunks = chosen.chunks(power_of_two(CHUNK_PAIRS // len(study.profile)))
+        chunks = chosen.chunks(max(power_of_two(CHUNK_PAIRS // len(study.profile)), study.tile[1]))
         chunks = chain([next(chunks)], chunks)
         own.result()
 

@@ -33,16 +33,18 @@ def test_nothing_listens_beyond_loopback(executor):
 
 
 def test_results_equal_local_ones_even_if_a_worker_is_killed(executor, mix, tmp_path, monkeypatch):
-    monkeypatch.setenv("JAXMODEL_CACHE", str(tmp_path))
-    monkeypatch.setattr(sweeps, "CHUNK_PAIRS", 16)
-    profile, gpu, vary = jm.profile(KERNELS, executor=executor), jm.gpu("a100"), {"sms": range(1, 161)}
+    monkeypatch.setattr(sweeps, "CHUNK_PAIRS", 1)
+    gpu, vary = jm.gpu("a100"), {"sms": range(1, 5001)}
+    local = jm.sweep(mix, gpu, vary)
+    monkeypatch.setenv("JAXMODEL_CACHE", str(tmp_path))  # so that the workers have the profiling to do
+    profile = jm.profile(KERNELS, executor=executor)
     victims = list(executor.client.run(os.getpid).values())[:1]
 
     def kill_midway(done, total):
         if done >= total / 4 and victims:
             os.kill(victims.pop(), signal.SIGKILL)
 
-    assert jm.sweep(profile, gpu, vary, executor=executor, progress=kill_midway) == jm.sweep(mix, gpu, vary)
+    assert jm.sweep(profile, gpu, vary, executor=executor, progress=kill_midway) == local
     assert not victims
 
 
