@@ -30,3 +30,4 @@ from .tracer.tracing import trace as trace
 from .reports.cache_plots import plot_cache as plot_cache
 from .study.cache import CacheAnalysis as CacheAnalysis
 from .study.cache import cache as cache
+from .reports.page import report as report

@@ -19,7 +19,6 @@ import jaxlib
 import numpy as np
 import xxhash
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
-from jax.experimental.xla_metadata import set_xla_metadata
 from jax.stages import Compiled
 
 from jaxmodel.files import atomic, cache_folder
@@ -31,14 +30,9 @@ MOST_ENTRIES = 64
 _PACKAGE = Path(__file__).parent
 _CHECKSUM_BYTES = 16
 
-# The model is thousands of tiny operations. XLA would fuse them into hundreds of optimised kernels, which take long
-# to compile and even to load. For small work it is quicker to emit them as they are, as one kernel.
-_ONE_KERNEL = {"xla_cpu_small_call": "true", "inlineable": "false"}
-_UNOPTIMISED = {
-    "xla_backend_optimization_level": 0,
-    "xla_cpu_use_fusion_emitters": False,
-    "xla_disable_hlo_passes": "fusion,dot-library-rewriter",
-}
+# The model is thousands of tiny operations, and optimising their machine code takes longer than small work runs.
+# Leave XLA's passes on: without fusion, this emitter drops transposes and gives wrong results.
+_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 def is_concrete(tree: Any) -> bool:
@@ -86,11 +80,11 @@ def persistent_jit(function: Function, static_argnames: Sequence[str] = (), quic
 
 def compile_for(function: Function, arguments: dict[str, Any], quick: bool) -> Compiled:
     """Code for keyword arguments of these shapes."""
+    lowered = jax.jit(function).lower(**arguments)
     if quick and jax.default_backend() == "cpu":
-        whole = jax.jit(lambda **arguments: set_xla_metadata(jax.jit(function)(**arguments), **_ONE_KERNEL))
         with suppress(jax.errors.JaxRuntimeError):  # another release of XLA may not know these options
-            return whole.lower(**arguments).compile(_UNOPTIMISED)
-    return jax.jit(function).lower(**arguments).compile()
+            return lowered.compile(_UNOPTIMISED)
+    return lowered.compile()
 
 
 def _on_default_device(leaf: Any) -> bool:

@@ -16,6 +16,14 @@ def test_quick_code_predicts_as_ordinary_code_does():
     np.testing.assert_allclose(jm.predict(profile, gpu).cycles, ordinary, rtol=1e-5)
 
 
+def test_quick_code_keeps_transposes():
+    def product(x, y):
+        return (x + 1).transpose(1, 2, 0)[..., None] * y
+
+    x, y = np.arange(16.0).reshape(2, 8, 1), np.arange(32.0).reshape(8, 1, 2, 2)
+    assert np.array_equal(persistent_jit(product, quick=True)(x, y), product(x, y))
+
+
 @pytest.fixture
 def fresh(tmp_path, monkeypatch):
     """Makes a function as a new process would, and counts how often it is traced."""

@@ -26,6 +26,7 @@ COMMANDS = [
     "calibrate",
     "validate",
     "trace",
+    "report",
     "gpus",
     "clear-cache",
 ]

@@ -21,12 +21,10 @@ Model = Annotated[
     typer.Option("--model", case_sensitive=False, help="The default model, or a paper's equations."),
 ]
 Warm = Annotated[bool, typer.Option("--warm", help="Keep L2 from one kernel and copy to the next, as in a plain run.")]
-Measured = Annotated[
-    list[str],
-    typer.Option(
-        "--measured", metavar="FILE", help="Nsight Compute or nvprof CSV, an Accel-Sim log, or a table. Repeatable."
-    ),
-]
+MEASURED = typer.Option(
+    "--measured", metavar="FILE", help="Nsight Compute or nvprof CSV, an Accel-Sim log, or a table. Repeatable."
+)
+Measured = Annotated[list[str], MEASURED]
 MeasuredWarm = Annotated[
     bool | None,
     typer.Option(

@@ -43,12 +43,20 @@ def pairing_notes(validation: Validation) -> list[str]:
         ),
         (
             "launches measured with another grid than was traced (check their order)",
-            [f"{k['short_name']} ({k['measured_in']})" for k in validation.kernels if k["grid_differs"]],
+            [f"{k['short_name']} #{k['id']}" for k in validation.kernels if k["grid_differs"]],
         ),
     ):
         if names:
             notes.append(f"{what}, {len(names):,}: {first_few(list(dict.fromkeys(names)), 10)}")
     return notes
+
+
+def totals(validation: Validation) -> str:
+    worst = labels(validation.kernels)[np.abs(validation.column("error")).argmax()]
+    return (
+        f"{validation.gpu}, {len(validation.kernels):,} measured: mean error {percent(validation.mape, 1)}, "
+        f"worst {percent(validation.worst, 1)} ({worst}), bias {percent(validation.bias, 1, '+')}"
+    ) + ("" if validation.correlation is None else f", correlation {validation.correlation:.3f}")
 
 
 def _by_conditions(validation: Validation) -> list[RenderableType]:
@@ -95,19 +103,13 @@ def validation_view(validation: Validation, top: int = 0) -> list[RenderableType
     remarks = ["Times are in cycles."] + ["Hit rates are measured/predicted."] * bool(rates)
     if len(shown) < len(kernels):
         remarks.append(f"These are the {len(shown)} worst; --top 0 lists all.")
-    totals = f"mean error {percent(validation.mape, 1)}, worst {percent(validation.worst, 1)} ({names[order[0]]})"
-    totals += f", bias {percent(validation.bias, 1, '+')}"
-    correlation = "" if validation.correlation is None else f", correlation {validation.correlation:.3f}"
     return [
         table([*headers, "bottleneck"], rows),
         line(" ".join(remarks), "dim"),
         *_by_conditions(validation),
         *_counter_errors(validation),
         "",
-        line(
-            f"{validation.gpu}, {len(kernels):,} measured: {totals}{correlation}",
-            "bold",
-        ),
+        line(totals(validation), "bold"),
     ]
 
 

@@ -1,0 +1,35 @@
+"""`jaxmodel report`."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import jaxmodel as jm
+from jaxmodel.cli.options import GPU_HELP, MEASURED, Hardware, MeasuredWarm, Model, Settings, Traces, load
+from jaxmodel.cli.output import check_output, progress_bar
+from jaxmodel.text import plain
+
+
+def command(
+    traces: Traces,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="PAGE.html", help="The page to write.")],
+    gpu: Annotated[list[str] | None, typer.Option(metavar="GPU", help=f"{GPU_HELP} Repeat it to compare.")] = None,
+    settings: Settings = None,
+    measured: Annotated[list[str] | None, MEASURED] = None,
+    model: Model = "default",
+    warm: MeasuredWarm = None,
+    title: Annotated[str | None, typer.Option(metavar="TEXT", help="The page's heading.")] = None,
+) -> None:
+    """Write one HTML page that explains the prediction, and opens offline."""
+    check_output(output, inputs=[*traces.paths, *(gpu or ()), *(measured or ())])
+    first = Hardware(gpu[0] if gpu else None, settings)
+    others = [replace(first, gpu=name).load() for name in (gpu or [])[1:]]
+    rows = jm.read_measurements(measured) if measured else None
+    profile, chosen = load(traces, first)
+    with progress_bar("Studying") as progress:
+        jm.report(
+            profile, [chosen, *others], output, measured=rows, model=model, warm=warm, title=title, progress=progress
+        )
+    print(f"Wrote {plain(str(output))}")

@@ -1,0 +1,48 @@
+"""One self-contained HTML page. Python gathers the figures as JSON, and the page draws the launch that is chosen."""
+
+import os
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+from pathlib import Path
+
+import jinja2
+from plotly.offline import get_plotlyjs
+
+from jaxmodel.errors import InputError
+from jaxmodel.files import atomic
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.specs import gpu as load_gpu
+from jaxmodel.profiles.profile import Profile
+from jaxmodel.reports.page.content import content
+from jaxmodel.study.cases import Observed
+
+
+def report(
+    profile: Profile,
+    gpus: Gpu | str | Sequence[Gpu | str],
+    path: str | os.PathLike[str],
+    *,
+    measured: Observed | None = None,
+    model: str = "default",
+    warm: bool | None = None,
+    title: str | None = None,
+    progress: Callable[[int, int], None] | None = None,
+) -> Path:
+    """Write a page that explains the prediction on one GPU, or on several side by side. It opens offline.
+
+    `measured` is as for `validate`, and is compared with the first GPU.
+    """
+    loaded = [load_gpu(gpu) for gpu in ([gpus] if isinstance(gpus, Gpu | str | Path) else gpus)]
+    if not loaded:
+        raise InputError("a report needs a GPU")
+    data = content(profile, loaded, measured, model, warm, progress or (lambda done, total: None))
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+    page = environment.get_template("page.html").render(
+        data=data, title=title or data["subject"], plotly=get_plotlyjs(), version=version("jaxmodel")
+    )
+    with atomic(path) as scratch:
+        scratch.write_text(page, encoding="utf-8", errors="replace")
+    return Path(path)

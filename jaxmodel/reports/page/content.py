@@ -1,0 +1,172 @@
+"""Everything that the page shows, as plain data."""
+
+import math
+import os
+from collections.abc import Callable, Sequence
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.keys import KEYS
+from jaxmodel.hardware.values import format_value
+from jaxmodel.names import demangle
+from jaxmodel.profiles.profile import Profile
+from jaxmodel.reports import accuracy
+from jaxmodel.reports.page import what_if
+from jaxmodel.reports.records import Record, caveats, summarize
+from jaxmodel.reports.wording import STACK_MEANINGS, bottleneck_sentence, occupancy_limiter, shape
+from jaxmodel.study.cache import cache
+from jaxmodel.study.cases import Observed
+from jaxmodel.study.validation import validate
+from jaxmodel.text import csv_text, plain
+
+SECTOR = 32
+MOST_INSTRUCTIONS = 12
+MOST_RESOURCES = 8
+_HEADLINE = ("sms", "clock", "l1.size", "l2.size", "dram.bandwidth")
+_AS_IS = ("seconds", "cycles", "ipc", "bottleneck", "l1_hit_rate", "l2_hit_rate", "l1_size", "occupancy_limits")
+
+
+def content(
+    profile: Profile,
+    gpus: Sequence[Gpu],
+    measured: Observed | None,
+    model: str,
+    warm: bool | None,
+    progress: Callable[[int, int], None],
+) -> Record:
+    validation = None if measured is None else _measured(profile, gpus[0], measured, model, warm)
+    warm = bool(warm)
+    summaries = [summarize(profile, gpu, model=model, warm=warm) for gpu in gpus]
+    sample = what_if.representatives(summaries[0].kernels)
+    studied = profile.take(sample.indices)
+    views, keys = [], []
+    for number, (gpu, summary) in enumerate(zip(gpus, summaries, strict=True)):
+        progress(2 * number + 1, 2 * len(gpus) + 1)
+        seconds = sample.weights * [summary.kernels[index]["seconds"] for index in sample.indices]
+        ranking, *rankings = what_if.rankings(studied, gpu, seconds, model, warm)
+        keys = keys or what_if.curve_keys(ranking)
+        progress(2 * number + 2, 2 * len(gpus) + 1)
+        caches = cache(studied, gpu, warm=warm).kernels
+        views.append(
+            _gpu(gpu, gpus)
+            | {"seconds": summary.seconds, "cycles": summary.cycles, "ranking": ranking}
+            | {"launches": [_launch(kernel) for kernel in summary.kernels]}
+            | {"studies": [_study(*parts) for parts in zip(caches, rankings, strict=True)]}
+            | {"curves": what_if.curves(studied, gpu, keys, sample.weights, model, warm)}
+        )
+    launches, kernels = _identities(summaries[0].kernels)
+    subject = kernels[0]["short"] if len(kernels) == 1 else f"{len(launches):,} launches of {len(kernels):,} kernels"
+    data = {
+        "subject": f"{subject} on {', '.join(view['name'] for view in views)}",
+        "model": model,
+        "warm": warm,
+        "notes": [plain(note) for note in caveats(profile)],
+        "stack": STACK_MEANINGS,
+        "meanings": {name: key.meaning for name, key in KEYS.items()},
+        "kernels": kernels,
+        "launches": launches,
+        "studied": sample.indices,
+        "gpus": views,
+        "measured": validation,
+    }
+    return _rounded(data)
+
+
+def _rounded(value: Any) -> Any:
+    """Plain JSON values. Six digits are all that the model holds, and halve the page."""
+    if isinstance(value, float):
+        return float(f"{value:.6g}") if math.isfinite(value) else None
+    if isinstance(value, dict):
+        return {name: _rounded(item) for name, item in value.items()}
+    if isinstance(value, np.ndarray):
+        return _rounded(value.tolist())
+    return [*map(_rounded, value)] if isinstance(value, list | tuple) else value
+
+
+def _identities(rows: list[Record]) -> tuple[list[Record], list[Record]]:
+    """Launches, and the kernels that they name. Paths start at the traces' common folder: the page travels."""
+    paths = [os.path.abspath(row["source"]) for row in rows]
+    root = PurePath(os.path.commonpath([os.path.dirname(path) for path in paths])).parent
+    numbers: dict[str, int] = {}
+    kernels, launches = [], []
+    for row, path in zip(rows, paths, strict=True):
+        if numbers.setdefault(row["name"], len(kernels)) == len(kernels):
+            short = plain(row["short_name"])
+            kernels.append({"short": short, "full": plain(demangle(row["name"])), "csv": csv_text(short)})
+        launches.append(
+            {
+                "kernel": numbers[row["name"]],
+                "source": plain(PurePath(path).relative_to(root).as_posix()),
+                "grid": shape(row["grid"]),
+                "block": shape(row["block"]),
+                **{name: row[name] for name in ("id", "registers", "shared_bytes", "warp_instructions")},
+            }
+        )
+    return launches, kernels
+
+
+def _gpu(gpu: Gpu, every: Sequence[Gpu]) -> Record:
+    namesakes = [other for other in every if other.name == gpu.name]
+    number = next(index for index, other in enumerate(namesakes, 1) if other is gpu)
+    name = plain(gpu.name) + (f" ({number})" if len(namesakes) > 1 else "")
+    changed = [key for key, source in gpu.sources.items() if source == "set by the user"]
+    clock = float(gpu["clock"])
+    return {
+        "name": name,
+        "csv": csv_text(name),
+        "description": gpu.description,
+        "fitted_to": gpu.fitted_to,
+        "headline": {key: format_value(KEYS[key], gpu[key], 4) for key in _HEADLINE},
+        "changed": [f"{key}={format_value(KEYS[key], gpu[key])}" for key in changed],
+        "l2_size": float(gpu["l2.size"]),
+        "peak_issue": float(gpu["sms"] * gpu["sm.subcores"]) * clock,
+        "peak_bytes": {
+            "L1": float(gpu["sms"] * gpu["l1.bandwidth"]) * clock,
+            "L2": float(gpu["l2.bandwidth"]) * clock,
+            "DRAM": float(gpu["dram.bandwidth"]),
+        },
+    }
+
+
+def _largest(shares: Record, whole: float) -> Record:
+    ranked = sorted(((key, (value or 0) / whole) for key, value in shares.items()), key=lambda item: -item[1])
+    return {key: round(share, 3) for key, share in ranked[:MOST_RESOURCES] if share >= 0.005}
+
+
+def _launch(kernel: Record) -> Record:
+    levels = {"L1": ("global_load", "global_store"), "L2": ("l2_read", "l2_write"), "DRAM": ("dram_read", "dram_write")}
+    return {name: kernel[name] for name in _AS_IS} | {
+        "sentence": bottleneck_sentence(kernel),
+        "stack": [kernel["cycle_stack"][part] / kernel["cycles"] for part in STACK_MEANINGS],
+        "busy": _largest(kernel["utilization"], 1),
+        "shares": _largest(kernel["time_shares"], kernel["cycles"]),
+        "bytes": {level: [SECTOR * kernel[f"{way}_sectors"] for way in ways] for level, ways in levels.items()},
+        "occupancy": [kernel["achieved_occupancy"], kernel["theoretical_occupancy"]],
+        "limiter": occupancy_limiter(kernel),
+    }
+
+
+def _study(caches: Record, ranking: list[Record]) -> Record:
+    listed = caches["instructions"]
+    conflicts = sorted((row for row in listed if row["bank_conflicts"]), key=lambda row: -row["bank_conflicts"])
+    conflicts = conflicts[: MOST_INSTRUCTIONS // 3]  # they cause no traffic, so they would rank last
+    return {
+        "curves": {level: {name: caches[level][name] for name in ("sizes", "miss_ratio")} for level in ("l1", "l2")},
+        "instructions": [row for row in listed if row not in conflicts][: MOST_INSTRUCTIONS - len(conflicts)]
+        + conflicts,
+        "ranking": ranking,
+    }
+
+
+def _measured(profile: Profile, gpu: Gpu, measured: Observed, model: str, warm: bool | None) -> Record:
+    validation = validate(profile, gpu, measured, model=model, warm=warm)
+    fields = ("measured_cycles", "predicted_cycles", "error", "bottleneck")
+    rows = [
+        {name: kernel[name] for name in fields} | {"label": plain(label), "settings": accuracy.conditions(kernel)}
+        for kernel, label in zip(validation.kernels, accuracy.labels(validation.kernels), strict=True)
+    ]
+    notes = [plain(note) for note in accuracy.pairing_notes(validation)]
+    return {"totals": plain(accuracy.totals(validation)), "notes": notes, "rows": rows}

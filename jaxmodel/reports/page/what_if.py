@@ -1,0 +1,92 @@
+"""Sensitivity and what-if curves, for the application and for its launches."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.keys import KEYS
+from jaxmodel.hardware.values import format_value, is_whole
+from jaxmodel.profiles.profile import Profile
+from jaxmodel.reports.records import Record
+from jaxmodel.reports.study_tables import telling_keys
+from jaxmodel.study.evaluate import Study
+from jaxmodel.study.sensitivity import sensitivity
+
+MOST_STUDIED = 128  # launches that stand for the application; as many again may be added to cover each kernel
+RANKED_KEYS = 10
+CURVES = 6
+FACTORS = 2 ** np.linspace(-2, 2, 17)
+# Curves are for what an architect can choose, and always for these.
+_ALWAYS = ("sms", "l2.size", "dram.bandwidth")
+
+
+class Sample(NamedTuple):
+    indices: np.ndarray
+    weights: np.ndarray  # how many launches each stands for
+
+
+def representatives(kernels: Sequence[Record]) -> Sample:
+    """Every launch, or of many: a sample in proportion to time, and the longest launch of each kernel."""
+    if len(kernels) <= 2 * MOST_STUDIED:
+        return Sample(np.arange(len(kernels)), np.ones(len(kernels)))
+    seconds = np.array([kernel["seconds"] for kernel in kernels])
+    names = np.unique([kernel["name"] for kernel in kernels], return_inverse=True)[1]
+    order = np.lexsort((seconds, names))
+    step = seconds.sum() / MOST_STUDIED
+    hits = order[np.searchsorted(seconds[order].cumsum(), (np.arange(MOST_STUDIED) + 0.5) * step)]
+    longest = order[np.append(np.diff(names[order]) > 0, True)]
+    indices = np.union1d(hits, longest[np.argsort(-seconds[longest])][:MOST_STUDIED])
+    return Sample(indices, (np.bincount(hits, minlength=len(kernels)) * step / seconds)[indices])
+
+
+def rankings(profile: Profile, gpu: Gpu, seconds: np.ndarray, model: str, warm: bool) -> list[list[Record]]:
+    """The keys that matter to the whole, in which each launch counts for `seconds`, and then to each launch."""
+    table = sensitivity(profile, gpu, per_kernel=True, model=model, warm=warm).drop_columns("kernel")
+    rows = table.slice(len(KEYS)).to_pylist()
+    launches = [rows[start : start + len(KEYS)] for start in range(0, len(rows), len(KEYS))]
+    by_key = zip(*(sorted(launch, key=lambda row: row["key"]) for launch in launches), strict=True)
+
+    def mean(same: Sequence[Record], name: str) -> float | None:
+        values = [row[name] for row in same]
+        return None if None in values else float(np.average(values, weights=seconds))
+
+    whole = [same[0] | {name: mean(same, name) for name in ("elasticity", "halved", "doubled")} for same in by_key]
+    whole.sort(key=lambda row: -abs(row["elasticity"]))
+    return [
+        [row | {"value": format_value(KEYS[row["key"]], row["value"], 4)} for row in telling_keys(ranked)[:RANKED_KEYS]]
+        for ranked in [whole, *launches]
+    ]
+
+
+def curve_keys(ranking: list[Record]) -> list[str]:
+    """The clock scales nearly everything, and fitted details are nobody's choice, so other keys come first."""
+    ranked = [row["key"] for row in ranking if row["key"] not in _ALWAYS]
+    ranked.sort(key=lambda key: key == "clock" or (KEYS[key].fit and not key.endswith(("latency", "bandwidth"))))
+    return [*_ALWAYS, *ranked][:CURVES]
+
+
+def curves(profile: Profile, gpu: Gpu, keys: list[str], weights: np.ndarray, model: str, warm: bool) -> list[Record]:
+    """Time against each key, from a quarter to four times its value, as a ratio to the time as it is."""
+    tried = {}
+    for name in keys:
+        key, values = KEYS[name], FACTORS * float(gpu[name])
+        values = np.append(np.round(values) if is_whole(key) else values, float(gpu[name]))
+        tried[name] = np.unique(values[(values >= key.low) & (values <= key.high) & (values > 0)])
+    edges = np.cumsum([1, *map(len, tried.values())])
+    designs = {name: np.full(edges[-1], float(gpu[name])) for name in keys}
+    for (name, values), start in zip(tried.items(), edges, strict=False):
+        designs[name][start : start + len(values)] = values
+    seconds = Study(profile, gpu, np.ones(len(profile)), model, warm, per_kernel=True).evaluate(designs)["seconds"]
+    whole = seconds @ weights / (seconds[0] @ weights)
+    return [
+        {
+            "key": name,
+            "factors": values / float(gpu[name]),
+            "labels": [format_value(KEYS[name], value, 4) for value in values],
+            "whole": whole[start : start + len(values)],
+            "launches": (seconds[start : start + len(values)] / seconds[0]).T,
+        }
+        for (name, values), start in zip(tried.items(), edges, strict=False)
+    ]
