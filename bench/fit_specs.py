@@ -24,6 +24,7 @@ FOLDS = 6
 NOT_FITTED = (
     *("launch.warm_latency", "sm.branch_latency", "sm.jump_latency", "sm.predicate_latency", "sm.special_latency"),
     *("crossbar.write_bandwidth", "crossbar.request", "l1.scatter", "l2.scatter", "l2.dirty_share", "l2.far_latency"),
+    "sm.cluster_latency",
 )
 # What differs between chips and between cards. The other keys carry over from the H200.
 CARD_KEYS = ("l2.latency", "l2.bandwidth", "l2.replication", "dram.latency", "dram.efficiency", "dram.turnaround")
@@ -56,8 +57,8 @@ def fit(name, folds=0):
         start = _restarted(gpu, {key: jm.gpu("h200")[key] for key in H100_KEYS})
         profile = jm.profile(sorted({row.trace for row in rows}))
         result = jm.calibrate(profile, start, evidence.MEASURED / "h100.csv", H100_KEYS, folds=folds)
-        held_out = [np.log1p(kernel["cross_validated_error"] or 0) for kernel in result.kernels]
-        cases = [(kernel["workload"], kernel["measured"]) for kernel in result.kernels]
+        held_out = [np.log1p(kernel["cross_validated_error"] or 0) for kernel in result.after.kernels]
+        cases = [(kernel["workload"], kernel["measured"]) for kernel in result.after.kernels]
         rows = [next(row for row in rows if row.trace.name == w and abs(row.cycles / c - 1) < 1e-6) for w, c in cases]
         return replace(result.gpu, fitted_to="66 micro kernels on the card, on 132 and 32 SMs"), rows, held_out
     if name == "h200":

@@ -69,6 +69,7 @@ _TABLE = [
     _cycles("sm.release_latency", 15, "Until a load or store has read its registers, and they may be written."),
     _cycles("sm.barrier_latency", 20, "From the last warp's arrival at a barrier to its release.", low=1),
     _cycles("sm.barrier_arrival", 1, "What each warp of the block adds to that."),
+    _cycles("sm.cluster_latency", 200, "What a barrier across a cluster of blocks takes more."),
     _cycles("sm.bank_conflict", 1, "Issue time lost when two operands come from one register bank.", high=4),
     _fraction("sm.queue", 1, "What a burst of instructions queues at half load, over its own time.", high=4),
     Key("icache.size", "bytes", KIB, GIB, 128 * KIB, "Instruction cache of an SM.", KIB),

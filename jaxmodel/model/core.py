@@ -33,6 +33,7 @@ def core_costs(kernel: Arrays, gpu: Gpu) -> Costs:
         "jump": Cost(gpu["sm.jump_latency"], "sm.jump_latency", "compute_data"),
         "converge": Cost(gpu["sm.converge_latency"], "sm.converge_latency", "sync"),
         "barrier": Cost(barrier, "sm.barrier_latency", "sync"),
+        "cluster": Cost(gpu["sm.cluster_latency"], "sm.cluster_latency", "sync"),
         "predicate": Cost(gpu["sm.predicate_latency"], "sm.predicate_latency", "compute_data"),
         "special": Cost(gpu["sm.special_latency"], "sm.special_latency", "compute_data"),
         "release": Cost(gpu["sm.release_latency"], "sm.release_latency", "compute_data"),

@@ -7,7 +7,7 @@ from jax import Array
 from .smooth import maximum
 
 _NEWTON_STEPS = 3
-_SHARPEST = 1e-4  # the least queueing, as a share of a station's busy time: it keeps the root clear of the pole
+_SHARPEST = 1e-6  # the least queueing, as a share of a station's busy time: it keeps the root clear of the pole
 
 
 def cycle_time(alone: Array, stations: list[tuple[Array, Array]]) -> Array:
@@ -26,7 +26,7 @@ def cycle_time(alone: Array, stations: list[tuple[Array, Array]]) -> Array:
         rooms = [1 / (excess + (top - b)) for _, b in stations]
         queues = [a * b * room for (a, b), room in zip(stations, rooms, strict=True)]
         slope = jax.lax.stop_gradient(1 + sum(queue * room for queue, room in zip(queues, rooms, strict=True)))
-        return excess - (excess + top - alone - sum(queues)) / slope
+        return excess - (excess + (top - alone) - sum(queues)) / slope
 
     def single(a: Array, b: Array) -> Array:
         gap = frozen_alone - b

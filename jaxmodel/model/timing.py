@@ -7,7 +7,7 @@ from jax import Array
 from ..hardware.gpu import Gpu
 from ..profiles.dependences import COSTS
 from ..profiles.layout import Arrays
-from .smooth import ceil, ratio
+from .smooth import ceil, floor, ratio
 from .wave import Wave, lockstep_cycles, mean_block, wave_cycles
 
 _MEMORY = COSTS.index("memory")
@@ -19,9 +19,11 @@ def kernel_cycles(cost: dict[str, Array], kernel: Arrays, gpu: Gpu, resident: Ar
     cycles = launch + max(full waves x steady + last wave, a long block's start + its time)
 
     One wave always starts from rest and one always ends the kernel; both costs are charged to the last. Blocks differ,
-    so the busiest of S SMs has about spread x sqrt(1.5 n ln S) blocks' work more than n.
+    so the busiest of S SMs has about spread x sqrt(1.5 n ln S) blocks' work more than n. SMs that cannot make up a
+    whole cluster stay unused.
     """
-    grid, paths, sms = kernel.grid, kernel.paths, gpu["sms"]
+    grid, paths = kernel.grid, kernel.paths
+    sms = jnp.where(gpu["sms"] > grid.cluster, floor(gpu["sms"] / grid.cluster) * grid.cluster, gpu["sms"])
     cost = cost | {"miss": ratio(cost["l2.wait"] + cost["dram.wait"], missing)}
     block = mean_block(cost, kernel, gpu)
     delays = jnp.stack([0.0 if name == "memory" else cost[name] for name in COSTS])

@@ -68,7 +68,9 @@ def wave_cycles(wave: Wave, block: Block, kernel: Arrays, gpu: Gpu) -> Array:
     rivals = (1 - in_phase) * jnp.log(kernel.grid.warps) + wave.ends * jnp.log(wave.on_chip)
     straggling = cost["jitter"] * jnp.sqrt(wave.misses * rivals + 1e-6)
     exposed = in_phase * wave.memory
-    busy = norm([wave.path - exposed + straggling, core_time(block, 1.0, kernel, gpu), block.lsu], 8)
+    # A warp that has a unit to itself has already paid for it along its path.
+    shared_core = core_time(block, 1.0, kernel, gpu) * (kernel.grid.warps > gpu["sm.subcores"])
+    busy = norm([wave.path - exposed + straggling, shared_core, block.lsu * (kernel.grid.warps > 1)], 8)
     head = wave.ends * jnp.minimum(wave.misses, gpu["launch.lockstep_waits"]) * cost["miss"]
     alone = exposed + busy + block.together * cost["send.busy"] - head + (1 - wave.ends) * cost["turnover"]
 
@@ -100,8 +102,9 @@ def lockstep_cycles(wave: Wave, block: Block, kernel: Arrays, gpu: Gpu) -> Array
     cost, (lsu, reads, writes) = block.cost, kernel.grid.stages
     reading = maximum([cost["dram.busy"], cost["l2_reads.busy"], cost["receive.busy"] * wave.load / wave.on_chip])
     writing = maximum([cost["atomic.busy"], cost["l2_writes.busy"], cost["send.busy"] * wave.load / wave.on_chip])
+    missed = wave.misses * cost["miss"]
     demands = [
-        (wave.path - wave.memory) / STAGES + wave.memory * reads,
+        (wave.path - missed) / STAGES + missed * reads,
         wave.load * core_time(block, wave.resident, kernel, gpu) / STAGES,
         wave.load * block.lsu * lsu,
         wave.on_chip * reading * reads,

@@ -26,6 +26,7 @@ def spread_of_work(
     excess = path.max() - path.mean()
     return Grid(
         blocks=launch.blocks,
+        cluster=launch.cluster,
         warps=warps,
         registers=launch.registers,
         shared_bytes=launch.shared_bytes,

@@ -1,13 +1,13 @@
 """One pass over a kernel's trace, into its profile."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ..errors import InputError
-from ..traces.arrays import bounds
-from ..traces.schema import Chunk, Trace
+from ..traces.arrays import bounds, to_batch
+from ..traces.schema import ADDRESSES, CODE, PATTERNS, STEPS, WARPS, Chunk, Trace
 from .accesses import Clock, merge
 from .arrays import column, run_starts
 from .blocks import spread_of_work, warps_of
@@ -47,12 +47,23 @@ def build(trace: Trace, fidelity: Fidelity) -> Built:
     for chunk in trace.chunks():
         if chunk.steps.num_rows:
             builder.add(chunk)
-    return builder.finish()
+    if builder.has_blocks:
+        return builder.finish()
+    builder.add(_bare_exit())
+    built = builder.finish()
+    return built._replace(facts=Facts(0, 0, 1.0, {}, built.facts.hotspots))
+
+
+def _bare_exit() -> Chunk:
+    """A kernel with no instruction at all still costs its launch."""
+    code = to_batch(CODE, [0], ["EXIT"], [[]], [[]], [0], [0], [0], [0])
+    tables = to_batch(WARPS, [0], [0], [1]), to_batch(STEPS, [0], [0]), to_batch(ADDRESSES, [], [], [])
+    return Chunk(code, *tables, to_batch(PATTERNS, [], []))
 
 
 class _Builder:
     def __init__(self, trace: Trace, fidelity: Fidelity) -> None:
-        self._trace = trace
+        self._trace, self._launch = trace, trace.launch
         self._demand, self._paths, self._clock = DemandCounter(), PathSampler(), Clock()
         self._reuse = ReuseCollector(trace.launch, fidelity)
         self._work: list[NDArray] = []
@@ -60,8 +71,12 @@ class _Builder:
         self._by_slot = np.zeros(64)
         self._blocks = self._rows = 0
 
+    @property
+    def has_blocks(self) -> bool:
+        return self._blocks > 0
+
     def add(self, chunk: Chunk) -> None:
-        launch = self._trace.launch
+        launch = self._launch = replace(self._launch, cluster=max(self._launch.cluster, chunk.cluster))
         if chunk.code.num_rows != self._rows:
             self._rows, self._table, self._code = chunk.code.num_rows, chunk.code, decode(chunk.code)
         code, steps, masks = self._code, column(chunk.steps, "code"), column(chunk.steps, "mask")
@@ -92,8 +107,6 @@ class _Builder:
 
     def finish(self) -> Built:
         trace = self._trace
-        if not self._blocks:
-            raise InputError(f"{trace.source}: the trace holds no instruction; trace the kernel again")
         code, scale = self._code, trace.launch.blocks / self._blocks if trace.sampled else 1.0
         work, longest = np.concatenate(self._work), np.concatenate(self._longest)
         paths, alone, stalls = self._paths.finish(code, longest)
@@ -118,7 +131,7 @@ class _Builder:
         )
         typical = self._paths.typical(longest)
         stages = stage_shares(typical, code, counts, reuse.l1_by_code[:, -1])
-        grid = spread_of_work(trace.launch, work, longest, alone, self._by_slot, stages)
+        grid = spread_of_work(self._launch, work, longest, alone, self._by_slot, stages)
         warp = intervals(typical, code, counts, reuse.l1_by_code, reuse.l2_by_code)
         arrays = Arrays(grid, self._demand.finish(code, scale), paths, reuse.reuse, hotspots, warp)
         return Built(facts, arrays, reuse.touches)

@@ -11,7 +11,19 @@ from .opcodes import NO_PIPE, PIPES, Access, Role
 
 # What a critical path is made of.
 COSTS = (
-    *("issue", "branch", "jump", "converge", "barrier", "predicate", "special", "replay", "release", "memory"),
+    *(
+        "issue",
+        "branch",
+        "jump",
+        "converge",
+        "barrier",
+        "cluster",
+        "predicate",
+        "special",
+        "replay",
+        "release",
+        "memory",
+    ),
     *(f"{pipe}.latency" for pipe in PIPES),
     *(f"{pipe}.interval" for pipe in PIPES),
 )
@@ -62,7 +74,7 @@ def within_warps(steps: Steps, code: Code) -> list[Edges]:
     ]
 
 
-def across_warps(steps: Steps) -> tuple[NDArray, list[Edges]]:
+def across_warps(steps: Steps, code: Code) -> tuple[NDArray, list[Edges]]:
     """An order in which all steps could issue, and the edges by which barriers, and then blocks, follow each other."""
     order = stable_order(steps.block.astype(np.int64) << 32 | steps.phase)
     block = steps.block[order]
@@ -72,8 +84,10 @@ def across_warps(steps: Steps) -> tuple[NDArray, list[Edges]]:
     first = first[1:]  # the very first step releases the first segment's other warps
     release = latest(segment_starts)[first] - 1
     cost = np.where((release >= 0) & (block[first] == block[release]), _COST["barrier"], FREE)
-    release = np.maximum(release, 0)
-    return order, [_edges(order[last[:-1]], order[last[1:]], FREE), _edges(order[release], order[first], cost)]
+    release = order[np.maximum(release, 0)]
+    cluster = (code.role[steps.code[release]] == Role.CLUSTER_BARRIER) & (cost != FREE)
+    arrivals = _edges(order[last[:-1]], order[last[1:]], FREE)
+    return order, [arrivals, _edges(release, order[first], cost, _COST["cluster"], cluster)]
 
 
 def _issue_order(steps: Steps, code: Code, follows: NDArray) -> Edges:

@@ -29,6 +29,7 @@ WAIT_FIELDS = ("first_on_sm", "any")
 
 class Grid(NamedTuple):
     blocks: Array
+    cluster: Array  # blocks that must run at once, each on an SM of its own
     warps: Array  # a block
     registers: Array  # a thread
     shared_bytes: Array  # a block

@@ -42,6 +42,7 @@ class Role(IntEnum):
     AWAIT_MMA = 12
     FENCE = 13
     BULK_COPY = 14
+    CLUSTER_BARRIER = 15
 
 
 _BY_PIPE = {
@@ -72,7 +73,8 @@ _ROLES = {
     r"F?SEL": Role.SELECT,
     r"(BRA|BRX|JMP|JMX|CALL|J?CAL|RET|EXIT|BRK|CONT)U?\b": Role.BRANCH,
     r"(BSYNC|SYNC|WARPSYNC)\b": Role.CONVERGE,
-    r"BAR\b(?!\.ARV)|UCGABAR_WAIT": Role.BARRIER,
+    r"BAR\b(?!\.ARV)": Role.BARRIER,
+    r"UCGABAR_WAIT": Role.CLUSTER_BARRIER,
     r"S2U?R": Role.SPECIAL,
     r"LDGSTS": Role.COPY,
     r"UTMALDG|UBLKCP\.S\.G": Role.BULK_COPY,

@@ -20,7 +20,15 @@ _WINDOWS = 8
 MEMORY = COSTS.index("memory")
 
 _NOMINAL = {"issue": 1, "branch": 5, "jump": 5, "converge": 5, "barrier": 20, "predicate": 13, "special": 25}
-_NOMINAL |= {"replay": 1, "release": 15, "fp32.interval": 1, "xu.interval": 8, "lsu.interval": 4, "tensor.interval": 6}
+_NOMINAL |= {
+    "replay": 1,
+    "cluster": 200,
+    "release": 15,
+    "fp32.interval": 1,
+    "xu.interval": 8,
+    "lsu.interval": 4,
+    "tensor.interval": 6,
+}
 _NOMINAL |= {"fp16.latency": 6, "fp64.latency": 8, "xu.latency": 17, "tensor.latency": 26, "lsu.latency": 23}
 _NOMINAL |= {"constant.latency": 30, "constant.interval": 8, "uniform.latency": 7}
 
@@ -111,7 +119,7 @@ def critical_paths(steps: Steps, code: Code, corners: NDArray) -> list[Edges]:
     """
     from scipy.sparse import csgraph, csr_array  # slow to import, and a cached profile never needs it
 
-    order, joins = across_warps(steps)
+    order, joins = across_warps(steps, code)
     size = len(order)
     rank = np.empty(size, np.int32)
     rank[order] = np.arange(size)
@@ -152,14 +160,14 @@ def _count(path: Edges, block: NDArray, blocks: int) -> NDArray:
 def _distinct_warps(code: Code, lengths: NDArray, rows: NDArray, masks: NDArray, wavefronts: NDArray) -> Steps:
     """One block, less the warps that repeat an earlier one's instructions."""
     warp = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-    marks = scatter((code.pc + 1) ** 2)[rows] * (np.float32(1) + (masks > 0))
+    marks = scatter(np.arange(1, len(code.pc) + 1) ** 2)[rows] * (np.float32(1) + (masks > 0))
     position = np.arange(len(warp)) - offsets(lengths)[warp]
     fingerprint = np.add.reduceat(marks * scatter(position + 1), offsets(lengths), dtype=float)
     distinct = np.zeros(len(lengths), bool)
     distinct[np.unique(fingerprint, return_index=True)[1]] = True
     kept = np.flatnonzero(distinct[warp])
     warp, rows, masks = warp[kept], rows[kept], masks[kept]
-    barrier = (code.role == Role.BARRIER)[rows] & (masks > 0)
+    barrier = np.isin(code.role, (Role.BARRIER, Role.CLUSTER_BARRIER))[rows] & (masks > 0)
     passed = np.cumsum(barrier, dtype=np.int32) - barrier
     phase = passed - passed[latest(run_starts(warp))]
     return Steps(np.zeros(len(warp), np.int32), warp, phase, rows, masks, wavefronts[kept])

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from kernels import access, numbered, one_warp, op, profile_of, strided
+from scipy.optimize import brentq
+from trace_text import HEAP, SHARED_BASE, Kernel, save
+from trace_text import one_warp as text_of
+
+import jaxmodel as jm
+from jaxmodel.model.prediction import REFUSALS
+from jaxmodel.model.queueing import cycle_time
+
+GPU = jm.gpu("h200").set({"launch.latency": 0, "launch.drain": 0, "icache.preload": "1MiB"})
+
+
+def cycles(profile, **settings):
+    return float(jm.predict(profile, GPU.set({k.replace("__", "."): v for k, v in settings.items()})).cycles[0])
+
+
+def bottleneck(profile, gpu=GPU):
+    found = jm.predict(profile, gpu)
+    return sorted(found.time_shares)[int(found.bottleneck[0])]
+
+
+@pytest.mark.parametrize(
+    ("gpu", "warps", "registers", "shared", "resident", "l1_kib"),
+    [
+        ("h100", 8, 32, 0, 8, 248),
+        ("h100", 8, 33, 0, 6, 248),
+        ("h100", 1, 16, 0, 32, 224),
+        ("h100", 3, 72, 0, 9, 240),
+        ("h100", 4, 32, 48 * 1024, 4, 60),
+        ("v100", 4, 32, 48 * 1024, 2, 32),
+        ("v100", 8, 32, 0, 8, 128),
+        ("rtx2060", 8, 32, 0, 4, 64),
+        ("a40", 32, 32, 0, 1, 120),
+    ],
+)
+def test_occupancy_and_carveout(gpu, warps, registers, shared, resident, l1_kib):
+    found = jm.predict(profile_of([[numbered([])] * warps], registers=registers, shared=shared), jm.gpu(gpu))
+    assert (found.resident_blocks[0], found.l1_size[0]) == (resident, l1_kib * 1024)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [("sm.max_warps", 7), ("sm.registers", 2048), ("shared.max_size", 1024), ("pipes.tensor.lanes", 0)],
+)
+def test_a_kernel_that_cannot_launch_gets_no_time(key, value):
+    profile = profile_of([[numbered([op("HMMA.16816.F32", 4, 8, 12, 4)])] * 8], shared=4096)
+    found = jm.predict(profile, GPU.set({key: value}))
+    assert REFUSALS[int(found.refusal[0])] == key and np.isnan(found.cycles[0])
+
+
+def test_a_chain_takes_its_latencies():
+    profile = one_warp(*[op("DFMA", 2, 2)] * 1000)
+    assert cycles(profile, pipes__fp64__latency=50) == pytest.approx(50_000, rel=0.002)
+    assert bottleneck(profile) == "pipes.fp64.latency"
+
+
+def test_many_warps_fill_a_pipe():
+    profile = profile_of([[numbered([op("MUFU.RCP", 2, 2)] * 200)] * 32])
+    assert cycles(profile) == pytest.approx(32 * 200 * 32 / 16, rel=0.01)
+    assert bottleneck(profile) == "pipes.xu.lanes"
+
+
+def test_bank_conflicts_serialise():
+    profile = profile_of([[numbered([access("LDS", strided(SHARED_BASE, 128), 4, 2)] * 50)] * 16])
+    assert cycles(profile) == pytest.approx(16 * 50 * 32, rel=0.01)
+    assert bottleneck(profile) == "shared.banks"
+
+
+@pytest.mark.parametrize(("opcode", "key"), [("LDG.E", "l1.latency"), ("LDG.E.STRONG.GPU", "l2.latency")])
+def test_a_chase_round_a_small_ring_takes_the_cache_s_latency(opcode, key):
+    short, long = (one_warp(*(access(opcode, [HEAP + 128 * (i % 8)], 2, 2) for i in range(n))) for n in (200, 1200))
+    assert cycles(long) - cycles(short) == pytest.approx(1000 * GPU[key], rel=0.01)
+
+
+def test_dram_keeps_its_nanoseconds_when_the_clock_changes():
+    profile = one_warp(*(access("LDG.E", [HEAP + 4096 * i], 2, 2) for i in range(500)))
+    assert cycles(profile) == pytest.approx(499 * GPU["dram.latency"], rel=0.01)
+    assert cycles(profile, clock="x2") == pytest.approx(2 * cycles(profile), rel=0.01)
+    assert jm.predict(profile, GPU).dram_read_sectors[0] == pytest.approx(1000)  # 64 bytes a miss
+
+
+def test_one_block_too_many_costs_a_second_wave():
+    block = [numbered([op("DFMA", 2, 2)] * 2000)]
+    four, five = (cycles(profile_of([block] * n), sms=4, sm__max_blocks=1) for n in (4, 5))
+    assert five == pytest.approx(2 * four, rel=0.02)
+
+
+def test_sms_that_cannot_form_a_cluster_stay_unused(tmp_path):
+    kernel = Kernel((12, 1, 1), [[numbered([op("DFMA", 2, 2)] * 500)]] * 12)
+    clustered, free = (jm.profile(save(tmp_path, kernel.grouped(n), f"{n}/kernel-1.traceg")) for n in (4, 0))
+    assert cycles(clustered, sms=7, sm__max_blocks=1) == pytest.approx(cycles(free, sms=4, sm__max_blocks=1))
+
+
+def test_a_warp_group_product_takes_half_its_width_in_cycles(tmp_path):
+    product = "0000 ffffffff 1 R24 HGMMA.64x128x16.F32 1 R24 1 0 0 0 NoVal"
+    lines = [
+        *[product] * 100,
+        "0010 ffffffff 0 WARPGROUP.DEPBAR.LE 0 0 0 0 NoVal",
+        "0020 ffffffff 0 EXIT 0 0 0 0 NoVal",
+    ]
+    assert cycles(jm.profile(save(tmp_path, text_of(*lines, version=6)))) == pytest.approx(100 * 64, rel=0.02)
+
+
+def test_an_unknown_opcode_is_named_and_timed_as_an_integer_operation():
+    unknown, known = (one_warp(*[op(opcode, 2, 2)] * 99) for opcode in ("FROB.X", "LOP3"))
+    assert unknown.kernels[0].unknown_opcodes == {"FROB": pytest.approx(0.99)}
+    assert cycles(unknown) == cycles(known)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_the_queueing_equation_is_solved(seed):
+    alone, *rest = 10 ** np.random.default_rng(seed).uniform(1, 4, 9)
+    stations = list(zip(rest[:4], rest[4:], strict=True))
+    top = max(rest[4:])
+    root = brentq(lambda t: t - alone - sum(a * b / (t - b) for a, b in stations), top * (1 + 1e-12), 1e7)
+    assert float(cycle_time(alone, stations)) == pytest.approx(root, rel=2e-3)

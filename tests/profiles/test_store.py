@@ -1,0 +1,85 @@
+import os
+import subprocess
+import sys
+
+import jax
+import numpy as np
+import pytest
+from kernels import random_blocks
+from trace_text import Kernel, header, save
+
+import jaxmodel as jm
+from jaxmodel.profiles import store
+
+
+@pytest.fixture
+def trace(tmp_path, monkeypatch):
+    monkeypatch.setenv("JAXMODEL_CACHE", str(tmp_path / "cache"))
+    blocks = random_blocks(3)
+    return save(tmp_path, Kernel((len(blocks), 1, 1), blocks).grouped())
+
+
+def entries(trace):
+    return sorted((trace.parent / "cache/profiles").iterdir())
+
+
+def assert_same(one, other):
+    jax.tree.map(np.testing.assert_array_equal, one.arrays, other.arrays)
+
+
+def test_the_cache_goes_by_content(trace, monkeypatch):
+    first = jm.profile(trace)
+    copy = save(trace.parent, trace.read_text(), "elsewhere/kernel-7.traceg")
+    with monkeypatch.context() as patch:
+        patch.setattr(store, "build", None)
+        assert_same(first, jm.profile(copy))
+    copy.write_text(copy.read_text().replace("-nregs = 16", "-nregs = 24"))
+    assert jm.profile(copy).arrays.grid.registers == 24
+
+
+@pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:99] + b"?!" + b[101:]])
+def test_a_damaged_entry_is_built_again(trace, damage):
+    first = jm.profile(trace)
+    (entry,) = entries(trace)
+    whole = entry.read_bytes()
+    entry.write_bytes(damage(whole))
+    assert_same(first, jm.profile(trace))
+    assert entry.read_bytes() == whole
+
+
+def test_a_cache_that_cannot_be_written_costs_only_time(trace, monkeypatch):
+    first = jm.profile(trace)
+    monkeypatch.setenv("JAXMODEL_CACHE", str(trace))  # a file, so that not even root can write under it
+    assert_same(first, jm.profile(trace))
+
+
+def test_the_entries_used_longest_ago_go_first(trace, monkeypatch):
+    jm.profile(trace)
+    (old,) = entries(trace)
+    os.utime(old, (0, 0))
+    monkeypatch.setattr(store, "MOST_BYTES", old.stat().st_size * 3 // 2)
+    jm.profile(save(trace.parent, trace.read_text().replace("-nregs = 16", "-nregs = 24"), "b/kernel-1.traceg"))
+    assert len(entries(trace)) == 1 and not old.exists()
+
+
+def test_two_runs_share_a_cache_and_workers_agree_with_one_process(trace):
+    examples = ["example:saxpy", "example:gemm_tiled", "example:bfs_frontier", "example:transpose_tiled"]
+    script = f"import jaxmodel as jm; jm.profile({examples})"
+    runs = [subprocess.Popen([sys.executable, "-c", script]) for _ in range(2)]
+    assert [run.wait() for run in runs] == [0, 0]
+    assert len(entries(trace)) == len(examples)
+    shared = jm.profile(examples[2])
+    for entry in entries(trace):
+        entry.unlink()
+    assert_same(shared, jm.profile(examples[2]))
+
+
+def test_a_raw_trace_and_its_grouped_twin_agree(tmp_path):
+    kernel = Kernel((len(blocks := random_blocks(8)), 1, 1), blocks)
+    assert_same(jm.profile(save(tmp_path, kernel.grouped())), jm.profile(save(tmp_path, kernel.raw(), "k.trace")))
+
+
+def test_a_kernel_with_no_instruction_costs_its_launch(tmp_path):
+    profile = jm.profile(save(tmp_path, header() + "#BEGIN_TB\nthread block = 0,0,0\nwarp = 0\ninsts = 0\n#END_TB\n"))
+    assert profile.kernels[0].warp_instructions == 0
+    assert jm.predict(profile, jm.gpu("h200")).cycles[0] == pytest.approx(jm.gpu("h200")["launch.latency"], abs=2)
