@@ -58,7 +58,7 @@ def fit(name, folds=0):
         profile = jm.profile(sorted({row.trace for row in rows}))
         result = jm.calibrate(profile, start, evidence.MEASURED / "h100.csv", H100_KEYS, folds=folds)
         held_out = [np.log1p(kernel["cross_validated_error"] or 0) for kernel in result.after.kernels]
-        cases = [(kernel["workload"], kernel["measured"]) for kernel in result.after.kernels]
+        cases = [(kernel["workload"], kernel["measured_cycles"]) for kernel in result.after.kernels]
         rows = [next(row for row in rows if row.trace.name == w and abs(row.cycles / c - 1) < 1e-6) for w, c in cases]
         return replace(result.gpu, fitted_to="66 micro kernels on the card, on 132 and 32 SMs"), rows, held_out
     if name == "h200":
@@ -66,7 +66,7 @@ def fit(name, folds=0):
         data = "66 micro kernels and 48 applications on the card, and a GH200's figures from RRZE-HPC/gpu-benches"
     else:
         keys = (*PUBLISHED_KEYS, *CHIP_KEYS.get(name, ()))
-        starts = {key: jm.gpu("h200")[key] for key in keys} | dict(zip(_STARTING_KEYS, _STARTS[name], strict=True))
+        starts = {key: jm.gpu(BASES[name])[key] for key in keys} | dict(zip(_STARTING_KEYS, _STARTS[name], strict=True))
         data = f"{len(rows)} figures measured by RRZE-HPC/gpu-benches"
     weights = np.array([_WEIGHTS.get(row.family, 1) for row in rows])
     residuals = Partial(lambda errors, gpu: weights * errors(gpu), evidence.log_errors(rows))
