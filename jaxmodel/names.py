@@ -1,7 +1,9 @@
 """Kernel names: demangled, and shortened for people to read."""
 
+import os
 import re
 from functools import lru_cache
+from pathlib import Path
 
 import pycxxfilt
 
@@ -45,3 +47,9 @@ def short_name(name: str, width: int = 48) -> str:
     if len(text) > width:
         text = _NAMESPACE.sub("", text)
     return text if len(text) <= width else text[: width - 3] + "..."
+
+
+def folder_name(source: str) -> str:
+    """What a trace's folder calls its workload. Accel-Sim keeps every trace in `APPLICATION/ARGUMENTS/traces`."""
+    folder = Path(os.path.abspath(source.removeprefix("example:"))).parent
+    return "/".join(folder.parts[-3:-1]) if folder.name == "traces" else folder.name

@@ -4,9 +4,9 @@ import json
 import logging
 import os
 import sys
-import time
+import threading
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -55,20 +55,21 @@ def show(*renderables: Any) -> None:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[float, float], None]]:
-    """Yield `progress(done, total)`, which draws a bar if standard error is a terminal and the work is long."""
-    started = time.monotonic()
-    bar = None
+    """Yield `progress(done, total)`. If standard error is a terminal, long work gets a bar, which pulses until then."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import Progress
 
-    def progress(done: float, total: float) -> None:
-        nonlocal bar
-        if bar is None and done < total and sys.stderr.isatty() and time.monotonic() - started > QUIET_SECONDS:
-            from rich.console import Console
-            from rich.progress import Progress
-
-            bar = stack.enter_context(Progress(console=Console(stderr=True), transient=True, redirect_stdout=False))
-            bar.add_task(label)
-        if bar is not None:
-            bar.update(bar.task_ids[0], completed=done, total=total)
-
-    with ExitStack() as stack:
-        yield progress
+    bar = Progress(console=Console(stderr=True), transient=True, redirect_stdout=False)
+    task = bar.add_task(label, total=None)
+    timer = threading.Timer(QUIET_SECONDS, bar.start)
+    timer.start()
+    try:
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+    finally:
+        timer.cancel()
+        timer.join()
+        if bar.live.is_started:
+            bar.stop()

@@ -10,6 +10,7 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from jaxmodel.names import folder_name
 from jaxmodel.reports.records import Record, Summary
 from jaxmodel.reports.wording import STACK_MEANINGS, bottleneck_sentence, occupancy_limiter, shape
 from jaxmodel.text import number, percent, plain, quantity
@@ -68,7 +69,7 @@ def _stack_table(kernels: list[Record], letters: bool) -> Table:
             Text(f"{letter} {part}" if letters else part, colour),
             f"{stack[part]:,.0f}",
             percent(stack[part] / total),
-            bar(stack[part] / total, 22, colour),
+            bar(stack[part] / total, 16, colour),
             line(STACK_MEANINGS[part], "dim"),
         )
         for part, (letter, colour) in STACK_STYLES.items()
@@ -98,6 +99,20 @@ def _one_kernel(kernel: Record) -> list[RenderableType]:
     return [_stack_table([kernel], letters=False), "", table(["", "~"], facts)]
 
 
+def _name(text: str) -> Text:
+    """Cut short on a narrow terminal, so that a launch stays one line."""
+    return Text(plain(text), no_wrap=True, overflow="ellipsis")
+
+
+def _labels(kernels: list[Record]) -> list[str]:
+    """Short names. Where two folders hold a launch of the same name and id, the folder comes first."""
+    twins = Counter((kernel["short_name"], kernel["id"]) for kernel in kernels)
+    return [
+        f"{folder_name(k['source'])}: {k['short_name']}" if twins[k["short_name"], k["id"]] > 1 else k["short_name"]
+        for k in kernels
+    ]
+
+
 def _by_name(kernels: list[Record], seconds: float, top: int) -> list[RenderableType]:
     groups = defaultdict(list)
     for kernel in kernels:
@@ -111,17 +126,18 @@ def _by_name(kernels: list[Record], seconds: float, top: int) -> list[Renderable
             time[kernel["bottleneck"]] += kernel["seconds"]
         total = sum(time.values())
         cells = f"{len(group):,}", quantity(total, "s"), percent(total / seconds), time.most_common(1)[0][0]
-        rows.append((group[0]["short_name"], *cells))
+        rows.append((_name(group[0]["short_name"]), *cells))
     more = [line(f"... and {len(groups) - top:,} more kernels", "dim")] if len(groups) > top else []
     return [table(["~kernel", ">launches", ">time", ">share", "bottleneck"], rows), *more, ""]
 
 
 def _launches(kernels: list[Record], seconds: float, top: int) -> list[RenderableType]:
+    labels = _labels(kernels)
     longest = sorted(range(len(kernels)), key=lambda index: -kernels[index]["seconds"])[:top]
     rows = [
         (
             str(kernel["id"]),
-            kernel["short_name"],
+            _name(label),
             quantity(kernel["seconds"], "s"),
             percent(kernel["seconds"] / seconds),
             _stacked_bar(kernel["cycle_stack"]),
@@ -129,7 +145,7 @@ def _launches(kernels: list[Record], seconds: float, top: int) -> list[Renderabl
             percent(kernel["l2_hit_rate"]),
             kernel["bottleneck"],
         )
-        for kernel in (kernels[index] for index in sorted(longest))
+        for kernel, label in ((kernels[index], labels[index]) for index in sorted(longest))
     ]
     view: list[RenderableType] = [
         table([">id", "~kernel", ">time", ">share", "cycle stack", ">L1", ">L2", "bottleneck"], rows)

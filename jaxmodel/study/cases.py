@@ -3,7 +3,6 @@
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import jax
@@ -107,14 +106,6 @@ def _positive(cycles: Any) -> float:
 
 def _some(names: Iterable[str]) -> str:
     return first_few(list(dict.fromkeys(names)))
-
-
-def workload_of(source: str, row: Measurement) -> str:
-    """The measurement's workload, or else the folder of the trace. Accel-Sim puts every trace in one named `traces`."""
-    if row.workload:
-        return row.workload
-    folder = Path(os.path.abspath(source.removeprefix("example:"))).parent
-    return "/".join(folder.parts[-3:-1]) if folder.name == "traces" else folder.name
 
 
 def settings_of(row: Measurement, gpu: Gpu) -> dict[str, float]:

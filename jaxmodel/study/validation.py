@@ -8,9 +8,9 @@ import numpy as np
 
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.specs import gpu as load_gpu
-from jaxmodel.names import short_name
+from jaxmodel.names import folder_name, short_name
 from jaxmodel.notebook import html_table
-from jaxmodel.study.cases import Cases, Observed, lay_out, pair_with, settings_of, workload_of
+from jaxmodel.study.cases import Cases, Observed, lay_out, pair_with, settings_of
 from jaxmodel.study.measurements import COUNTERS
 from jaxmodel.study.pairing import Pairing
 from jaxmodel.study.refusals import require_launch
@@ -117,7 +117,7 @@ def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases) -> Val
         kernels.append(
             {
                 **_identity(kernel),
-                "workload": workload_of(kernel.source, row),
+                "workload": row.workload or folder_name(kernel.source),
                 "measured_cycles": measured_cycles,
                 "predicted_cycles": cycles,
                 "error": cycles / measured_cycles - 1,

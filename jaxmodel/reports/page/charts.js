@@ -5,7 +5,7 @@ const SERIES = [BLUE, ORANGE, "#3d9970", "#8e5ea2", "#c0392b", "#17a2b8", "#7f6a
 const STACK_COLOURS = [GREY, "#3d9970", "#8fbce6", BLUE, "#f2c14e", "#d1495b", "#8e5ea2", "#d5d9dd"];
 
 function draw(id, traces, { xaxis, yaxis, ...layout } = {}) {
-  const axis = { automargin: true, gridcolor: "#edf0f2", zerolinecolor: "#c5cbd1", fixedrange: true };
+  const axis = { automargin: true, gridcolor: "#edf0f2", zerolinecolor: "#c5cbd1", fixedrange: true, ticklabelstandoff: 5 };
   const common = {
     height: 280,
     margin: { l: 10, r: 20, t: 10, b: 10 },
@@ -18,7 +18,7 @@ function draw(id, traces, { xaxis, yaxis, ...layout } = {}) {
   Plotly.react(id, traces, { ...common, ...layout }, { displayModeBar: false, responsive: true });
 }
 
-const DOWNWARD = { type: "category", autorange: "reversed", ticksuffix: " " };
+const DOWNWARD = { type: "category", autorange: "reversed" };
 
 // Horizontal bars, each labelled with its formatted value.
 function bars(labels, values, format, options = {}) {
@@ -46,7 +46,7 @@ function drawStacks(id, rows, parts) {
     barmode: "stack",
     height: 90 + 24 * rows.length,
     xaxis: { ticksuffix: "s", exponentformat: "SI", minexponent: 0 },
-    yaxis: { autorange: "reversed", tickvals: positions, ticktext: rows.map((row) => `${literal(row.label)} `), showgrid: false, zeroline: false },
+    yaxis: { autorange: "reversed", tickvals: positions, ticktext: rows.map((row) => literal(row.label)), showgrid: false, zeroline: false },
   });
 }
 
@@ -73,7 +73,7 @@ function drawRoofline(launch, instructions, gpu) {
   });
   const xs = levels.flatMap((level) => [level.ridge, level.intensity]).filter((x) => x > 0 && isFinite(x));
   const [low, high] = [Math.min(...xs) / 8, Math.max(...xs) * 4];
-  const traces = levels.flatMap(({ name, peak, intensity, ridge, color }) => [
+  const traces = levels.flatMap(({ name, peak, intensity, ridge, color }, index) => [
     { name, legendgroup: name, x: [low, ridge, high], y: [low * peak, gpu.peak_issue, gpu.peak_issue], mode: "lines", line: { color, width: 1.5 }, hoverinfo: "skip" },
     {
       legendgroup: name,
@@ -81,12 +81,12 @@ function drawRoofline(launch, instructions, gpu) {
       x: isFinite(intensity) ? [intensity] : [],
       y: [rate],
       mode: "markers",
-      marker: { color, size: 10, line: { color: "white", width: 1 } },
+      marker: { color, size: 16 - 4 * index }, // nested, since levels often see the same traffic
       hoverinfo: "text",
       text: [`${name}: ${number(intensity)} instructions a byte, ${percent(rate / Math.min(gpu.peak_issue, intensity * peak))} of its roof`],
     },
   ]);
-  const axis = (text) => ({ type: "log", dtick: 1, title: { text } });
+  const axis = (text) => ({ type: "log", dtick: 1, title: { text, standoff: 10, font: { size: 12 } } });
   draw("roofline", traces, { xaxis: axis("warp instructions a byte"), yaxis: { ...axis("warp instructions a second"), exponentformat: "SI" } });
 }
 
@@ -101,7 +101,7 @@ function drawOccupancy(launch) {
   const [keys, blocks] = [0, 1].map((side) => limits.map((limit) => limit[side]));
   const color = blocks.map((count) => (count === launch.occupancy_limits[launch.limiter] ? ORANGE : GREY));
   draw("occupancy", [bars(keys, blocks, number, { marker: { color } })], {
-    xaxis: { title: { text: "blocks that each allows on an SM" }, ...room(blocks) },
+    xaxis: { title: { text: "blocks that each allows on an SM", font: { size: 12 } }, ...room(blocks) },
     yaxis: DOWNWARD,
   });
 }

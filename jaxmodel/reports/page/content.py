@@ -23,7 +23,7 @@ from jaxmodel.study.validation import validate
 from jaxmodel.text import csv_text, plain
 
 SECTOR = 32
-MOST_INSTRUCTIONS = 12
+MOST_INSTRUCTIONS = 5  # by each kind of cost
 MOST_RESOURCES = 8
 _HEADLINE = ("sms", "clock", "l1.size", "l2.size", "dram.bandwidth")
 _AS_IS = ("seconds", "cycles", "ipc", "bottleneck", "l1_hit_rate", "l2_hit_rate", "l1_size", "occupancy_limits")
@@ -54,7 +54,7 @@ def content(
             _gpu(gpu, gpus)
             | {"seconds": summary.seconds, "cycles": summary.cycles, "ranking": ranking}
             | {"launches": [_launch(kernel) for kernel in summary.kernels]}
-            | {"studies": [_study(*parts) for parts in zip(caches, rankings, strict=True)]}
+            | {"studies": [_study(studied, i, caches[i], rankings[i]) for i in range(len(studied))]}
             | {"curves": what_if.curves(studied, gpu, keys, sample.weights, model, warm)}
         )
     launches, kernels = _identities(summaries[0].kernels)
@@ -149,16 +149,28 @@ def _launch(kernel: Record) -> Record:
     }
 
 
-def _study(caches: Record, ranking: list[Record]) -> Record:
-    listed = caches["instructions"]
-    conflicts = sorted((row for row in listed if row["bank_conflicts"]), key=lambda row: -row["bank_conflicts"])
-    conflicts = conflicts[: MOST_INSTRUCTIONS // 3]  # they cause no traffic, so they would rank last
+def _study(studied: Profile, index: int, caches: Record, ranking: list[Record]) -> Record:
     return {
         "curves": {level: {name: caches[level][name] for name in ("sizes", "miss_ratio")} for level in ("l1", "l2")},
-        "instructions": [row for row in listed if row not in conflicts][: MOST_INSTRUCTIONS - len(conflicts)]
-        + conflicts,
+        "instructions": _instructions(studied, index, caches["instructions"]),
         "ranking": ranking,
     }
+
+
+def _instructions(profile: Profile, index: int, accesses: list[Record]) -> list[Record]:
+    """Those that are waited for longest, those that miss most, and those with most bank conflicts, by their wait."""
+    spots, by_place = profile.arrays.hotspots, {(row["pc"], row["opcode"]): row for row in accesses}
+    figures = zip(profile.kernels[index].hotspots, spots.stall[index], spots.executions[index], strict=False)
+    rows = [
+        by_place.get((pc, opcode), {})
+        | {"pc": pc, "opcode": plain(opcode), "line": line or None, "stall": float(stall), "runs": float(runs)}
+        for (pc, opcode, line), stall, runs in figures
+    ]
+    chosen: set[int] = set()
+    for cost in ("stall", "l1_missed_sectors", "bank_conflicts"):
+        costs = np.array([row.get(cost) or 0 for row in rows])
+        chosen.update(place for place in np.argsort(-costs, kind="stable")[:MOST_INSTRUCTIONS] if costs[place] > 0)
+    return sorted((rows[place] for place in sorted(chosen)), key=lambda row: -row["stall"])
 
 
 def _measured(profile: Profile, gpu: Gpu, measured: Observed, model: str, warm: bool | None) -> Record:

@@ -104,7 +104,8 @@ function showInstructions(rows) {
     field("PC", "pc", (pc) => `0x${pc.toString(16).padStart(4, "0")}`),
     field("source line", "line"),
     { title: "instruction", text: true, value: (row) => row.opcode },
-    field("requests", "requests"),
+    field("share of the critical path", "stall", (share) => percent(share, 1)),
+    field("executions", "runs"),
     field("sectors a request", "sectors_per_request"),
     field("bytes used", "sector_use", percent),
     field("L1 misses", "l1_miss_rate", percent),
@@ -119,11 +120,11 @@ function showLaunch() {
   const [achieved, possible] = launch.occupancy.map((share) => percent(share));
   const texts = {
     "launch-name": `${kernelOf(chosen).short}, launch ${facts.id}: ${time(launch.seconds)} on ${gpu().name}`,
-    sentence: launch.sentence,
+    sentence: `Bottleneck: ${launch.sentence}`,
     "launch-facts": `${kernelOf(chosen).full.slice(0, 400)}, in ${facts.source}
       ${facts.grid} blocks of ${facts.block} threads · ${facts.registers} registers · ${bytes(facts.shared_bytes)} shared
       ${number(facts.warp_instructions)} warp instructions in ${number(launch.cycles)} cycles`,
-    "traffic-note": `What reaches each level. L1 hits ${percent(launch.l1_hit_rate)}, and L2 ${percent(launch.l2_hit_rate)}.`,
+    "traffic-note": `Global accesses to L1, and all that reaches L2 and DRAM. L1 hits ${percent(launch.l1_hit_rate)}, and L2 ${percent(launch.l2_hit_rate)}.`,
     "occupancy-note": `${achieved} achieved, of ${possible} that ${launch.limiter} allows.`,
   };
   for (const [id, text] of Object.entries(texts)) byId(id).textContent = text;
