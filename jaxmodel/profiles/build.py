@@ -1,57 +1,47 @@
-"""One pass over a kernel's trace, into its profile."""
+"""A trace's profile, by the cheapest way that suits its size."""
 
+from collections import OrderedDict
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
-from typing import NamedTuple
+from itertools import chain
 
-import numpy as np
-from numpy.typing import NDArray
-
-from ..traces.arrays import bounds, to_batch
+from ..traces.arrays import to_batch
 from ..traces.schema import ADDRESSES, CODE, PATTERNS, STEPS, WARPS, Chunk, Trace
-from .accesses import Clock, merge
-from .arrays import column, run_starts
-from .blocks import spread_of_work, warps_of
-from .coalescing import BANK_COUNTS, Coalescer
-from .code import decode
-from .demand import DemandCounter
-from .intervals import intervals
-from .layout import HOTSPOTS, Arrays, Hotspots
-from .opcodes import Role
-from .paths import PathSampler
-from .phases import stage_shares
-from .reuse import Fidelity, ReuseCollector, ReuseResult, roomy_occupancy
-from .warm import Touches
+from .passes import Built, Facts, one_pass
+from .repeats import relocate
+from .reuse import Fidelity
 
-_OFTEN = 0.3
-_STACK_OWNERS = 144  # SMs whose warp slots have local memory of their own; later blocks use it again
-
-
-class Facts(NamedTuple):
-    """What a profile knows exactly, or in words."""
-
-    warp_instructions: int
-    thread_instructions: int
-    sampled: float  # share of the grid's blocks that were traced
-    unknown_opcodes: dict[str, float]  # their shares of the instructions
-    hotspots: list[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
-
-
-class Built(NamedTuple):
-    facts: Facts
-    arrays: Arrays
-    touches: Touches
+_SMALL_STEPS, _MOST_RECENT = 50_000, 1024  # kernels whose profiles a process keeps for their repeats
+_recent: OrderedDict[tuple, Built] = OrderedDict()
 
 
 def build(trace: Trace, fidelity: Fidelity) -> Built:
-    builder = _Builder(trace, fidelity)
-    for chunk in trace.chunks():
-        if chunk.steps.num_rows:
-            builder.add(chunk)
-    if builder.has_blocks:
-        return builder.finish()
-    builder.add(_bare_exit())
-    built = builder.finish()
-    return built._replace(facts=Facts(0, 0, 1.0, {}, built.facts.hotspots))
+    chunks = (chunk for chunk in trace.chunks() if chunk.steps.num_rows)
+    first = next(chunks, None)
+    if first is None:
+        built = one_pass(trace, fidelity, [_bare_exit()])
+        return built._replace(facts=Facts(0, 0, 1.0, {}, built.facts.hotspots))
+    if first.steps.num_rows > _SMALL_STEPS:
+        return one_pass(trace, fidelity, chain([first], _read_ahead(chunks)))
+    if second := next(chunks, None):
+        return one_pass(trace, fidelity, chain([first, second], chunks))
+    moved = relocate(first)
+    key = moved.digest(), replace(trace.launch, id=0, name=""), trace.sampled, fidelity
+    built = _recent.pop(key, None) or one_pass(trace, fidelity, [moved.chunk])
+    _recent[key] = built
+    if len(_recent) > _MOST_RECENT:
+        _recent.popitem(last=False)
+    return built._replace(touches=built.touches._replace(line=moved.real(built.touches.line)))
+
+
+def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
+    """Reading and profiling both spend their time outside Python's lock, so one long trace can use two cores."""
+    with ThreadPoolExecutor(1) as reader:
+        coming = reader.submit(next, chunks, None)
+        while chunk := coming.result():
+            coming = reader.submit(next, chunks, None)
+            yield chunk
 
 
 def _bare_exit() -> Chunk:
@@ -59,92 +49,3 @@ def _bare_exit() -> Chunk:
     code = to_batch(CODE, [0], ["EXIT"], [[]], [[]], [0], [0], [0], [0])
     tables = to_batch(WARPS, [0], [0], [1]), to_batch(STEPS, [0], [0]), to_batch(ADDRESSES, [], [], [])
     return Chunk(code, *tables, to_batch(PATTERNS, [], []))
-
-
-class _Builder:
-    def __init__(self, trace: Trace, fidelity: Fidelity) -> None:
-        self._trace, self._launch = trace, trace.launch
-        self._demand, self._paths, self._clock = DemandCounter(), PathSampler(), Clock()
-        self._reuse = ReuseCollector(trace.launch, fidelity)
-        self._work: list[NDArray] = []
-        self._longest: list[NDArray] = []
-        self._by_slot = np.zeros(64)
-        self._blocks = self._rows = 0
-
-    @property
-    def has_blocks(self) -> bool:
-        return self._blocks > 0
-
-    def add(self, chunk: Chunk) -> None:
-        launch = self._launch = replace(self._launch, cluster=max(self._launch.cluster, chunk.cluster))
-        if chunk.code.num_rows != self._rows:
-            self._rows, self._table, self._code = chunk.code.num_rows, chunk.code, decode(chunk.code)
-        code, steps, masks = self._code, column(chunk.steps, "code"), column(chunk.steps, "mask")
-        lengths, slot = column(chunk.warps, "steps"), column(chunk.warps, "warp") % len(self._by_slot)
-        edges, new_block = bounds(lengths), run_starts(column(chunk.warps, "block"))
-        first_warps, block = np.flatnonzero(new_block), np.cumsum(new_block) - 1 + self._blocks
-
-        coalescer = Coalescer(chunk, code)
-        stacks = block % (_STACK_OWNERS * roomy_occupancy(launch)) * warps_of(launch) + slot
-        shared, (requests, lines) = coalescer.shared(), coalescer.cached(edges, stacks)
-        self._demand.add(code, steps, masks, shared, requests, lines)
-
-        longest = np.maximum.reduceat(lengths, first_warps)
-        self._work.append(np.add.reduceat(lengths, first_warps))
-        self._longest.append(longest)
-        self._by_slot += np.bincount(slot, lengths, len(self._by_slot))
-        wavefronts = np.zeros(len(steps), np.float32)
-        wavefronts[shared.step] = shared.wavefronts[:, BANK_COUNTS.index(32)]
-        wavefronts[requests.step] = requests.wavefronts
-        self._paths.add(code, np.append(first_warps, len(lengths)), longest, edges, steps, masks, wavefronts)
-
-        warp = np.repeat(np.arange(len(lengths)), np.diff(np.searchsorted(requests.step, edges)))
-        tick = self._clock.ticks(requests, warp, edges[1:], steps, code)
-        block_ticks = np.ones(len(first_warps), np.int64)
-        np.maximum.at(block_ticks, block[warp] - self._blocks, tick + 1)
-        self._reuse.add(merge(requests, lines, code, block[warp], slot[warp], tick), code, block_ticks)
-        self._blocks += len(first_warps)
-
-    def finish(self) -> Built:
-        trace = self._trace
-        code, scale = self._code, trace.launch.blocks / self._blocks if trace.sampled else 1.0
-        work, longest = np.concatenate(self._work), np.concatenate(self._longest)
-        paths, alone, stalls = self._paths.finish(code, longest)
-        traced = scale * self._blocks / trace.launch.blocks  # below 1 where blocks were empty
-        paths = paths._replace(mean=paths.mean * traced, waits=paths.waits * [traced, 1])
-        reuse = self._reuse.finish(code, scale, together=paths.in_phase > _OFTEN and (code.role == Role.BARRIER).any())
-        counts = {name: scale * values for name, values in self._demand.by_code.items()}
-        rows, hotspots = self._hotspots(stalls, reuse, counts)
-
-        executions, opcodes = self._demand.by_code["executions"], self._table.column("opcode")
-        unknown: dict[str, float] = {}
-        for row in np.flatnonzero(~code.known).tolist():
-            name = opcodes[row].as_py().partition(".")[0]
-            unknown[name] = unknown.get(name, 0.0) + executions[row] / work.sum()
-        source_lines = column(self._table, "line")
-        facts = Facts(
-            warp_instructions=round(int(work.sum()) * scale),
-            thread_instructions=round(self._demand.thread_instructions * scale),
-            sampled=1 / scale,
-            unknown_opcodes=unknown,
-            hotspots=[(int(code.pc[row]), opcodes[row].as_py(), int(source_lines[row])) for row in rows.tolist()],
-        )
-        typical = self._paths.typical(longest)
-        stages = stage_shares(typical, code, counts, reuse.l1_by_code[:, -1])
-        grid = spread_of_work(self._launch, work, longest, alone, self._by_slot, stages)
-        warp = intervals(typical, code, counts, reuse.l1_by_code, reuse.l2_by_code)
-        arrays = Arrays(grid, self._demand.finish(code, scale), paths, reuse.reuse, hotspots, warp)
-        return Built(facts, arrays, reuse.touches)
-
-    def _hotspots(self, stalls: NDArray, reuse: ReuseResult, counts: dict[str, NDArray]) -> tuple[NDArray, Hotspots]:
-        """The rows with the largest share of the stalls, the sectors or the wavefronts."""
-        wavefronts = counts["wavefronts"] + counts["shared_32"]
-        shares = [values / max(values.sum(), 1e-9) for values in (stalls, counts["sectors"], wavefronts)]
-        rows = np.lexsort((self._code.pc, -np.max(shares, axis=0)))[:HOTSPOTS]
-        requests = counts["requests"] + counts["shared_requests"]
-        columns = counts["executions"], stalls, requests, counts["sectors"], counts["bytes"], wavefronts
-        padded = []
-        for values in (*columns, reuse.l1_by_code, reuse.l2_by_code):
-            padded.append(np.zeros((HOTSPOTS, *values.shape[1:])))
-            padded[-1][: len(rows)] = values[rows]
-        return rows, Hotspots(*padded)

@@ -1,6 +1,6 @@
 """From traces to one `Profile`: from the cache where possible, and otherwise on all the cores."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, as_completed
 from contextlib import closing
 from itertools import groupby
@@ -12,7 +12,6 @@ import numpy as np
 from ..traces import open_traces
 from ..traces.schema import Trace
 from . import store
-from .build import Built
 from .layout import flatten, unflatten
 from .reuse import Fidelity
 from .warm import WarmL2
@@ -53,7 +52,7 @@ def profile_with(
         with closing(_build_all(missing, executor)) as results:
             for entry, content in results:
                 store.save(entry, content)
-                built[entry] = store.unpack(content)
+                built[entry] = content
                 done += _cost(missing[entry][0])
                 if progress:
                     progress(done, total)
@@ -69,7 +68,9 @@ def _build_task(jobs: dict[Path, tuple[Trace, Fidelity]]) -> list[tuple[Path, by
     return [(entry, store.build_packed(*job)) for entry, job in jobs.items()]
 
 
-def _build_all(jobs: dict[Path, tuple[Trace, Fidelity]], executor: Executor | None) -> Any:
+def _build_all(
+    jobs: dict[Path, tuple[Trace, Fidelity]], executor: Executor | None
+) -> Generator[tuple[Path, bytes], None, None]:
     import loky
 
     entries = sorted(jobs, key=lambda entry: -_cost(jobs[entry][0]))
@@ -93,19 +94,18 @@ def _build_all(jobs: dict[Path, tuple[Trace, Fidelity]], executor: Executor | No
                 future.cancel()
 
 
-def _assemble(traces: Sequence[Trace], built: list[Built]) -> "Profile":
+def _assemble(traces: Sequence[Trace], packed: list[bytes]) -> "Profile":
     from .profile import Kernel, Profile  # imports JAX, which workers do without
 
-    leaves = [np.stack(leaf) for leaf in zip(*(flatten(kernel.arrays) for kernel in built), strict=True)]
-    arrays = unflatten(leaves)
-    arrays.reuse.warm[:] = list(_warm_tables(traces, built))
-    return Profile(arrays, tuple(Kernel(t.source, t.launch, *b.facts) for t, b in zip(traces, built, strict=True)))
-
-
-def _warm_tables(traces: Sequence[Trace], built: list[Built]) -> Iterator[np.ndarray]:
-    for _, launches in groupby(zip(traces, built, strict=True), key=lambda pair: pair[0].application):
-        l2 = WarmL2()
-        for trace, kernel in launches:
-            for address, size in trace.copies:
-                l2.copy(address, size)
-            yield l2.run(kernel.touches)
+    leaves = [np.empty((len(packed), *leaf.shape), np.float32) for leaf in flatten(store.unpack(packed[0]).arrays)]
+    arrays, kernels, l2 = unflatten(leaves), [], WarmL2()
+    for index, (trace, built) in enumerate(zip(traces, map(store.unpack, packed), strict=True)):
+        for stacked, leaf in zip(leaves, flatten(built.arrays), strict=True):
+            stacked[index] = leaf
+        kernels.append(Kernel(trace.source, trace.launch, *built.facts))
+        if trace.application != traces[index - 1].application:
+            l2 = WarmL2()
+        for address, size in trace.copies:
+            l2.copy(address, size)
+        arrays.reuse.warm[index] = l2.run(built.touches)
+    return Profile(arrays, tuple(kernels))

@@ -13,8 +13,9 @@ import xxhash
 
 from ..files import atomic, cache_folder
 from ..traces.schema import Trace
-from .build import Built, Facts, build
+from .build import build
 from .layout import Arrays, flatten, unflatten
+from .passes import Built, Facts
 from .reuse import Fidelity
 from .warm import Touches
 
@@ -27,7 +28,7 @@ def entry_for(trace: Trace, fidelity: Fidelity) -> Path:
     return cache_folder() / "profiles" / xxhash.xxh3_128_hexdigest(key.encode())
 
 
-def load(entry: Path) -> Built | None:
+def load(entry: Path) -> bytes | None:
     try:
         content = entry.read_bytes()
     except OSError:
@@ -36,7 +37,7 @@ def load(entry: Path) -> Built | None:
         return None
     with contextlib.suppress(OSError):
         os.utime(entry)
-    return unpack(content)
+    return content
 
 
 def unpack(content: bytes) -> Built:

@@ -5,11 +5,14 @@ import sys
 import jax
 import numpy as np
 import pytest
-from kernels import random_blocks
-from trace_text import Kernel, header, save
+from kernels import access, numbered, random_blocks, strided
+from trace_text import HEAP, Kernel, header, save
 
 import jaxmodel as jm
 from jaxmodel.profiles import store
+from jaxmodel.profiles.build import build
+from jaxmodel.profiles.passes import one_pass
+from jaxmodel.profiles.reuse import Fidelity
 
 
 @pytest.fixture
@@ -83,3 +86,25 @@ def test_a_kernel_with_no_instruction_costs_its_launch(tmp_path):
     profile = jm.profile(save(tmp_path, header() + "#BEGIN_TB\nthread block = 0,0,0\nwarp = 0\ninsts = 0\n#END_TB\n"))
     assert profile.kernels[0].warp_instructions == 0
     assert jm.predict(profile, jm.gpu("h200")).cycles[0] == pytest.approx(jm.gpu("h200")["launch.latency"], abs=2)
+
+
+def test_a_repeat_on_other_arrays_shares_a_profile_but_not_a_warm_l2(tmp_path):
+    def launch(number, start):
+        warp = numbered([access("LDG.E", strided(start + 128 * i), 4, 2) for i in range(8)])
+        save(tmp_path, Kernel((1, 1, 1), [[warp]]).grouped(), f"kernel-{number}.traceg")
+
+    for number, start in enumerate([HEAP, HEAP + (1 << 20), HEAP], 1):
+        launch(number, start)
+    profile = jm.profile(tmp_path)
+    cold, warm = (jm.predict(profile, jm.gpu("h200"), warm=warm).dram_read_sectors for warm in (False, True))
+    np.testing.assert_allclose([cold, warm], [[32, 32, 32], [32, 32, 0]], atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_moving_a_kernel_s_arrays_keeps_its_lines_and_their_reuse(tmp_path, seed):
+    blocks = random_blocks(seed)
+    (trace,) = jm.open_traces(save(tmp_path, Kernel((len(blocks), 1, 1), blocks).grouped()))
+    moved, still = build(trace, Fidelity()), one_pass(trace, Fidelity(), trace.chunks())
+    jax.tree.map(np.testing.assert_allclose, moved.arrays.reuse, still.arrays.reuse)
+    if len(still.touches.line) and still.touches.weight.max() == 1:
+        np.testing.assert_array_equal(moved.touches.line, still.touches.line)
