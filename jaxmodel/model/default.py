@@ -1,6 +1,7 @@
 """The default model: the mechanisms' costs, the time that they add up to, and who answers for that time."""
 
 from collections import defaultdict
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -35,8 +36,8 @@ def default_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
     shares = {name: jnp.maximum(values[name] * slopes[name], 0) for name in costs}
 
     grid, per_sm = kernel.grid, kernel.grid.blocks / gpu["sms"]
-    time_shares: dict[str, Array] = defaultdict(float)
-    utilization: dict[str, Array] = defaultdict(float)
+    time_shares: dict[str, Any] = defaultdict(float)
+    utilization: dict[str, Any] = defaultdict(float)
     for name, cost in costs.items():
         time_shares[cost.key] += shares[name]
         if name.endswith(".busy"):

@@ -6,8 +6,8 @@ from jax import Array
 
 from ..hardware.gpu import Gpu
 from ..profiles.dependences import COSTS
-from ..profiles.layout import Arrays
-from .smooth import ceil, floor, ratio
+from ..profiles.layout import DEALT_SMS, Arrays
+from .smooth import ceil, floor, maximum, ratio
 from .wave import Wave, lockstep_cycles, mean_block, wave_cycles
 
 _MEMORY = COSTS.index("memory")
@@ -16,7 +16,7 @@ _MEMORY = COSTS.index("memory")
 def kernel_cycles(cost: dict[str, Array], kernel: Arrays, gpu: Gpu, resident: Array, missing: Array) -> Array:
     """`missing` is the share of a warp's waits that pass L1. The busiest SM runs some full waves, then the rest:
 
-    cycles = launch + max(full waves x steady + last wave, a long block's start + its time)
+    cycles = launch + max(full waves x steady + last wave, a long block's start + its time, the first wave's work)
 
     One wave always starts from rest and one always ends the kernel; both costs are charged to the last. Blocks differ,
     so the busiest of S SMs has about spread x sqrt(1.5 n ln S) blocks' work more than n. SMs that cannot make up a
@@ -44,6 +44,7 @@ def kernel_cycles(cost: dict[str, Array], kernel: Arrays, gpu: Gpu, resident: Ar
     full = ceil(busiest / n) - 1
     left, left_on_chip = busiest - full * n, grid.blocks - full * n * sms
     crowded = left + grid.work_spread * jnp.sqrt(1.5 * left * jnp.log(sms) + 1e-6)
+    dealt = jnp.where(sms <= DEALT_SMS, grid.dealt[jnp.minimum(sms, DEALT_SMS).astype(int) - 1], 1)
     waves = [
         Wave(*mean, n, n, n * sms, jnp.zeros(())),
         Wave(*mean, left, left, left_on_chip, jnp.ones(())),
@@ -58,4 +59,5 @@ def kernel_cycles(cost: dict[str, Array], kernel: Arrays, gpu: Gpu, resident: Ar
     progress = jnp.clip((grid.work_before - in_flight) / jnp.maximum(1 - in_flight, 1e-6), 0, 1)
     length = jnp.maximum(grid.longest, 0)
     finish = (progress * full * steady + (1 - length) * last + length * slowest).max()
-    return cost["launch"] + cost["fetch"] + cost["drain"] + jnp.maximum(full * steady + last, finish)
+    first_wave = n * dealt * jnp.maximum(block.core, block.lsu)
+    return cost["launch"] + cost["fetch"] + cost["drain"] + maximum([full * steady + last, finish, first_wave])

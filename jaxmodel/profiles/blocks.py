@@ -4,11 +4,20 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..traces.schema import LANES, Launch
-from .layout import STRETCHES, SUBCORE_COUNTS, Grid
+from .layout import DEALT_SMS, STRETCHES, SUBCORE_COUNTS, Grid
+
+_ROUND = 128  # blocks that start at about the same time
 
 
 def warps_of(launch: Launch) -> int:
     return -(-launch.threads // LANES)
+
+
+def roomy_occupancy(launch: Launch) -> int:
+    """The blocks that the roomiest SMs built so far could hold: it only places the anchors."""
+    warps = warps_of(launch)
+    registers = 65536 // (-(-max(launch.registers, 1) // 8) * 8 * LANES * warps)
+    return max(1, min(32, 64 // warps, registers, 228 * 1024 // (launch.shared_bytes + 1024)))
 
 
 def spread_of_work(
@@ -33,7 +42,26 @@ def spread_of_work(
         subcore_skew=np.array(skew),
         warp_balance=work.sum() / (warps * longest_warp.sum()),
         stages=stages,
-        work_spread=work.std() / work.mean(),
+        work_spread=_spread_among_neighbours(work),
+        dealt=_dealt_in_turn(work, roomy_occupancy(launch)),
         work_before=np.cumsum(work)[slowest] / work.sum(),
         longest=(path[slowest] - path.mean()) / excess if excess > 1e-6 * path.mean() else np.ones(STRETCHES),
     )
+
+
+def _spread_among_neighbours(work: NDArray) -> float:
+    """A slow trend over the grid loads all SMs alike, so each block is compared with the others of its round."""
+    rounds = np.arange(len(work)) // _ROUND
+    means = np.bincount(rounds, work) / np.bincount(rounds)
+    return float(np.sqrt(np.mean((work - means[rounds]) ** 2)) / work.mean())
+
+
+def _dealt_in_turn(work: NDArray, resident: int) -> NDArray:
+    """The first wave goes to the SMs in turn, so a pattern in the grid whose period divides their number piles up."""
+    dealt = np.ones(DEALT_SMS)
+    if work.min() < work.max():
+        first = work[: DEALT_SMS * resident] / work.mean()
+        for sms in range(1, min(DEALT_SMS, len(work) - 1) + 1):
+            wave = first[: sms * resident]
+            dealt[sms - 1] = np.bincount(np.arange(len(wave)) % sms, wave).max() / -(-len(wave) // sms)
+    return dealt

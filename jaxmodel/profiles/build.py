@@ -28,7 +28,7 @@ def build(trace: Trace, fidelity: Fidelity) -> Built:
         return one_pass(trace, fidelity, chain([first, second], chunks))
     moved = relocate(first)
     key = moved.digest(), replace(trace.launch, id=0, name=""), trace.sampled, fidelity
-    built = _recent.pop(key, None) or one_pass(trace, fidelity, [moved.chunk])
+    built = _recent.get(key) or one_pass(trace, fidelity, [moved.chunk])
     _recent[key] = built
     if len(_recent) > _MOST_RECENT:
         _recent.popitem(last=False)

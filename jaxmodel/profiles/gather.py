@@ -88,7 +88,7 @@ def _build_all(
             yield from future.result()
     finally:
         if executor is None:
-            pool.shutdown(kill_workers=True)
+            pool.shutdown(kill_workers=True)  # type: ignore[call-arg]
         else:
             for future in futures:
                 future.cancel()

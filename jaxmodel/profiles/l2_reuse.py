@@ -59,7 +59,7 @@ def l2_reuse(sample: Accesses, rate: float, code: Code, ticks: NDArray, weights:
     waiting = (late[replay.order] == COLD) & (replay.tick_starts | run_starts(block))
     return L2Reuse(
         tables=np.array(by_fetch).transpose(0, 2, 1),
-        joined=1 - np.count_nonzero(first) / max(np.count_nonzero(waiting), 1) if first.any() else 0.0,
+        joined=1 - first.sum() / waiting.sum() if first.any() else 0.0,
         late=late,
         by_code=misses(asked * ~store, row, len(code.pc), weight)[:, ::BINS_AN_OCTAVE],
         touches=touches(sample.line[replay.order], replay, ((by_sector == COLD) & ~store).sum(axis=0), rate),

@@ -19,6 +19,7 @@ LINE_SIZES = (32, 64, 128, 256, 512)
 SUBCORE_COUNTS = (1, 2, 4, 8)
 STRETCHES = 16  # of the grid, in launch order
 STAGES = 6  # of a block's life
+DEALT_SMS = 256
 HOTSPOTS = 32
 
 # The last axes of the capacity tables.
@@ -36,7 +37,8 @@ class Grid(NamedTuple):
     subcore_skew: Array  # [SUBCORE_COUNTS] instructions of a block's busiest sub-core, over those of equal warps
     warp_balance: Array  # a block's mean warp over its longest, in instructions
     stages: Array  # [3, STAGES] shares of a block's wavefronts, reads from L2, and writes
-    work_spread: Array  # standard deviation of the instructions of a block, over their mean
+    work_spread: Array  # standard deviation of the instructions of neighbouring blocks, over the mean block's
+    dealt: Array  # [DEALT_SMS] by SM count: the busiest SM's first blocks, in mean blocks each
     work_before: Array  # [STRETCHES] share of the work launched before each stretch's longest block
     longest: Array  # [STRETCHES] that block's path: 0 for the mean block, 1 for the grid's longest
 

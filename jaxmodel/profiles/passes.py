@@ -11,7 +11,7 @@ from ..traces.arrays import bounds
 from ..traces.schema import Chunk, Trace
 from .accesses import Clock, merge
 from .arrays import column, run_starts
-from .blocks import spread_of_work, warps_of
+from .blocks import roomy_occupancy, spread_of_work, warps_of
 from .coalescing import BANK_COUNTS, Coalescer
 from .code import decode
 from .demand import DemandCounter
@@ -20,7 +20,7 @@ from .layout import HOTSPOTS, Arrays, Hotspots
 from .opcodes import Role
 from .paths import PathSampler
 from .phases import stage_shares
-from .reuse import Fidelity, ReuseCollector, ReuseResult, roomy_occupancy
+from .reuse import Fidelity, ReuseCollector, ReuseResult
 from .warm import Touches
 
 _OFTEN = 0.3  # share of waits in phase from which a block's warps count as waiting together

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ..traces.schema import LANES, Launch
+from ..traces.schema import Launch
 from .accesses import Accesses
-from .blocks import warps_of
+from .blocks import roomy_occupancy
 from .code import Code
 from .l1_reuse import L1Reuse, NearestSampled, SampledSms, place, worst_misses
 from .l2_reuse import coverage, l2_reuse
@@ -38,18 +38,11 @@ class ReuseResult(NamedTuple):
     touches: Touches
 
 
-def roomy_occupancy(launch: Launch) -> int:
-    """The blocks that the roomiest SMs built so far could hold: it only places the anchors."""
-    warps = warps_of(launch)
-    registers = 65536 // (-(-max(launch.registers, 1) // 8) * 8 * LANES * warps)
-    return max(1, min(32, 64 // warps, registers, 228 * 1024 // (launch.shared_bytes + 1024)))
-
-
 class ReuseCollector:
     def __init__(self, launch: Launch, fidelity: Fidelity) -> None:
         self._launch, self._fidelity = launch, fidelity
         self._addresses, self._blocks = AddressSample(not fidelity.sampling), BlockSample(not fidelity.sampling)
-        self._sectors = np.zeros(0)  # by row of code, once merged
+        self._sectors: NDArray = np.zeros(0)  # by row of code, once merged
         self._ticks: list[NDArray] = []
 
     def add(self, accesses: Accesses, code: Code, ticks: NDArray) -> None:
@@ -64,12 +57,23 @@ class ReuseCollector:
         sms, resident = self._anchors()
         ticks = np.concatenate(self._ticks)
         in_flight = np.minimum(sms * resident[-1], self._launch.blocks)
-        shapes = (ANCHORS, ANCHORS, BINS, len(L1_FIELDS)), (ANCHORS, 2, BINS, len(L2_FIELDS))
-        waits = np.zeros((ANCHORS, ANCHORS, BINS, len(WAIT_FIELDS)))
-        nothing = 0, np.zeros(ANCHORS), 1, np.zeros(len(LINE_SIZES)), 0
-        reuse = Reuse(sms, resident, in_flight, *map(np.zeros, shapes), waits, *nothing, np.ones(BINS))
+        reuse = Reuse(
+            sms=sms,
+            resident=resident,
+            in_flight=in_flight,
+            l1=np.zeros((ANCHORS, ANCHORS, BINS, len(L1_FIELDS))),
+            l2=np.zeros((ANCHORS, 2, BINS, len(L2_FIELDS))),
+            waits=np.zeros((ANCHORS, ANCHORS, BINS, len(WAIT_FIELDS))),
+            wait_lines=0,
+            joined=np.zeros(ANCHORS),
+            worst_misses=1,
+            footprint=np.zeros(len(LINE_SIZES)),
+            partial_sectors=0,
+            warm=np.ones(BINS),
+        )
         if not self._sectors.any():
-            return ReuseResult(reuse, *np.zeros((2, len(code.pc), BINS // BINS_AN_OCTAVE)), NO_TOUCHES)
+            no_misses = np.zeros((len(code.pc), BINS // BINS_AN_OCTAVE))
+            return ReuseResult(reuse, no_misses, no_misses, NO_TOUCHES)
 
         # Blocks that were not traced behave like the later half of those that were, which find shared data in L2.
         weights = np.ones(len(ticks))

@@ -54,8 +54,8 @@ def stack(line: NDArray, tick: NDArray, rate: float = 1.0) -> Stack:
 
 
 def running_max(bins: NDArray, starts: NDArray) -> NDArray:
-    kind = np.int32 if len(bins) < 1 << 23 else np.int64
-    return np.maximum.accumulate(np.cumsum(starts, dtype=kind) << 8 | bins).astype(np.uint8)
+    runs: NDArray = np.cumsum(starts, dtype=np.int32 if len(bins) < 1 << 23 else np.int64)
+    return np.maximum.accumulate(runs << 8 | bins).astype(np.uint8)
 
 
 def misses(bins: NDArray, group: NDArray | int = 0, groups: int = 1, weights: NDArray | None = None) -> NDArray:

@@ -2,7 +2,8 @@ import random
 
 import pytest
 from kernels import access, numbered, one_warp, op, profile_of, strided
-from trace_text import HEAP, Step, one_warp as text_of, save
+from trace_text import HEAP, Step, save
+from trace_text import one_warp as text_of
 
 import jaxmodel as jm
 from jaxmodel.profiles.dependences import COSTS
