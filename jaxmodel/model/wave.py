@@ -56,13 +56,18 @@ def core_time(block: Block, resident: Array | float, kernel: Arrays, gpu: Gpu) -
     return block.core * ceil(each) / each * (1 + (block.skew - 1) / resident)
 
 
+def head_cycles(wave: Wave, block: Block, gpu: Gpu) -> Array:
+    """Blocks that start from rest sit out their first few misses together, so nothing overlaps those."""
+    return wave.ends * jnp.minimum(wave.misses, gpu["launch.lockstep_waits"]) * block.cost["miss"]
+
+
 def wave_cycles(wave: Wave, block: Block, kernel: Arrays, gpu: Gpu) -> Array:
     """Alone, a block hides its warps' waits behind each other's work, but not those that they sit out together:
 
     alone = in phase x memory + max(the rest of the path + straggling, core, lsu) + its own stores
 
     The slowest of N warps, after m waits that each vary by `jitter`, is later by jitter x sqrt(m ln N). Each stage is
-    then a station of `cycle_time`. From rest, nothing overlaps the first few misses. All in cycles.
+    then a station of `cycle_time`. All in cycles.
     """
     cost, n, in_phase = block.cost, wave.resident, kernel.paths.in_phase
     rivals = (1 - in_phase) * jnp.log(kernel.grid.warps) + wave.ends * jnp.log(wave.on_chip)
@@ -71,7 +76,7 @@ def wave_cycles(wave: Wave, block: Block, kernel: Arrays, gpu: Gpu) -> Array:
     # A warp that has a unit to itself has already paid for it along its path.
     shared_core = core_time(block, 1.0, kernel, gpu) * (kernel.grid.warps > gpu["sm.subcores"])
     busy = norm([wave.path - exposed + straggling, shared_core, block.lsu * (kernel.grid.warps > 1)], 8)
-    head = wave.ends * jnp.minimum(wave.misses, gpu["launch.lockstep_waits"]) * cost["miss"]
+    head = head_cycles(wave, block, gpu)
     alone = exposed + busy + block.together * cost["send.busy"] - head + (1 - wave.ends) * cost["turnover"]
 
     # A stage of the SM queues by the bursts that the other blocks send it; a lone block's are in `alone`.
@@ -97,17 +102,18 @@ def wave_cycles(wave: Wave, block: Block, kernel: Arrays, gpu: Gpu) -> Array:
 def lockstep_cycles(wave: Wave, block: Block, kernel: Arrays, gpu: Gpu) -> Array:
     """The time if all blocks passed through the stages of their life together: all loading, then all computing.
 
-    sum over stages of the largest of (path, core, lsu, reads, writes) x its share of that stage   [cycles]
+    head + sum over stages of the largest of (path, core, lsu, reads, writes) x its share of that stage   [cycles]
     """
     cost, (lsu, reads, writes) = block.cost, kernel.grid.stages
     reading = maximum([cost["dram.busy"], cost["l2_reads.busy"], cost["receive.busy"] * wave.load / wave.on_chip])
     writing = maximum([cost["atomic.busy"], cost["l2_writes.busy"], cost["send.busy"] * wave.load / wave.on_chip])
+    head = head_cycles(wave, block, gpu)
     missed = wave.misses * cost["miss"]
     demands = [
-        (wave.path - missed) / STAGES + missed * reads,
+        (wave.path - missed) / STAGES + (missed - head) * reads,
         wave.load * core_time(block, wave.resident, kernel, gpu) / STAGES,
         wave.load * block.lsu * lsu,
         wave.on_chip * reading * reads,
         wave.on_chip * writing * writes,
     ]
-    return maximum(demands).sum()
+    return head + maximum(demands).sum()
