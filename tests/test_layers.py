@@ -14,7 +14,7 @@ MAY_IMPORT = {name: set() for name in BASE} | {
     "hardware": set(),
     "tracer": {"traces"},
     "profiles": {"traces"},
-    "model": {"profiles", "hardware"},
+    "model": {"traces", "profiles", "hardware"},
     "study": {"traces", "profiles", "hardware", "model"},
     "reports": {"traces", "profiles", "hardware", "model", "study"},
     "cli": {"traces", "tracer", "profiles", "hardware", "model", "study", "reports"},
