@@ -239,7 +239,7 @@ def run(events, first_event, first_warp, geometry):
             position[warp], held[warp] = at + 1, True
             arrived[block] += 1
         else:
-            while at == position[warp] or (at < end and events[at].gap == 0):  # the lines of one request
+            while at == position[warp] or (at < end and follows_at_once(events[at], at - position[warp])):
                 line, words, kind = events[at].line, np.int64(events[at].words), events[at].kind
                 line += (slot[block] * 64 + warp - first_warp[block]) << 22 if line >= LOCAL_LINES else 0
                 now = port[sm] = max(now, port[sm] + 1)
@@ -268,6 +268,12 @@ def run(events, first_event, first_warp, geometry):
                     time = next_time(events, position[warp], first_event[warp + 1], now, loaded[warp])
                     heapq.heappush(queue, (time, warp, block))
     return counters
+
+
+@numba.njit(cache=True)
+def follows_at_once(event, lines_so_far):
+    """The lines of one request stay together, and schedulers are greedy: a warp goes on until it has to wait."""
+    return event.gap == 0 or (event.gap <= 8 and lines_so_far < 512 and not event.waits and event.kind != BARRIER)
 
 
 @numba.njit(cache=True)

@@ -51,8 +51,7 @@ class Corpus:
 
     def compare(self, label, found, true, relative=False, where=True):
         """One line: the mean and the largest error, in points or in per cent, and the applications furthest off."""
-        with np.errstate(divide="ignore", invalid="ignore"):
-            errors = np.where(found == true, 0, 100 * (found / true - 1 if relative else found - true))
+        errors = 100 * (found - true) / (np.maximum(true, 1) if relative else 1)
         rows = np.flatnonzero(~np.isnan(errors) & where)
         rows, unit = rows[np.argsort(-np.abs(errors[rows]))], "%" if relative else ""
         if len(rows):
@@ -118,7 +117,7 @@ def oracle(corpus):
         fit, found = corpus.on(gpu)
         corpus.compare_traffic(found, true, fit.refusal == 0)
         both = [figures["dram_read_sectors"] + figures["dram_write_sectors"] for figures in (found, true)]
-        corpus.compare("DRAM reads and writes", *both, True, fit.refusal == 0)
+        corpus.compare("DRAM reads and writes", *both, True, (fit.refusal == 0) & (both[1] > 0))
     for (sms, carveout), found in zip(H200_CASES, simulated[len(gpus) :], strict=False):
         print(f"The oracle against the H200, on {sms} SMs" + " with 28 KiB of L1" * bool(carveout))
         compare_with_h200(corpus, found, sms, carveout)

@@ -19,6 +19,7 @@ from jaxmodel.text import plain
 COMMANDS = [
     "predict",
     "cache",
+    "ppt-gpu-report",
     "convert",
     "sweep",
     "sensitivity",

@@ -26,7 +26,7 @@ from .published import (
     unit_cycles,
     waves,
 )
-from .smooth import TINY, ceil, interpolate, ratio
+from .smooth import ceil, interpolate, ratio
 
 _UNIT_COLUMNS = np.array([RESOURCES.index(name) for name in (*UNITS, "wavefronts")])
 
@@ -50,7 +50,7 @@ def structural_stall(issue: Array, units: Array, stall: Array, instructions: Arr
     """
     excess = jnp.maximum(units - issue[:, None], 0)
     longest = excess.max(axis=1)
-    queued = jnp.minimum((2 * (units > 0).sum(axis=1) + 2) / jnp.maximum(instructions, TINY), 1)
+    queued = jnp.minimum(ratio(2 * (units > 0).sum(axis=1) + 2, instructions), 1)
     left = longest * (1 - queued) + jnp.maximum(longest * queued - stall, 0)
     return excess * ratio(left, excess.sum(axis=1))[:, None]
 
@@ -77,7 +77,7 @@ def gcom_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
     awaited = intervals.gap * jnp.stack([price.cycles for price in prices.values()])
     stall = jnp.maximum(awaited.sum(axis=1) - 1, 0)
     awaited = jnp.maximum(awaited, 0)
-    cause = awaited / jnp.maximum(awaited.sum(axis=1, keepdims=True), TINY)
+    cause = ratio(awaited, awaited.sum(axis=1, keepdims=True))
     alone = length + count @ stall
     per_interval = ratio(intervals.demand, count[:, None] * all_warps)
     units = per_interval[:, _UNIT_COLUMNS] * unit_cycles(kernel, gpu)

@@ -15,7 +15,19 @@ from .caches import caches, lines_in
 from .costs import Cost
 from .occupancy import Occupancy, occupancy
 from .prediction import Prediction, Traffic
-from .published import by_delay, by_unit, conclude, delays, load_latency, queueing, service, total, unit_cycles, waves
+from .published import (
+    by_delay,
+    by_unit,
+    conclude,
+    delays,
+    distinct_l2_size,
+    load_latency,
+    queueing,
+    service,
+    total,
+    unit_cycles,
+    waves,
+)
 from .smooth import ceil, ratio
 
 # The typical reuse distance of what hits at one capacity of a table and misses at the one before.
@@ -46,7 +58,7 @@ def stack_distance_traffic(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool)
         missed = (weights[:, None] * tables).sum(axis=-2, keepdims=True)
         return jnp.where(np.arange(BINS)[:, None] < BINS - 1, missed, tables)
 
-    reuse, l2_size = kernel.reuse, gpu["l2.size"] / (2 - 1 / gpu["l2.partitions"])
+    reuse, l2_size = kernel.reuse, distinct_l2_size(gpu)
     tables = reuse._replace(
         l1=summed(reuse.l1, fit.l1_size, "l1"),
         l2=summed(reuse.l2, l2_size, "l2"),

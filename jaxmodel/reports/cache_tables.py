@@ -23,11 +23,12 @@ _FORMATS = {
 
 def cache_view(analysis: CacheAnalysis, top: int = 0) -> list[RenderableType]:
     """One kernel in full, or a row for each of several. `top` limits the lists to those with the most traffic."""
-    kernels = [row | {"short_name": label} for row, label in zip(analysis.kernels, analysis.labels(), strict=True)]
+    named = zip(analysis.rows(), analysis.labels(), analysis.instructions, strict=True)
+    kernels = [row | {"short_name": label, "instructions": listed} for row, label, listed in named]
     subject = kernels[0]["short_name"] if len(kernels) == 1 else f"{len(kernels):,} launches"
     title = line(f"{subject} on {analysis.gpu.name}" + ", warm" * analysis.warm + ", exact" * analysis.exact, "bold")
     if len(kernels) == 1:
-        parts = [_figures(kernels[0]), *_working_sets(kernels[0]), *_reuse(kernels[0])]
+        parts = [_figures(kernels[0]), _working_sets(analysis.kernels[0]), *_reuse(analysis.kernels[0])]
     else:
         parts = _launches(kernels, top or None)
     parts += _instructions(kernels, top or None)
@@ -43,14 +44,14 @@ def _figures(kernel: Record) -> RenderableType:
     return table(["figure", ">value", "~in Nsight Compute"], rows)
 
 
-def _working_sets(kernel: Record) -> list[RenderableType]:
+def _working_sets(kernel: Record) -> RenderableType:
     rows = [
         (level.upper(), quantity(knee["size"], "bytes"), percent(knee["before"]), percent(knee["after"]))
         for level in ("l1", "l2")
         for knee in kernel[level]["knees"]
     ]
     headers = ["working set", ">fits in", ">misses before", ">after"]
-    return [table(headers, rows) if rows else line("No cache size changes a miss ratio by 2 points.")]
+    return table(headers, rows) if rows else line("No cache size changes a miss ratio by 2 points.")
 
 
 def _reuse(kernel: Record) -> list[RenderableType]:

@@ -24,7 +24,7 @@ from jaxmodel.profiles.opcodes import Access
 from jaxmodel.profiles.reuse import Fidelity
 from jaxmodel.study.cache_curves import DISTANCES, L1_SIZES, L2_SIZES, knees, over_sizes
 from jaxmodel.study.cache_figures import FIGURES
-from jaxmodel.study.cache_instructions import instructions
+from jaxmodel.study.cache_instructions import ranked_instructions
 from jaxmodel.study.refusals import require_launch
 from jaxmodel.traces import open_traces
 from jaxmodel.traces.schema import Trace
@@ -65,12 +65,16 @@ class CacheAnalysis:
         return self.figures[name]
 
     @cached_property
+    def instructions(self) -> list[list[Record]]:
+        """For each launch, its memory instructions, ranked by traffic."""
+        return list(ranked_instructions(self.profile, self.gpu, self.l1_size, self.warm))
+
+    @cached_property
     def kernels(self) -> list[Record]:
         """A dictionary of plain numbers for each launch, with None for NaN: its figures, `l1`, `l2`, `instructions`."""
-        ranked = instructions(self.profile, self.gpu, self.figures["l1_size"], self.warm)
         return [
             row | {"l1": _level_record(self.l1, index), "l2": _level_record(self.l2, index), "instructions": listed}
-            for index, (row, listed) in enumerate(zip(self.rows(), ranked, strict=True))
+            for index, (row, listed) in enumerate(zip(self.rows(), self.instructions, strict=True))
         ]
 
     def rows(self) -> list[Record]:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.compiled import persistent_jit
+from jaxmodel.compiled import in_batches, persistent_jit
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.caches import caches
 from jaxmodel.model.occupancy import Occupancy, occupancy
@@ -69,13 +69,13 @@ def _over_sizes(arrays: Arrays, gpu: Gpu, warm: bool) -> tuple[Occupancy, Traffi
     return jax.vmap(one_kernel)(arrays)
 
 
-_evaluate = persistent_jit(_over_sizes, static_argnames=("warm",))
+_evaluate = persistent_jit(_over_sizes, static_argnames=("warm",), quick=True)
 
 
 def over_sizes(arrays: Arrays, gpu: Gpu, warm: bool) -> tuple[Occupancy, dict[str, Traffic]]:
     """The occupancy, and [kernels, designs] traffic at the GPU's "own" sizes, over "l1" and "l2" sizes, and in plain
     LRU caches of DISTANCES lines ("l1_reuse", "l2_reuse")."""
-    fit, traffic = jax.tree.map(np.asarray, _evaluate(arrays, gpu, warm=warm))
+    fit, traffic = in_batches(lambda rows: _evaluate(rows, gpu, warm=warm), arrays)
     edges = pairwise(np.cumsum([0, *_LENGTHS]))
     return fit, {
         group: Traffic(*(values[:, start:end].astype(float) for values in traffic))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.published import distinct_l2_size
 from jaxmodel.profiles import Profile
 from jaxmodel.profiles.coalescing import LINE, SECTOR
 from jaxmodel.profiles.layout import BINS_AN_OCTAVE
@@ -17,10 +18,10 @@ _BANK_BYTES = 4
 _ROUNDED = ("requests", "sectors", "wavefronts", "l1_missed_sectors", "l2_missed_sectors")
 
 
-def instructions(profile: Profile, gpu: Gpu, l1_size: NDArray, warm: bool) -> Iterator[list[dict[str, Any]]]:
+def ranked_instructions(profile: Profile, gpu: Gpu, l1_size: NDArray, warm: bool) -> Iterator[list[dict[str, Any]]]:
     """For each kernel, its memory instructions: most missed sectors first, and then most wavefronts."""
     spots = profile.arrays.hotspots
-    l2_size = np.full(len(profile), gpu["l2.size"] / (2 - 1 / gpu["l2.partitions"]))
+    l2_size = np.full(len(profile), distinct_l2_size(gpu))
     l1_missed = _at(spots.l1_missed, l1_size * gpu["l1.usable"])
     l2_missed = _at(spots.l2_missed, l2_size)
     if warm:
