@@ -21,12 +21,12 @@ from jaxmodel.tracer import compiler
 
 HERE = Path(__file__).resolve().parent
 SAMPLED = [
-    "linear_algebra gemm_tiled 32,32 32,32 0 random:float:1024x1024 random:float:1024x1024 zeros:float:1024x1024 1024 1024",
+    "linear_algebra gemm_tiled 32,32 32,32 0 ones:float:1024x1024 ones:float:1024x1024 ones:float:1024x1024 1024 1024",
     "linear_algebra saxpy 524288 256 0 2 zeros:float:134217728 zeros:float:134217728 134217728",
     "stencils stencil_2d_5pt 256,1024 32,8 0 zeros:float:8192x8192 zeros:float:8192x8192 8192",
     "linear_algebra transpose_tiled 512,512 32,8 0 zeros:float:16384x16384 zeros:float:16384x16384 16384",
     "learning softmax_rows 24576 128 0 zeros:float:24576x4096 zeros:float:24576x4096 4096",
-    "linear_algebra triangular_multiply 2048 256 0 random:float:2048x2048 random:float:2048x256 zeros:float:2048x256 2048",
+    "linear_algebra triangular_multiply 2048 256 0 ones:float:2048x2048 ones:float:2048x256 zeros:float:2048x256 2048",
     "irregular mandelbrot 160,240 16,8 0 zeros:int:1920x2560 2560 0.001171875 256",
 ]
 

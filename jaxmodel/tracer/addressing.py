@@ -28,7 +28,7 @@ class Footprint:
         self.addresses = addresses
         self.low, self.high = int(addresses.min()), int(addresses.max())
         self.indices: dict[tuple, np.ndarray] = {}
-        self.recorded: tuple | None = None
+        self.recorded: tuple[np.ndarray, np.ndarray] | None = None
 
     @cached_property
     def gaps(self) -> np.ndarray:
@@ -59,7 +59,7 @@ class Place(NamedTuple):
     """Some of a group's lanes, and for each the index of its element in `cells`."""
 
     cells: np.ndarray
-    index: np.ndarray
+    indices: np.ndarray
     lanes: np.ndarray | None
 
 

@@ -48,7 +48,8 @@ def pack(name: str, parameters: list[Parameter], arguments: Sequence[Any], memor
 
 def _numba_fields(array: Any, dtype: np.dtype | None, dimensions: int, order: str) -> list[Any]:
     """Numba passes an array as its owner, its parent, and then its own description."""
-    if not isinstance(array, np.ndarray) or array.ndim != dimensions or (order != "A" and not array.flags[order]):
+    shaped = isinstance(array, np.ndarray) and array.ndim == dimensions
+    if not shaped or not {"C": array.flags.c_contiguous, "F": array.flags.f_contiguous}.get(order, True):
         raise ValueError(f"it takes an array of {dimensions} dimensions" + f", in {order} order" * (order != "A"))
     if dtype is not None:
         _check_elements(array.dtype, dtype)

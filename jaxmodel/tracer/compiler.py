@@ -72,7 +72,7 @@ def _read(program: str | bytes | os.PathLike) -> tuple[str, bytes]:
     return os.fspath(program), content
 
 
-def _decode(content: bytes) -> str:
+def _decode(content: bytes | bytearray) -> str:
     encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     return re.sub(r"\r\n?", "\n", content.decode(encoding, "replace")).rstrip("\0\x1a")
 

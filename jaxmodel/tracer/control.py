@@ -7,7 +7,7 @@ from .faults import Fault, Unsupported
 from .instructions.table import implements
 from .paths import AT_BARRIER, BLOCK_SYNC, COLLECTIVE, POLLING, WARP_SYNC, Paths
 from .sass import INSTRUCTION_BYTES, Instruction
-from .warps import ALL, Group, Warps, first_lane, to_masks
+from .warps import EVERY_LANE, Group, Warps, first_lane, to_masks
 
 NAMES = frozenset({"BRA", "BRX", "BRXU", "CALL", "RET", "EXIT", "BPT", "BSYNC", "BREAK", "WARPSYNC", "BAR"})
 
@@ -42,7 +42,7 @@ def note_lanes(i: Instruction, g: Group) -> None:
 def branch(i: Instruction, g: Group, flow: Flow) -> None:
     paths, w, taken = flow.paths, g.members, _taking(i, g)
     if "DIV" in i or "CONV" in i:
-        wanted = g.integer(i.values[0]) if len(i.values) > 1 else ALL
+        wanted = g.integer(i.values[0]) if len(i.values) > 1 else EVERY_LANE
         diverged = (wanted & (paths.live[w] & ~g.path)[:, None]).any(axis=1)
         taken = taken * (diverged == ("DIV" in i))
     paths.branch(w, taken, i.values[-1].number // INSTRUCTION_BYTES, _following(i))
@@ -109,7 +109,7 @@ def break_out(i: Instruction, g: Group, flow: Flow) -> None:
 @implements("WARPSYNC", "ALL COLLECTIVE EXCLUSIVE")
 def synchronize_warp(i: Instruction, g: Group, flow: Flow) -> None:
     on = g.masks != 0
-    w, wanted = g.members[on], g.spread(ALL[None, None] if "ALL" in i else g.integer(i.values[0]))[on]
+    w, wanted = g.members[on], g.spread(EVERY_LANE if "ALL" in i else g.integer(i.values[0]))[on]
     alone = "COLLECTIVE" in i or "EXCLUSIVE" in i
     if alone:  # lanes that name another mask come here again, by themselves
         own = wanted[np.arange(len(w)), first_lane(g.path[on])]
@@ -131,5 +131,5 @@ def synchronize_block(i: Instruction, g: Group, flow: Flow) -> None:
         ayes = _taking(i, g)
         barriers.votes[w] += np.bitwise_count(g.masks & ~ayes if "AND" in i else ayes)[on]
         barriers.against[w] = "AND" in i
-    whole = flow.paths.meet(w, BLOCK_SYNC, ALL[None, None], _following(i))
+    whole = flow.paths.meet(w, BLOCK_SYNC, EVERY_LANE, _following(i))
     flow.paths.state[w[whole]] = AT_BARRIER

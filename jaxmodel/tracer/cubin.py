@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from ..errors import InputError
 
@@ -62,7 +62,7 @@ class Cubin:
             raise ValueError(f"it is for sm_{version}; compile with -arch=sm_90, or give the source or PTX")
         if elf["e_type"] != "ET_EXEC":
             raise ValueError("it is relocatable code; link it, or compile without -rdc")
-        sections = list(elf.iter_sections())
+        sections: list[Any] = list(elf.iter_sections())
         self.sections = {section.name: section for section in sections}
         table = self.sections[".symtab"]
         self.symbols = [

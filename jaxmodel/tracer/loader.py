@@ -72,15 +72,15 @@ def load(
             address = starts.get(symbol.section, 0) + symbol.offset + addend
             if not symbol.section:
                 services[address := SERVICES + 16 * cubin.symbols.index(symbol)] = symbol.name
-            struct.pack_into("<Q", sections[name], offset, address)
+            struct.pack_into("<Q", sections[name].data, offset, address)
 
     first = np.zeros(max([0x210, *(offset + len(value) + 16 for offset, value in parameters.items())]), np.uint8)
     barrier = memory.allocate("the grid's barrier", np.zeros(8, np.uint8))
     dynamic_shared = launch.shared_bytes - kernel.shared_bytes
     fields = (*launch.block, *launch.grid, SHARED_WINDOW, LOCAL_WINDOW, STACK_TOP, dynamic_shared)
-    struct.pack_into("<6I2Q2I", first, 0, *fields)
-    struct.pack_into("<2I", first, 0x44, barrier >> 32, barrier & 0xFFFFFFFF)  # %envreg1 and %envreg2
-    struct.pack_into("<I4xI", first, 0x10C, SMS, RESERVED_SHARED)
+    struct.pack_into("<6I2Q2I", first.data, 0, *fields)
+    struct.pack_into("<2I", first.data, 0x44, barrier >> 32, barrier & 0xFFFFFFFF)  # %envreg1 and %envreg2
+    struct.pack_into("<I4xI", first.data, 0x10C, SMS, RESERVED_SHARED)
     for offset, value in parameters.items():
         first[offset : offset + len(value)] = np.frombuffer(value, np.uint8)
     return Image(launch, kernel, memory, {0: first} | {n: sections[name] for n, name in banks.items()}, services)

@@ -98,7 +98,7 @@ class Recording:
                 counts[entry.members] += len(entry.accesses)
         step_ends, access_ends = bounds(self.lengths)[1:], bounds(counts)[1:]
         code, mask = np.empty(self.steps, np.int32), np.empty(self.steps, np.uint32)
-        step, base, pattern = (np.empty(self.accesses, kind) for kind in (np.int64, np.int64, np.int32))
+        (step, base), pattern = np.empty((2, self.accesses), np.int64), np.empty(self.accesses, np.int32)
         while self.entries:  # from the last, so that each is freed once it is copied
             entry = self.entries.pop()
             step_ends[entry.members] = starts = step_ends[entry.members] - len(entry.code)

@@ -14,14 +14,17 @@ SCOUT_WARPS = 128
 
 
 def cost(steps: int, nbytes: int, warps: int) -> float:
-    """Scattered accesses take far more room than the 20 bytes of a typical step, and even a warp that only exits takes time."""
+    """Scattered accesses take far more room than a typical step's 20 bytes, and a warp takes time to set up."""
     return max(steps, nbytes / 20, 10 * warps)
 
 
 def scouts(launch: Launch) -> np.ndarray:
-    """A few blocks from all over the grid, by the golden ratio so that they line up with no row or column."""
+    """A few blocks from all over the grid, by the golden ratio so that they line up with no row or column.
+
+    The last is among them, since it is the likeliest to run out of bounds.
+    """
     count = max(SCOUT_WARPS // warps_per_block(launch), 4)
-    return np.unique((np.arange(1, count + 1) * (5**0.5 - 1) / 2 % 1 * launch.blocks).astype(np.int64))
+    return np.unique(launch.blocks - 1 - (np.arange(count) * (5**0.5 - 1) / 2 % 1 * launch.blocks).astype(np.int64))
 
 
 def affordable(launch: Launch, block_cost: float) -> int:

@@ -13,6 +13,7 @@ from .loader import Image
 from .sass import ZERO, Operand
 
 ALL = np.uint32(0xFFFFFFFF)
+EVERY_LANE = np.full((1, 1), ALL)
 LANE = np.arange(LANES, dtype=np.uint32)[None]
 NOUGHT, TRUE = np.zeros((1, 1), np.uint32), np.ones((1, 1), bool)
 

@@ -27,7 +27,7 @@ def little_time(monkeypatch):
     monkeypatch.setattr(grid, "BATCH_WARPS", 64)
 
 
-def test_a_large_grid_is_sampled_and_scaled_up(cubin, little_time):
+def test_a_large_grid_is_sampled_fairly(cubin, little_time):
     """Work grows with the block's number, so the first blocks would not do as a sample."""
     arguments = ["ones:float:512x512", "ones:float:512x32", out := np.zeros((512, 32), np.float32), 512]
     sample = jm.trace(cubin("linear_algebra"), "triangular_multiply", 512, 32, arguments)
@@ -36,9 +36,11 @@ def test_a_large_grid_is_sampled_and_scaled_up(cubin, little_time):
     whole = jm.trace(cubin("linear_algebra"), "triangular_multiply", 512, 32, arguments, blocks="all")
     assert not whole.sampled
     assert (np.arange(1, 513) == out.T).all()
-    scaled, exact = jm.profile([sample, whole]).kernels
-    assert scaled.sampled < 0.25
-    assert scaled.warp_instructions == pytest.approx(exact.warp_instructions, rel=0.02)
+    few, every = (
+        [n for chunk in trace.chunks() for n in chunk.warps["steps"].to_pylist()] for trace in (sample, whole)
+    )
+    assert len(few) < len(every) / 4
+    assert np.mean(few) == pytest.approx(np.mean(every), rel=0.02)
 
 
 def test_a_drained_queue_is_not_scaled_up(cubin, little_time):

@@ -94,8 +94,8 @@ def test_generated_arrays():
     ]
 
 
-def test_generic_accesses_have_a_row_for_each_space(cubin):
-    program = "__global__ void k(int* out, int n) {\n __shared__ int s[64]; (threadIdx.x < n ? s : out)[n] = 1; out[0] = s[n];}"
+def test_generic_accesses_have_a_row_for_each_space():
+    program = "__global__ void k(int* p, int n) { __shared__ int s[64]; (threadIdx.x < n ? s : p)[n] = 1; *p = s[n]; }"
     chunk = next(jm.trace(program, block=64, args=["zeros:int:64", 32]).chunks())
     code, steps = chunk.code.to_pylist(), chunk.steps["code"].to_pylist()
     stores = [(code[steps[row["step"]]], row["base"]) for row in chunk.addresses.to_pylist()]
@@ -125,7 +125,8 @@ def test_command(tmp_path):
 
     result = run("trace", "example:transpose.cu", *launch, *arguments, "--blocks", "16", "-o", tmp_path / "part")
     assert "sampled 16 of 64 blocks" in result.err
-    assert jm.open_traces(tmp_path / "part")[0].sampled
+    scaled, whole = jm.profile([tmp_path / "part", tmp_path / "out"]).kernels
+    assert (scaled.sampled, scaled.warp_instructions) == (0.25, whole.warp_instructions)
 
     result = run("trace", "example:transpose.cu", *launch, *arguments[:-1], "512", "-o", tmp_path / "failed")
     assert (result.code, (tmp_path / "failed").exists()) == (1, False)

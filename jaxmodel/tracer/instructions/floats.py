@@ -62,7 +62,7 @@ def _write(i: Instruction, g: Group, value: np.ndarray) -> None:
 
 def _fused(i: Instruction, a: np.ndarray, b: np.ndarray, c: np.ndarray) -> np.ndarray:
     if i.name[0] == "D":
-        return rounding.fused_double(*(x.astype(np.float64, copy=False) for x in (a, b, c)), rounding.mode(i))
+        return rounding.fused_double(a, np.asarray(b, np.float64), np.asarray(c, np.float64), rounding.mode(i))
     return rounding.fused_single(a, b, c, rounding.mode(i))
 
 

@@ -12,7 +12,7 @@ from .formats import FORMATS, signed, widen
 from .logic import JOINS, set_predicates
 from .table import implements
 
-_ORDERS = {"": slice(None), "H1_H0": slice(None), "H0_H0": [0, 0], "H1_H1": [1, 1], "H0_H1": [1, 0]}
+_ORDERS: dict[str, Any] = {"": slice(None), "H1_H0": slice(None), "H0_H0": [0, 0], "H1_H1": [1, 1], "H0_H1": [1, 0]}
 
 
 def _format(i: Instruction) -> Any:
@@ -86,6 +86,6 @@ def compare_to_numbers(i: Instruction, g: Group) -> None:
 def compare(i: Instruction, g: Group) -> None:
     outcome = holds(_relation(i), *_sources(i, g, i.values))
     if "H_AND" in i:
-        set_predicates(i, g, outcome.all(axis=-1))
+        set_predicates(i, g, outcome[..., 0] & outcome[..., 1])
     else:
         set_predicates(i, g, outcome[..., 0], outcome[..., 1])

@@ -12,7 +12,7 @@ from ...traces.schema import Space
 from ..addressing import Footprint, locate
 from ..faults import Unsupported
 from ..sass import Instruction, Operand
-from ..warps import ALL, Group
+from ..warps import Group
 from .formats import FORMATS, INTEGERS, widen
 from .table import implements
 from .transfers import gather
@@ -95,7 +95,7 @@ def _from_shared(g: Group, descriptor: np.ndarray, kind: str, lines: np.ndarray,
         offsets = line % 8 * span + line // 8 * stride + np.arange(2) * np.where(span == 16, leading, 16)
     addresses = start + offsets
     addresses ^= (addresses >> 7 & span // 16 - 1) << 4
-    where = Footprint(addresses.reshape(len(addresses), -1), None, ALL[None])
+    where = Footprint(addresses.reshape(len(addresses), -1), None, g.masks)
     values = _numbers(gather([locate(g, where, 0, Space.SHARED, 16, writing=False)]), kind)
     if transposed:
         values = values.reshape(len(values), -1, 16, 8).swapaxes(2, 3)

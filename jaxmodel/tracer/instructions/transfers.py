@@ -20,9 +20,9 @@ def space(i: Instruction) -> Space | None:
 
 
 def gather(found: list[Place]) -> np.ndarray:
-    value = found[0].cells.take(found[0].index)
+    value = found[0].cells.take(found[0].indices)
     for place in found[1:]:
-        np.copyto(value, place.cells.take(place.index), where=place.lanes)  # type: ignore[arg-type]
+        np.copyto(value, place.cells.take(place.indices), where=place.lanes)  # type: ignore[arg-type]
     return value
 
 
