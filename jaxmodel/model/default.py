@@ -19,7 +19,7 @@ from .prediction import STACK, Prediction, prediction
 from .smooth import ceil, ratio
 from .timing import kernel_cycles
 
-_CHIP_WIDE = ("l2_reads.busy", "l2_writes.busy", "atomic.busy", "dram.busy")
+_CHIP_WIDE = ("l2_reads.busy", "l2_writes.busy", "l2_fills.busy", "atomic.busy", "dram.busy")
 
 
 def default_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
@@ -41,7 +41,8 @@ def default_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
     for name, cost in costs.items():
         time_shares[cost.key] += shares[name]
         if name.endswith(".busy"):
-            utilization[cost.key] += values[name] * (grid.blocks if name in _CHIP_WIDE else per_sm) / cycles
+            busy = values[name] * (grid.blocks if name in _CHIP_WIDE else per_sm) / cycles
+            utilization[cost.key] = jnp.maximum(utilization[cost.key], busy)
 
     busiest = ceil(per_sm)
     resident = jnp.minimum(fit.resident, busiest)

@@ -100,6 +100,7 @@ def _l2(kernel: Arrays, gpu: Gpu, caches: Caches) -> dict[str, tuple[Array, str]
     return {
         "l2_reads.busy": (SECTOR * reads / gpu["l2.bandwidth"], "l2.bandwidth"),
         "l2_writes.busy": (SECTOR * writes * gpu["l2.write_cost"] / gpu["l2.bandwidth"], "l2.bandwidth"),
+        "l2_fills.busy": (SECTOR * traffic.dram_read_sectors / gpu["l2.bandwidth"], "l2.bandwidth"),
         "atomic.busy": (norm([even, busiest], 4), "l2.atomic_interval"),
     }
 

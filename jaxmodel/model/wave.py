@@ -30,7 +30,7 @@ class Block(NamedTuple):
     cost: dict[str, Array]
     core: Array  # the issue ports, or the busiest pipe
     lsu: Array  # L1 and shared memory, which are one data array
-    l2: Array
+    l2: Array  # it reads and writes at once, and a fill from DRAM is a write
     skew: Array
     together: Array  # share of a block's demand that arrives at once
 
@@ -41,7 +41,7 @@ def mean_block(cost: dict[str, Array], kernel: Arrays, gpu: Gpu) -> Block:
         cost=cost,
         core=norm([cost["issue.busy"], *(cost[f"{pipe}.busy"] for pipe in ARITHMETIC)], 16),
         lsu=cost["l1.busy"] + cost["shared.busy"] + cost["lsu.busy"],
-        l2=cost["l2_reads.busy"] + cost["l2_writes.busy"],
+        l2=norm([cost["l2_reads.busy"], cost["l2_writes.busy"] + cost["l2_fills.busy"]], 8),
         skew=interpolate(gpu["sm.subcores"], jnp.array(SUBCORE_COUNTS), kernel.grid.subcore_skew),
         together=in_phase + (1 - in_phase) / kernel.grid.warps,
     )
