@@ -32,7 +32,7 @@ _CHECKSUM_BYTES = 16
 
 # The model is thousands of tiny operations, and optimising their machine code takes longer than small work runs.
 # Leave XLA's passes on: without fusion, this emitter drops transposes and gives wrong results.
-_UNOPTIMISED = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
 
 
 def is_concrete(tree: Any) -> bool:
@@ -67,9 +67,9 @@ def persistent_jit(function: Function, static_argnames: Sequence[str] = (), quic
         arguments = dict(bound.arguments)
         static = {name: arguments.pop(name) for name in static_argnames}
         leaves, structure = jax.tree.flatten(arguments)
-        if jax.config.jax_disable_jit or not all(map(_on_default_device, leaves)):
+        if jax.config.values["jax_disable_jit"] or not all(map(_on_default_device, leaves)):
             return jitted(*args, **kwargs)
-        key = (tuple(static.items()), structure, tuple(map(jax.typeof, leaves)), jax.config.jax_enable_x64)
+        key = (tuple(static.items()), structure, tuple(map(jax.typeof, leaves)), jax.enable_x64.value)
         if key not in loaded:
             label = f"{function.__module__}.{function.__qualname__} {quick} {key}"
             loaded[key] = _remembered(label, lambda: compile_for(partial(jitted, **static), arguments, quick))

@@ -28,7 +28,7 @@ def repeat_options(arguments: Sequence[str]) -> list[str]:
 def spread_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Give Typer a signature in which each parameter that is a dataclass is replaced by its fields."""
     groups: dict[str, type] = {}
-    parameters = []
+    parameters: list[inspect.Parameter] = []
     for parameter in inspect.signature(command, eval_str=True).parameters.values():
         if dataclasses.is_dataclass(parameter.annotation) and isinstance(parameter.annotation, type):
             groups[parameter.name] = parameter.annotation

@@ -4,6 +4,7 @@ from collections import defaultdict
 
 import numpy as np
 from rich.console import RenderableType
+from rich.text import Text
 
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value
@@ -88,7 +89,7 @@ def validation_view(validation: Validation, top: int = 0) -> list[RenderableType
     order = np.argsort(-np.abs(validation.column("error")), kind="stable")
     shown = sorted(order[: top or None])
     rates = [name for name in ("l1_hit_rate", "l2_hit_rate") if any(name in k["counters"] for k in kernels)]
-    rows = [
+    rows: list[tuple[str | Text, ...]] = [
         (
             f"{names[index]} {conditions(kernel)}".rstrip(),
             f"{kernel['measured_cycles']:,.0f}",

@@ -80,7 +80,7 @@ def _stack_table(kernels: list[Record], letters: bool) -> Table:
 def _one_kernel(kernel: Record) -> list[RenderableType]:
     busiest = sorted(kernel["utilization"].items(), key=lambda item: -(item[1] or 0))[:3]
     read, written = (quantity(32 * kernel[f"dram_{way}_sectors"], "bytes") for way in ("read", "write"))
-    facts = [
+    facts: list[tuple[str, str | Text]] = [
         ("bottleneck", line(bottleneck_sentence(kernel), "bold")),
         ("busiest", ", ".join(f"{key} {percent(share)}" for key, share in busiest)),
         ("hit rates", f"L1 {percent(kernel['l1_hit_rate'])}, L2 {percent(kernel['l2_hit_rate'])}"),

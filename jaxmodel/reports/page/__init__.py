@@ -1,6 +1,5 @@
 """One self-contained HTML page. Python gathers the figures as JSON, and the page draws the launch that is chosen."""
 
-import os
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -20,7 +19,7 @@ from jaxmodel.study.cases import Observed
 def report(
     profile: Profile,
     gpus: Gpu | str | Sequence[Gpu | str],
-    path: str | os.PathLike[str],
+    path: str | Path,
     *,
     measured: Observed | None = None,
     model: str = "default",

@@ -1,7 +1,6 @@
 """Everything that the page shows, as plain data."""
 
 import math
-import os
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -11,7 +10,7 @@ import numpy as np
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value
-from jaxmodel.names import demangle
+from jaxmodel.names import demangle, folder_name
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.reports import accuracy
 from jaxmodel.reports.page import what_if
@@ -42,7 +41,8 @@ def content(
     summaries = [summarize(profile, gpu, model=model, warm=warm) for gpu in gpus]
     sample = what_if.representatives(summaries[0].kernels)
     studied = profile.take(sample.indices)
-    views, keys = [], []
+    views: list[Record] = []
+    keys: list[str] = []
     for number, (gpu, summary) in enumerate(zip(gpus, summaries, strict=True)):
         progress(2 * number + 1, 2 * len(gpus) + 1)
         seconds = sample.weights * [summary.kernels[index]["seconds"] for index in sample.indices]
@@ -87,19 +87,19 @@ def _rounded(value: Any) -> Any:
 
 
 def _identities(rows: list[Record]) -> tuple[list[Record], list[Record]]:
-    """Launches, and the kernels that they name. Paths start at the traces' common folder: the page travels."""
-    paths = [os.path.abspath(row["source"]) for row in rows]
-    root = PurePath(os.path.commonpath([os.path.dirname(path) for path in paths])).parent
+    """Launches, and the kernels that they name. The page travels, so it holds no full path."""
     numbers: dict[str, int] = {}
-    kernels, launches = [], []
-    for row, path in zip(rows, paths, strict=True):
+    kernels: list[Record] = []
+    launches = []
+    for row in rows:
         if numbers.setdefault(row["name"], len(kernels)) == len(kernels):
             short = plain(row["short_name"])
             kernels.append({"short": short, "full": plain(demangle(row["name"])), "csv": csv_text(short)})
         launches.append(
             {
                 "kernel": numbers[row["name"]],
-                "source": plain(PurePath(path).relative_to(root).as_posix()),
+                "folder": plain(folder_name(row["source"])),
+                "file": plain(PurePath(row["source"]).name),
                 "grid": shape(row["grid"]),
                 "block": shape(row["block"]),
                 **{name: row[name] for name in ("id", "registers", "shared_bytes", "warp_instructions")},
@@ -133,7 +133,7 @@ def _gpu(gpu: Gpu, every: Sequence[Gpu]) -> Record:
 
 def _largest(shares: Record, whole: float) -> Record:
     ranked = sorted(((key, (value or 0) / whole) for key, value in shares.items()), key=lambda item: -item[1])
-    return {key: round(share, 3) for key, share in ranked[:MOST_RESOURCES] if share >= 0.005}
+    return {key: round(share, 5) for key, share in ranked[:MOST_RESOURCES] if share >= 0.005}
 
 
 def _launch(kernel: Record) -> Record:

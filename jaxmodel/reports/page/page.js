@@ -68,16 +68,16 @@ function showLaunches() {
   const grouped = byId("grouping").value === "kernels";
   const wanted = byId("filter").value.trim().toLowerCase();
   const own = (row) => gpu().launches[row.longest];
-  const source = (row) => data.launches[row.longest].source;
+  const folder = (row) => data.launches[row.longest].folder;
   const rows = (grouped ? launchesOf : everyLaunch.map((launch) => [launch]))
     .map((members) => combined(members))
-    .filter((row) => `${kernelOf(row.longest).full} ${source(row)} ${row.bottleneck}`.toLowerCase().includes(wanted));
+    .filter((row) => `${kernelOf(row.longest).full} ${folder(row)} ${row.bottleneck}`.toLowerCase().includes(wanted));
   const timeTitle = (view) => (data.gpus.length > 1 ? `time on ${view.name}` : "time");
-  const folder = (row) => source(row).split("/").slice(1, -1).join("/");
+  const foldersTell = rows.some((row) => folder(row) !== folder(rows[0])) && rows.some((row) => folder(row) !== row.label);
   const columns = [
     grouped ? { title: "launches", value: (row) => row.members.length } : { title: "id", value: (row) => data.launches[row.longest].id, show: String },
     { title: "kernel", text: true, value: (row) => row.label, tip: (row) => kernelOf(row.longest).full },
-    !grouped && rows.some(folder) && { title: "folder", text: true, value: folder },
+    !grouped && foldersTell && { title: "folder", text: true, value: folder },
     ...data.gpus.map((view, index) => ({ title: timeTitle(view), value: (row) => row.times[index], show: time })),
     { title: "share", value: (row) => row.seconds / gpu().seconds, show: (share) => percent(share, 1) },
     { title: "cycle stack", value: (row) => row.stack[parts.indexOf("base")], show: (_, row) => stackBar(row.stack) },
@@ -121,7 +121,7 @@ function showLaunch() {
   const texts = {
     "launch-name": `${kernelOf(chosen).short}, launch ${facts.id}: ${time(launch.seconds)} on ${gpu().name}`,
     sentence: `Bottleneck: ${launch.sentence}`,
-    "launch-facts": `${kernelOf(chosen).full.slice(0, 400)}, in ${facts.source}
+    "launch-facts": `${kernelOf(chosen).full.slice(0, 400)}, in ${facts.folder}/${facts.file}
       ${facts.grid} blocks of ${facts.block} threads · ${facts.registers} registers · ${bytes(facts.shared_bytes)} shared
       ${number(facts.warp_instructions)} warp instructions in ${number(launch.cycles)} cycles`,
     "traffic-note": `Global accesses to L1, and all that reaches L2 and DRAM. L1 hits ${percent(launch.l1_hit_rate)}, and L2 ${percent(launch.l2_hit_rate)}.`,

@@ -93,7 +93,8 @@ def meaning(heading: str) -> tuple[str, int, str] | None:
     if bracketed := _BRACKETED.fullmatch(text):
         known = _KNOWN.get(_words(bracketed[1]))
         # nvprof's "Time(%)" is a share.
-        return (*known, bracketed[2]) if known and (known[0], bracketed[2]) != ("seconds", "%") else None
+        unit = bracketed[2]
+        return (known[0], known[1], unit) if known and (known[0], unit) != ("seconds", "%") else None
     words = _words(text)
     if words == "kernel_time":  # without a unit, Nsight Compute's time of day
         return None
@@ -103,7 +104,7 @@ def meaning(heading: str) -> tuple[str, int, str] | None:
     if not stem:  # a unit alone, as in "mhz"
         return next(((field, 99, unit) for field in ("seconds", "clock") if unit in UNITS[field]), None)
     known = _KNOWN.get(stem.removesuffix("_in"))
-    return (*known, unit) if known and unit in UNITS.get(known[0], ()) else None
+    return (known[0], known[1], unit) if known and unit in UNITS.get(known[0], ()) else None
 
 
 def find_columns(headings: Sequence[str]) -> dict[str, list[Column]]:
