@@ -46,6 +46,32 @@ def report(name, quick, kernels):
         print(f"{kernel:30}", " | ".join(errors))
 
 
+def stalls():
+    """How the stalls divide between compute, memory and barriers, against Nsight Compute's reasons on the H200."""
+    reasons = {
+        "compute": ("wait", "branch_resolving", "math_pipe_throttle", "dispatch_stall"),
+        "memory": ("long_scoreboard", "short_scoreboard", "lg_throttle", "mio_throttle", "drain"),
+        "sync": ("barrier",),
+    }
+    names = sorted({row.trace.name for row in evidence.ours("h200")})
+    table = dict(zip(names, evidence.read(evidence.MEASURED / "h200-ncu.csv")[1:], strict=True))
+    names = [name for name in names if not name.startswith("micro_")]
+    column = "smsp__average_warps_issue_stalled_{}_per_issue_active.ratio"
+    measured = [
+        [sum(float(table[n][column.format(r)].replace(",", "")) for r in part) for n in names]
+        for part in reasons.values()
+    ]
+    stack = jm.predict(jm.profile([evidence.SHARED / "corpus/traces" / n for n in names]), jm.gpu("h200")).cycle_stack
+    predicted = [sum(cycles for part, cycles in stack.items() if part.startswith(kind)) for kind in reasons]
+    measured, predicted = (np.array(parts) / np.sum(parts, axis=0) for parts in (measured, predicted))
+    gaps = ", ".join(
+        f"{k} {100 * gap:.1f}" for k, gap in zip(reasons, np.abs(measured - predicted).mean(axis=1), strict=True)
+    )
+    same = np.sum(measured.argmax(axis=0) == predicted.argmax(axis=0))
+    print(f"\nShares of the stalls, mean gap in points: {gaps}. The largest is the same on {same} of {len(names)}.")
+    return names, measured, predicted
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("gpus", nargs="*", default=list(fit_specs.BASES))
@@ -55,3 +81,5 @@ if __name__ == "__main__":
     print("Mean absolute error in cycles, and the worst in brackets.")
     for gpu in arguments.gpus:
         report(gpu, arguments.quick, arguments.kernels)
+    if "h200" in arguments.gpus:
+        stalls()

@@ -5,17 +5,16 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax import Array
 
 from ..hardware.gpu import Gpu
 from ..profiles.layout import Arrays
 from .caches import caches
 from .core import core_costs
-from .costs import Costs
+from .cycle_stack import cycle_stack
 from .launch import launch_costs
 from .memory import transfer_costs, wait_costs
 from .occupancy import occupancy
-from .prediction import STACK, Prediction, prediction
+from .prediction import Prediction, prediction
 from .smooth import ceil, ratio
 from .timing import kernel_cycles
 
@@ -49,17 +48,5 @@ def default_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
     filled = busiest / ceil(busiest / resident) / resident * jnp.maximum(per_sm, 1) / busiest
     running = 1 - ratio(shares["turnover"] + shares["interval"] + shares["start"], cycles - values["launch"])
     achieved = resident * filled * running * grid.warp_balance * grid.warps / gpu["sm.max_warps"]
-    issue = kernel.demand.instructions / gpu["sm.subcores"] / gpu["sms"]
-    stack = _cycle_stack(cycles, costs, shares, issue, per_sm / busiest)
+    stack = cycle_stack(cycles, costs, shares, kernel, gpu, fit.resident, found.l1_miss_waits)
     return prediction(kernel, gpu, fit, found.traffic, cycles, achieved, stack, dict(utilization), dict(time_shares))
-
-
-def _cycle_stack(cycles: Array, costs: Costs, shares: dict[str, Array], issue: Array, busy: Array) -> dict[str, Array]:
-    """The mean scheduler's cycles. It is idle while other SMs finish, issues for `issue`, and stalls for the rest in
-    proportion to the shares."""
-    parts = {part: sum((shares[name] for name in costs if costs[name].stack == part), jnp.zeros(())) for part in STACK}
-    launch = jnp.minimum(parts.pop("launch"), cycles - issue)
-    idle = jnp.minimum((cycles - launch) * (1 - busy), cycles - launch - issue)
-    parts["compute_structural"] += jnp.maximum(parts.pop("base") - issue / busy, 0) + 1e-3
-    stalled = (cycles - launch - idle - issue) / sum(parts.values())
-    return {part: share * stalled for part, share in parts.items()} | {"launch": launch, "base": issue, "idle": idle}

@@ -21,10 +21,16 @@ def roomy_occupancy(launch: Launch) -> int:
 
 
 def spread_of_work(
-    launch: Launch, work: NDArray, longest_warp: NDArray, path: NDArray, by_slot: NDArray, stages: NDArray
+    launch: Launch,
+    work: NDArray,
+    longest_warp: NDArray,
+    path: NDArray,
+    by_slot: NDArray,
+    stages: NDArray,
+    critical: float,
 ) -> Grid:
     """`work` and `longest_warp` count each traced block's instructions, and `path` is its time alone, in any unit.
-    `by_slot` counts instructions by warp number."""
+    `by_slot` counts instructions by warp number, and `critical` is from `phases.critical_share`."""
     warps = warps_of(launch)
     slots = np.arange(len(by_slot))
     skew = [np.bincount(slots % n, by_slot).max() / (-(-warps // n) * by_slot.sum() / warps) for n in SUBCORE_COUNTS]
@@ -41,6 +47,7 @@ def spread_of_work(
         shared_bytes=launch.shared_bytes,
         subcore_skew=np.array(skew),
         warp_balance=work.sum() / (warps * longest_warp.sum()),
+        barrier_balance=min(work.sum() / (warps * longest_warp.sum() * critical), 1) if critical else 1,
         stages=stages,
         work_spread=_spread_among_neighbours(work),
         dealt=_dealt_in_turn(work, roomy_occupancy(launch)),

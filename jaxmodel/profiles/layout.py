@@ -36,6 +36,7 @@ class Grid(NamedTuple):
     shared_bytes: Array  # a block
     subcore_skew: Array  # [SUBCORE_COUNTS] instructions of a block's busiest sub-core, over those of equal warps
     warp_balance: Array  # a block's mean warp over its longest, in instructions
+    barrier_balance: Array  # a warp's instructions over those of the longest between each two barriers
     stages: Array  # [3, STAGES] shares of a block's wavefronts, reads from L2, and writes
     work_spread: Array  # standard deviation of the instructions of neighbouring blocks, over the mean block's
     dealt: Array  # [DEALT_SMS] by SM count: the busiest SM's first blocks, in mean blocks each

@@ -20,3 +20,13 @@ def stage_shares(block: Steps, code: Code, counts: dict[str, NDArray], first_on_
     executions = np.maximum(np.bincount(block.code, minlength=len(code.pc)), 1)
     totals = np.array([np.bincount(stage, (amount / executions)[block.code], STAGES) for amount in amounts]) + 1e-9
     return totals / totals.sum(axis=1, keepdims=True)
+
+
+def critical_share(block: Steps) -> float:
+    """The sum over phases of the longest warp's instructions, over the longest warp's in all. 0 without barriers."""
+    if not block.phase.any():
+        return 0.0
+    first = np.flatnonzero(run_starts(block.warp, block.phase))
+    longest = np.zeros(block.phase.max() + 1, np.int64)
+    np.maximum.at(longest, block.phase[first], np.diff(first, append=len(block.phase)))
+    return float(longest.sum() / np.bincount(block.warp).max())
