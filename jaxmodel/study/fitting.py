@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 from scipy.optimize import least_squares
+from threadpoolctl import threadpool_limits
 
 from jaxmodel.compiled import compile_for
 from jaxmodel.errors import InputError
@@ -169,6 +170,7 @@ def _noise(residuals: np.ndarray, fitted: float) -> float:
     return float(np.sqrt((EXPECTED_NOISE**2 + len(residuals) * variance) / (1 + spare)))
 
 
+@threadpool_limits.wrap(limits=1, user_api="blas")  # on matrices this small, threads only wait for each other
 def _solve(problem: _Problem, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
     """x, its standard deviation (NaN where undetermined) and the noise, from some of the rows."""
     x, free = np.zeros(len(problem.start)), np.ones(len(problem.start), bool)
