@@ -18,6 +18,7 @@ from .published import (
     by_unit,
     conclude,
     delays,
+    largest,
     load_latency,
     queueing,
     scaled,
@@ -49,7 +50,7 @@ def structural_stall(issue: Array, units: Array, stall: Array, instructions: Arr
     S' = S (1 - phi) + max(S phi - s, 0)
     """
     excess = jnp.maximum(units - issue[:, None], 0)
-    longest = excess.max(axis=1)
+    longest = largest(excess)
     queued = jnp.minimum(ratio(2 * (units > 0).sum(axis=1) + 2, instructions), 1)
     left = longest * (1 - queued) + jnp.maximum(longest * queued - stall, 0)
     return excess * ratio(left, excess.sum(axis=1))[:, None]

@@ -21,6 +21,7 @@ from .published import (
     conclude,
     delays,
     distinct_l2_size,
+    largest,
     load_latency,
     queueing,
     service,
@@ -94,9 +95,9 @@ def ppt_gpu_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
     issue, units = kernel.demand.instructions / gpu["sm.subcores"] / grid.blocks, unit_cycles(kernel, gpu) / grid.blocks
     sharers = jnp.where(np.arange(len(units)) < len(units) - 1, filled[:, None], blocks[:, None])
     busy = jnp.maximum(sharers * units, (filled * issue)[:, None])
-    throughput = busy.max(axis=1)
+    throughput = largest(busy)
     excess = busy - (filled * issue)[:, None]
-    structural = excess * ratio(excess.max(axis=1), excess.sum(axis=1))[:, None]
+    structural = excess * ratio(largest(excess), excess.sum(axis=1))[:, None]
     exposed = times @ jnp.maximum(mean.sum() - throughput, 0)
     running = [
         Cost(times @ blocks * issue, "sm.subcores", "base"),

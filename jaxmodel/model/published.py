@@ -106,6 +106,11 @@ def waves(kernel: Arrays, gpu: Gpu, fit: Occupancy) -> tuple[Array, Array]:
     return jnp.stack([resident, blocks - full * resident]), jnp.stack([full, 1])
 
 
+def largest(rows: Array) -> Array:
+    """Each row's maximum. The slope of `max` looks for it again by equality, and is NaN if fused code rounds apart."""
+    return jnp.where(jnp.arange(rows.shape[1]) == rows.argmax(axis=1)[:, None], rows, 0).sum(axis=1)
+
+
 def total(costs: list[Cost]) -> Array:
     return sum((cost.cycles for cost in costs), jnp.zeros(()))
 
