@@ -9,7 +9,8 @@ import jax
 import numpy as np
 
 from jaxmodel.hardware.keys import KEYS
-from jaxmodel.hardware.values import find_key, parse_value
+from jaxmodel.hardware.values import find_key, format_value, parse_value
+from jaxmodel.notebook import html_table
 
 DEFAULT_SOURCE = "assumed: the key's default"
 
@@ -57,6 +58,10 @@ class Gpu:
 
     def __repr__(self) -> str:
         return f"Gpu({self.name!r}, {self.parameters})"
+
+    def _repr_html_(self) -> str:
+        shown = [format_value(KEYS[k], v) if isinstance(v, float) else str(v) for k, v in self._values.items()]
+        return html_table({"key": list(KEYS), "value": shown, "source": list(self.sources.values())}, self.name)
 
     def tree_flatten(self) -> tuple[list[Any], None]:
         return list(self._values.values()), None

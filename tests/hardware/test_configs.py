@@ -1,3 +1,4 @@
+import csv
 import gzip
 import random
 import re
@@ -76,7 +77,7 @@ def test_gpgpusim_config_with_its_trace_config(tmp_path):
     gpu = read(tmp_path, GPGPUSIM)
     assert holds(gpu, {"sms": 10, "clock": 1e9, "sm.max_warps": 48, "sm.scheduler": 1, "l1.size": 128 * KIB})
     assert holds(gpu, {"l2.size": 6 * 64 * 128 * 12, "l2.slices": 6, "dram.bandwidth": 3 * 2 * 4 * 2e9})
-    assert holds(gpu, {"pipes.fp32.lanes": 128, "pipes.fp32.latency": 7, "pipes.alu.lanes": 64})
+    assert holds(gpu, {"pipes.fp32.lanes": 128, "pipes.fp32.latency": 7, "pipes.imad.lanes": 64})
     assert gpu.sources["sms"] == "read from -gpgpu_n_clusters, -gpgpu_n_cores_per_cluster"
     assert gpu.sources["sm.max_blocks"] == "assumed: as on rtx3070"
     assert gpu == jm.gpu(tmp_path) == jm.gpu(tmp_path / "trace.config")
@@ -181,3 +182,12 @@ def test_real_files_give_their_cards_figures(shared, path, sms, l2_mib, gb_per_s
 def test_a_log_equals_the_config_that_it_ran(shared):
     config = jm.gpu(shared / "samples/configs/SM75_RTX2060")
     assert jm.gpu(shared / "corpus/simulated/logs/gemm_tiled.stock.log.xz") == config
+
+
+@pytest.mark.parametrize("workload", ["micro_chase_l1", "micro_chase_dram", "micro_latency_ffma", "micro_launch_floor"])
+def test_a_config_gives_the_simulators_latencies(shared, workload):
+    folder = shared / "corpus" / "simulated"
+    with (folder / "results.csv").open() as file:
+        (cycles,) = (float(row["cycles"]) for row in csv.DictReader(file) if row["workload"] == workload)
+    gpu = jm.gpu(shared / "samples/configs/SM75_RTX2060")
+    assert jm.predict(jm.profile(folder / "traces" / workload), gpu).cycles[0] == pytest.approx(cycles, rel=0.03)

@@ -9,14 +9,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxmodel.errors import InputError
-from jaxmodel.hardware.configs.settings import Absent, Reading, Rules, Settings, read_text
-from jaxmodel.hardware.keys import KIB
-
-# Cycles that the simulator's own pipeline stages add to the latencies that its options state.
-OPERAND_STAGES = 5
-L1_STAGES = 4
-L2_STAGES = 9
-DRAM_STAGES = 62
+from jaxmodel.hardware.configs import accelsim_quirks as quirks
+from jaxmodel.hardware.configs.settings import Absent, Figures, Reading, Rules, Settings, read_text
+from jaxmodel.hardware.keys import GIB, KEYS, KIB
 
 _OPTION = re.compile(r'(?<!\S)(-[A-Za-z][\w:]*)\s+("[^"]*"|(?!-[A-Za-z])\S+)')
 _CACHE = re.compile(r"(?:[NS]:)?(\d{1,9}):(\d{1,9}):(\d{1,9}),[^,]+,\w:(\d{1,9})\b")
@@ -48,7 +43,14 @@ def read(path: Path, text: str) -> Reading:
         options = beside | options if timed else options | beside
     settings = Settings(options)
     settings.require("-gpgpu_n_clusters", "-gpgpu_n_cores_per_cluster")
-    return Reading("Accel-Sim or GPGPU-Sim configuration", int(_capability(settings)), settings.figures(RULES))
+    figures: Figures = {key: (value, "assumed: as Accel-Sim behaves") for key, value in quirks.BEHAVIOUR.items()}
+    figures |= {key: (value, "assumed: fitted to Accel-Sim's RTX 2060") for key, value in quirks.FITTED.items()}
+    figures |= settings.figures(RULES)
+    for key in quirks.USABLE.keys() & figures.keys():
+        value, source = figures[key]
+        share = quirks.USABLE[key]
+        figures[key] = max(round(float(value) * share), 1), f"{source}, of which {share:.0%} is usable"
+    return Reading("Accel-Sim or GPGPU-Sim configuration", int(_capability(settings)), figures)
 
 
 def _options(text: str) -> dict[str, str]:
@@ -88,9 +90,9 @@ def _l1_bypassed(s: Settings) -> bool:
 
 
 def _l1_size(s: Settings) -> float:
-    if _l1_bypassed(s):
-        return s.number("-gpgpu_shmem_size") + KIB
-    return KIB * s.number("-gpgpu_unified_l1d_size") if _adaptive(s) else _l1(s).size + s.number("-gpgpu_shmem_size")
+    if _adaptive(s):
+        return KIB * s.number("-gpgpu_unified_l1d_size")
+    return s.number("-gpgpu_shmem_size") + (16 * KIB if s.text("-gpgpu_cache:dl1") == "none" else _l1(s).size)
 
 
 def _slices(s: Settings) -> float:
@@ -114,7 +116,7 @@ def _timing(s: Settings, unit: str) -> tuple[float, float]:
 
 
 def _latency(s: Settings, unit: str) -> float:
-    return _timing(s, unit)[0] + OPERAND_STAGES
+    return _timing(s, unit)[0] + quirks.OPERAND_STAGES
 
 
 def _lanes(s: Settings, unit: str) -> float:
@@ -134,7 +136,7 @@ def _tensor_lanes(s: Settings) -> float:
 
 
 def _l2_latency(s: Settings) -> float:
-    return s.number("-gpgpu_l2_rop_latency") * _hertz(s) / _hertz(s, "l2") + L2_STAGES
+    return s.number("-gpgpu_l2_rop_latency") * _hertz(s) / _hertz(s, "l2") + quirks.L2_STAGES
 
 
 def _dram_bandwidth(s: Settings) -> float:
@@ -142,7 +144,7 @@ def _dram_bandwidth(s: Settings) -> float:
     return chips * s.number("-gpgpu_dram_buswidth") * s.number("-dram_data_command_freq_ratio", 2) * _hertz(s, "dram")
 
 
-_UNITS = {"fp32": "sp", "fp16": "sp", "imad": "int", "alu": "int", "fp64": "dp", "xu": "sfu"}
+_UNITS = {"fp32": "sp", "fp16": "sp", "imad": "int", "alu": "int", "constant": "int", "fp64": "dp", "xu": "sfu"}
 
 RULES: Rules = {
     "sms": lambda s: s.number("-gpgpu_n_clusters") * s.number("-gpgpu_n_cores_per_cluster"),
@@ -151,6 +153,8 @@ RULES: Rules = {
     "capability": _capability,
     "launch.latency": lambda s: s.number("-gpgpu_kernel_launch_latency", 0),
     "launch.warm_latency": lambda s: s.number("-gpgpu_kernel_launch_latency", 0),
+    "launch.drain": _l2_latency,  # a warp ends when its stores are acknowledged
+    "icache.preload": lambda s: GIB if s.number("-gpgpu_perfect_inst_const_cache", 0) else 0,
     "sm.subcores": lambda s: s.number("-gpgpu_num_sched_per_core"),
     "sm.max_warps": lambda s: s.number("-gpgpu_shader_core_pipeline", field=0) // 32,
     "sm.max_blocks": lambda s: s.number("-gpgpu_shader_cta"),
@@ -162,27 +166,27 @@ RULES: Rules = {
     **{f"pipes.{pipe}.latency": partial(_latency, unit=unit) for pipe, unit in _UNITS.items()},
     "pipes.tensor.lanes": _tensor_lanes,
     "pipes.tensor.latency": partial(_latency, unit="tensor"),
+    "pipes.uniform.lanes": lambda s: round(32 * s.number("-gpgpu_num_sched_per_core") / _timing(s, "spec_op_4")[1]),
+    "sm.special_latency": partial(_latency, unit="int"),
     "l1.size": _l1_size,
+    "l1.usable": lambda s: KEYS["l1.usable"].low if _l1_bypassed(s) else 1,
     "l1.ways": lambda s: _l1(s).ways,
     "l1.line": lambda s: _l1(s).line,
     "l1.mshrs": lambda s: _l1(s).mshrs,
-    "l1.latency": lambda s: s.number("-gpgpu_l1_latency") + L1_STAGES,
+    "l1.latency": lambda s: s.number("-gpgpu_l1_latency") + quirks.L1_STAGES,
     "l1.bandwidth": lambda s: 32 * s.number("-gpgpu_l1_banks", 4),
     "shared.max_size": lambda s: s.number("-gpgpu_shmem_size"),
-    "shared.carveout": lambda s: 0 if _adaptive(s) and not _l1_bypassed(s) else s.number("-gpgpu_shmem_size"),
+    "shared.carveout": lambda s: 0 if _adaptive(s) else s.number("-gpgpu_shmem_size"),
     "shared.banks": lambda s: s.number("-gpgpu_shmem_num_banks"),
-    "shared.latency": lambda s: s.number("-gpgpu_smem_latency") + OPERAND_STAGES,
+    "shared.latency": lambda s: s.number("-gpgpu_smem_latency") + quirks.OPERAND_STAGES,
     "crossbar.read_bandwidth": lambda s: 32 * _hertz(s, "crossbar") / _hertz(s),
     "crossbar.write_bandwidth": lambda s: 32 * _hertz(s, "crossbar") / _hertz(s),
     "l2.size": lambda s: _slices(s) * _l2(s).size,
     "l2.ways": lambda s: _l2(s).ways,
     "l2.line": lambda s: _l2(s).line,
-    "l2.partitions": lambda s: 1,
     "l2.slices": _slices,
     "l2.latency": _l2_latency,
     "l2.bandwidth": lambda s: 32 * _slices(s) * _hertz(s, "l2") / _hertz(s),
-    "dram.latency": lambda s: _l2_latency(s) + s.number("-dram_latency") + DRAM_STAGES,
+    "dram.latency": lambda s: _l2_latency(s) + s.number("-dram_latency") + quirks.DRAM_STAGES,
     "dram.bandwidth": _dram_bandwidth,
-    "dram.efficiency": lambda s: 0.98,
-    "dram.fetch": lambda s: 32,
 }

@@ -13,13 +13,14 @@ from jaxmodel.errors import InputError
 
 LARGEST_FILE = 2**20  # characters; a log is longer, but echoes its options well before this
 
+Figures = dict[str, tuple[float | str, str]]  # by key: value and source
 Rules = Mapping[str, Callable[["Settings"], float | str]]
 
 
 class Reading(NamedTuple):
     description: str
     capability: int  # chooses the shipped GPU that supplies what the file does not say
-    figures: dict[str, tuple[float | str, str]]  # by key: value and source
+    figures: Figures
 
 
 class Absent(Exception):
@@ -60,8 +61,8 @@ class Settings:
             if name not in self.values:
                 raise InputError(f"{name} is missing; give the whole configuration")
 
-    def figures(self, rules: Rules) -> dict[str, tuple[float | str, str]]:
-        figures = {}
+    def figures(self, rules: Rules) -> Figures:
+        figures: Figures = {}
         for key, rule in rules.items():
             self.used = []
             try:

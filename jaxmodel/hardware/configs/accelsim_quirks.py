@@ -1,0 +1,63 @@
+"""How Accel-Sim differs from hardware, and from what its options state, in the model's own keys."""
+
+from jaxmodel.hardware.keys import GIB
+
+# Cycles that the simulator's own pipeline stages add to the latencies that its options state.
+OPERAND_STAGES = 5
+L1_STAGES = 4
+L2_STAGES = 9
+DRAM_STAGES = 62
+
+# What the simulator does whatever its options say.
+BEHAVIOUR = {
+    "launch.rate": 1e4,  # every SM can start a block a cycle
+    "launch.interval": 1,
+    "launch.queue": 1,
+    "launch.lockstep": 1,  # nothing in it is random, so blocks that start together stay in step
+    "sm.branch_latency": 1,  # a branch costs no fetch
+    "sm.jump_latency": 0,
+    "sm.converge_latency": 1,
+    "sm.barrier_arrival": 0,
+    "icache.size": GIB,
+    "icache.prefetch": 128,  # one line at a time
+    "pipes.tensor.efficiency": 1,
+    "pipes.uniform.latency": 1,  # uniform registers make no dependences
+    "pipes.lsu.lanes": 32,
+    "l1.in_flight": 1,
+    "crossbar.header": 8,
+    "l2.partitions": 1,
+    "l2.atomic_interval": 1,  # a slice takes one request a cycle, of any kind
+    "l2.modify_interval": 1,
+    "dram.fetch": 32,
+}
+# What its queues and policies amount to: from `bench/simulated.py --fit`.
+FITTED = {
+    "launch.turnover": 71.8,
+    "launch.lockstep_waits": 3.15,
+    "sm.predicate_latency": 5.32,
+    "sm.release_latency": 15.1,
+    "sm.bank_conflict": 1.01,
+    "sm.barrier_latency": 2.17,
+    "sm.queue": 1.37,
+    "l1.scatter": 0.643,
+    "l1.queue": 0.404,
+    "crossbar.request": 122,
+    "crossbar.queue": 0.342,
+    "l2.jitter": 108,
+    "l2.queue": 18.7,
+    "l2.scatter": 0.742,
+    "l2.write_cost": 1.94,
+    "l2.dirty_share": 0.609,
+    "dram.efficiency": 0.933,
+    "dram.spread": 79.9,
+    "dram.head_start": 0.233,
+    "dram.queue": 41.8,
+    "dram.mixed_queue": 114,
+    "dram.turnaround": 0.0821,
+    "dram.scatter": 1.52,
+}
+USABLE = {  # shares of what the options state, from the same fit
+    "l1.mshrs": 0.489,  # the model holds one for an unloaded latency, and the simulator for a loaded one
+    "pipes.alu.lanes": 0.555,  # its one integer pipe also serves multiplies, conversions and shuffles
+    "pipes.xu.lanes": 0.782,
+}
