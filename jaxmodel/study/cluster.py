@@ -46,7 +46,7 @@ def cluster(address: Any = "local") -> Iterator[Cluster]:
     try:
         import distributed
     except ImportError:
-        raise InputError("a cluster needs Dask; install it with: pip install 'jaxmodel[cluster]'") from None
+        raise InputError("a cluster needs Dask; run `pip install '.[cluster]'` in jaxmodel's folder") from None
     with ExitStack() as stack:
         if address == "local":
             address = stack.enter_context(distributed.LocalCluster(**LOCAL_OPTIONS))

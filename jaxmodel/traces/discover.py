@@ -19,6 +19,7 @@ FILES = (accelsim, parquet, pptgpu, tasks, lists)
 FOLDERS = (parquet, pptgpu, lists)
 
 FOLDER_DEPTH = 6
+PROGRAMS = (".cu", ".cuh", ".ptx", ".cubin")
 
 Source = str | os.PathLike | Trace
 
@@ -64,6 +65,8 @@ def _open_file(place: Place, options: Options) -> list[Trace]:
     if not start:
         raise InputError(f"{place.name}: the file is empty; copy or trace it again")
     if not (reader := _reader(start)):
+        if place.path.suffix.lower() in PROGRAMS:
+            raise InputError(f"{place.name}: this is a program, not a trace; make its trace with `jaxmodel trace`")
         raise InputError(
             f"{place.name}: this is no trace; expected an Accel-Sim trace or kernel list, a PPT-GPU folder or "
             "task list, or what `convert` wrote"

@@ -58,7 +58,7 @@ def test_the_plot_suits_the_sweep(tmp_path, options, drawn):
         (["--vary", "sms=1", "sms=2"], 1, "twice"),
         (["--vary", "sms=1:9999:1", "l2.ways=1:9999:1", "l1.ways=1:100:1"], 1, "9,998,000,100 designs"),
         (["--vary", "sms=1", "-o", "out.xlsx"], 1, ".parquet or .csv"),
-        (["--vary", "sms=1", "--cluster", "local"], 1, "jaxmodel[cluster]"),
+        (["--vary", "sms=1", "--cluster", "local"], 1, ".[cluster]"),
     ],
 )
 def test_a_bad_sweep_is_refused_before_traces_are_read(tmp_path, monkeypatch, options, code, words):

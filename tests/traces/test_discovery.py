@@ -84,6 +84,7 @@ def test_what_is_no_trace(tmp_path):
         tmp_path / "folder": "holds no trace",
         save(tmp_path, "", "empty"): "empty",
         save(tmp_path, b"\x7fELF\0\1", "program"): "no trace",
+        save(tmp_path, b"__global__ void k() {}", "k.cu"): "make its trace with `jaxmodel trace`",
         "example:nothing": "gemm_tiled",
         "example:../traces": "no such example",
     }
