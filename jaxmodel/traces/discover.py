@@ -19,7 +19,6 @@ FILES = (accelsim, parquet, pptgpu, tasks, lists)
 FOLDERS = (parquet, pptgpu, lists)
 
 FOLDER_DEPTH = 6
-PROGRAMS = (".cu", ".cuh", ".ptx", ".cubin")
 
 Source = str | os.PathLike | Trace
 
@@ -54,7 +53,7 @@ def open_traces(
 
 
 def _open(place: Place, options: Options) -> list[Trace]:
-    traces = _open_folder(place, options, FOLDER_DEPTH) if place.path.is_dir() else _open_file(place, options)
+    traces = _open_folder(place, options, FOLDER_DEPTH, set()) if place.path.is_dir() else _open_file(place, options)
     if not traces:
         raise InputError(f"{place.name}: holds no trace; name a trace file, a kernel list, or a folder of them")
     return traces
@@ -65,20 +64,27 @@ def _open_file(place: Place, options: Options) -> list[Trace]:
     if not start:
         raise InputError(f"{place.name}: the file is empty; copy or trace it again")
     if not (reader := _reader(start)):
-        if place.path.suffix.lower() in PROGRAMS:
-            raise InputError(f"{place.name}: this is a program, not a trace; make its trace with `jaxmodel trace`")
-        raise InputError(
-            f"{place.name}: this is no trace; expected an Accel-Sim trace or kernel list, a PPT-GPU folder or "
-            "task list, or what `convert` wrote"
-        )
+        raise InputError(f"{place.name}: this is no trace; {_remedy(place)}")
     return reader.open_file(place, options)
+
+
+def _remedy(place: Place) -> str:
+    name = place.path.name.lower()
+    if name.endswith((".cu", ".cuh", ".ptx", ".cubin")):
+        return "make its trace with `jaxmodel trace`"
+    if name.endswith((".tar", ".tgz", ".tar.gz", ".tar.xz", ".zip", ".7z", ".bz2", ".zst")):
+        return "unpack it first, since only a single file in xz or gzip is read packed"
+    return "expected an Accel-Sim trace or kernel list, a PPT-GPU folder or task list, or what `convert` wrote"
 
 
 def _reader(start: bytes) -> ModuleType | None:
     return next((reader for reader in FILES if reader.recognises(start)), None)
 
 
-def _open_folder(folder: Place, options: Options, depth: int) -> list[Trace]:
+def _open_folder(folder: Place, options: Options, depth: int, seen: set[str]) -> list[Trace]:
+    if (real := os.path.realpath(folder.path)) in seen:  # by a link such as `latest`, or one that goes round
+        return []
+    seen.add(real)
     names = folder.entries()
     for reader in FOLDERS:
         if reader.claims(names):
@@ -88,7 +94,7 @@ def _open_folder(folder: Place, options: Options, depth: int) -> list[Trace]:
     traces = [trace for name in sorted(chosen, key=natural) for trace in _open_file(folder / name, options)]
     for name in sorted(set(names) - set(files)) if depth else ():
         if os.path.isdir(folder.path / name):
-            traces += _open_folder(folder / name, options, depth - 1)
+            traces += _open_folder(folder / name, options, depth - 1, seen)
     return traces
 
 

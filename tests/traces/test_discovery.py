@@ -58,6 +58,20 @@ def test_listed_files_may_have_been_compressed_grouped_moved_or_deleted(tmp_path
         ids(save(tmp_path, "kernel-5.traceg\n", "kernelslist.g"))
 
 
+def test_a_list_cut_inside_a_name_never_names_another_kernel(tmp_path, caplog):
+    for number in (1, 16):
+        kernel(tmp_path, f"kernel-{number}.traceg", number)
+    assert ids(save(tmp_path, "kernel-1.traceg\nkernel-1", "kernelslist.g")) == [1]
+    assert "1 of its 2 traces are missing" in caplog.text
+
+
+def test_a_folder_counts_once_however_many_links_lead_to_it(tmp_path):
+    kernel(tmp_path, "run/kernel-1.traceg", 1)
+    (tmp_path / "latest").symlink_to("run")
+    (tmp_path / "run/up").symlink_to("..")
+    assert ids(tmp_path) == [1]
+
+
 def test_each_context_is_an_application_and_raw_twins_count_once(tmp_path):
     for number, context in enumerate(["0xa", "0xb"], 1):
         for suffix in ("trace", "traceg"):
@@ -85,6 +99,9 @@ def test_what_is_no_trace(tmp_path):
         save(tmp_path, "", "empty"): "empty",
         save(tmp_path, b"\x7fELF\0\1", "program"): "no trace",
         save(tmp_path, b"__global__ void k() {}", "k.cu"): "make its trace with `jaxmodel trace`",
+        save(tmp_path, b"PK\3\4", "traces.zip"): "unpack it",
+        save(tmp_path, "empty.traceg\n", "list"): "empty.traceg: the file is empty",
+        save(tmp_path, "", "empty.traceg"): "empty",
         "example:nothing": "gemm_tiled",
         "example:../traces": "no such example",
     }

@@ -44,6 +44,9 @@ def read_header(lines: Iterator[bytes], source: str) -> Header:
         if count > limits.HEADER_LINES:
             raise InputError(f"{source}: the header is over {limits.HEADER_LINES} lines long, which is the limit")
 
+    if not (count or fields) and layout == Layout.GROUPED:
+        raise InputError(f"{source}: the file is empty, or has lost its header; copy or trace it again")
+
     def field(key: str, pattern: str, default: str | None = None) -> re.Match[str]:
         value = fields.get(key, default)
         if value is None:

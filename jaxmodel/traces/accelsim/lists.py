@@ -57,8 +57,8 @@ def open_file(place: Place, options: Options) -> list[Trace]:
             if not (copy := _COPY.fullmatch(line)):
                 raise InputError(f"{place.name}:{number}: expected MemcpyHtoD,ADDRESS,BYTES, not {line[:60]!a}")
             copies.append((int(copy[1], 16), int(copy[2])))
-        elif not line.startswith("#") and ((match := _TRACE.fullmatch(line)) or line.lower().startswith("kernel-")):
-            if file := _find(folder, line, match[1] if match else line):
+        elif not line.startswith("#") and (_TRACE.fullmatch(line) or line.lower().startswith("kernel-")):
+            if file := _find(folder, line):
                 traces.append(replace(open_trace(file, options)[0], application=application, copies=tuple(copies)))
                 copies = []
             else:
@@ -67,10 +67,12 @@ def open_file(place: Place, options: Options) -> list[Trace]:
     return traces
 
 
-def _find(folder: Place, name: str, stem: str) -> Place | None:
+def _find(folder: Place, name: str) -> Place | None:
     """The listed file, or what it has become: compressed, unpacked, grouped, or moved here with its list."""
     same_kind = re.sub(r"\.(xz|gz)$", "", name)
-    for candidate in (name, same_kind, same_kind + ".xz", same_kind + ".gz", *(stem + form for form in _FORMS)):
+    # A name with no suffix stands only for itself: `kernel-1` may be what a cut has left of `kernel-16.traceg`.
+    other_kinds = [match[1] + form for form in _FORMS] if (match := _TRACE.fullmatch(name)) else []
+    for candidate in (name, same_kind, same_kind + ".xz", same_kind + ".gz", *other_kinds):
         nearby = [os.path.basename(candidate)]
         for path in [*nearby, candidate] if os.path.isabs(candidate) else [candidate, *nearby]:
             if os.path.isfile(folder.path / path):
