@@ -1,6 +1,5 @@
 """The SM's schedulers and pipes: the delays along a warp's path, and the time for which a block keeps each busy."""
 
-import jax.numpy as jnp
 from jax import Array
 
 from ..hardware.gpu import Gpu
@@ -8,6 +7,7 @@ from ..profiles.layout import Arrays
 from ..profiles.opcodes import MMA_16816, PIPES
 from ..traces.schema import LANES
 from .costs import Cost, Costs
+from .smooth import greater
 
 ARITHMETIC = tuple(pipe for pipe in PIPES if pipe != "lsu")
 
@@ -15,14 +15,14 @@ ARITHMETIC = tuple(pipe for pipe in PIPES if pipe != "lsu")
 def slot_cycles(gpu: Gpu, pipe: str) -> Array:
     """Cycles of a whole SM's pipe for one slot: 32 / lanes, or for tensor cores 16 x 8 x 16 / lanes."""
     lanes = gpu[f"pipes.{pipe}.lanes"]
-    return MMA_16816 / jnp.maximum(lanes, 1) if pipe == "tensor" else LANES / lanes
+    return MMA_16816 / greater(lanes, 1) if pipe == "tensor" else LANES / lanes
 
 
 def core_costs(kernel: Arrays, gpu: Gpu) -> Costs:
     demand, blocks, subcores = kernel.demand, kernel.grid.blocks, gpu["sm.subcores"]
     slots = dict(zip(PIPES, demand.pipes, strict=True))
     slots["fp32"] += slots["imad"]  # integer multiply-adds run on FP32 lanes
-    synchronous = 1 - demand.async_tensor / jnp.maximum(slots["tensor"], 1)
+    synchronous = 1 - demand.async_tensor / greater(slots["tensor"], 1)
     cycles = {pipe: slot_cycles(gpu, pipe) for pipe in PIPES}
     cycles["tensor"] *= 1 + synchronous * (1 / gpu["pipes.tensor.efficiency"] - 1)
     barrier = gpu["sm.barrier_latency"] + gpu["sm.barrier_arrival"] * kernel.grid.warps

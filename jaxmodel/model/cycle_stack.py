@@ -1,6 +1,9 @@
 """Where the mean scheduler's cycles go."""
 
+from collections.abc import Sequence
+
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..hardware.gpu import Gpu
@@ -8,7 +11,7 @@ from ..profiles.dependences import COSTS
 from ..profiles.layout import Arrays
 from .costs import Costs
 from .prediction import STACK
-from .smooth import TINY, ceil, ratio
+from .smooth import TINY, ceil, greater, lesser, ratio
 
 _TYPICAL_CORNER = 1
 _STALLS = tuple(part for part in STACK if part not in ("launch", "base", "idle"))
@@ -24,28 +27,33 @@ def cycle_stack(
     A warp's life is its path, then queueing, which the rates answer for by their `shares` of the time. Where there are
     barriers, part of both is spent waiting for the block's other warps.
     """
-    grid, counts = kernel.grid, dict(zip(COSTS, kernel.paths.mean[_TYPICAL_CORNER], strict=True))
+    grid, counts = kernel.grid, kernel.paths.mean[_TYPICAL_CORNER]
     per_sm = grid.blocks / gpu["sms"]
     busiest, base = ceil(per_sm), kernel.demand.instructions / gpu["sm.subcores"] / gpu["sms"]
-    launch = jnp.minimum(sum(shares[name] for name in costs if costs[name].stack == "launch"), cycles - base)
-    idle = jnp.minimum((cycles - launch) * (1 - per_sm / busiest), cycles - launch - base)
+    launch = lesser(sum(shares[name] for name in costs if costs[name].stack == "launch"), cycles - base)
+    idle = lesser((cycles - launch) * (1 - per_sm / busiest), cycles - launch - base)
 
-    def by_part(amounts: dict[str, Array]) -> dict[str, Array]:
-        return {p: sum((x for name, x in amounts.items() if costs[name].stack == p), jnp.zeros(())) for p in _STALLS}
+    def parts_of(names: Sequence[str]) -> np.ndarray:
+        return np.array([[name in costs and costs[name].stack == part for name in names] for part in _STALLS], float)
 
     waves = ceil(busiest / resident)
     wait = (1 - missing) * costs["l1.wait"].cycles + costs["l2.wait"].cycles + costs["dram.wait"].cycles
-    memory = waves * counts.pop("memory") * wait
-    path = by_part({name: waves * count * costs[name].cycles for name, count in counts.items()})
-    rates = {name: share for name, share in shares.items() if name.endswith((".busy", ".queue"))}
-    queued = jnp.maximum(cycles - launch - memory - sum(path.values()), 0)
-    queues = by_part({name: queued * ratio(share, sum(rates.values())) for name, share in rates.items()})
+    memory = waves * counts[COSTS.index("memory")] * wait
+    path = parts_of(COSTS) @ (
+        waves * counts * jnp.stack([costs[name].cycles if name in costs else 0 for name in COSTS])
+    )
+    rates = [name for name in shares if name.endswith((".busy", ".queue"))]
+    rate_shares = jnp.stack([shares[name] for name in rates])
+    queued = greater(cycles - launch - memory - path.sum(), 0)
+    queues = parts_of(rates) @ rate_shares * ratio(queued, rate_shares.sum())
+    off_path = queues + memory * _is("memory_data")
 
-    in_bursts = _BURST_WAIT * (counts["barrier"] > 0.5) * (1 - 1 / grid.warps) * kernel.paths.in_phase
-    life = {part: path[part] * grid.barrier_balance + queues[part] * (1 - in_bursts) for part in _STALLS}
-    life["memory_data"] += memory * (1 - in_bursts)
-    life["sync"] += sum(path.values()) * (1 - grid.barrier_balance) + (sum(queues.values()) + memory) * in_bursts
-    life["compute_structural"] += TINY
-    stalled = cycles - launch - idle - base
-    stack = {part: stalled * (time / sum(life.values())) for part, time in life.items()}
-    return stack | {"launch": launch, "base": base, "idle": idle}
+    in_bursts = _BURST_WAIT * (counts[COSTS.index("barrier")] > 0.5) * (1 - 1 / grid.warps) * kernel.paths.in_phase
+    own = path * grid.barrier_balance + off_path * (1 - in_bursts)
+    life = own + (path + off_path - own).sum() * _is("sync") + TINY * _is("compute_structural")
+    stalls = (cycles - launch - idle - base) * (life / life.sum())
+    return dict(zip(_STALLS, stalls, strict=True)) | {"launch": launch, "base": base, "idle": idle}
+
+
+def _is(part: str) -> np.ndarray:
+    return np.array([stall == part for stall in _STALLS], float)

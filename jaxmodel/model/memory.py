@@ -11,7 +11,7 @@ from .caches import Caches
 from .core import slot_cycles
 from .costs import Cost, Costs
 from .prediction import Traffic
-from .smooth import interpolate, norm, ratio
+from .smooth import clamp, greater, interpolate, lesser, norm, ratio
 
 _LOADS = (Access.LOAD, Access.LOCAL_LOAD, Access.BYPASS)
 _FEWEST_IN_FLIGHT = 32  # lines: one request's worth, even where shared memory leaves no L1
@@ -30,8 +30,8 @@ def wait_costs(kernel: Arrays, gpu: Gpu, caches: Caches) -> Costs:
     DRAM wait = latency x (1 - head_start x share that joins a fetch) + spread x ln n   [cycles]
     """
     missing = caches.l1_miss_waits
-    dram = jnp.minimum(caches.dram_waits, missing)
-    far = jnp.clip(caches.far_waits, dram, missing) - dram
+    dram = lesser(caches.dram_waits, missing)
+    far = clamp(caches.far_waits, dram, missing) - dram
     l2 = (missing - dram) * gpu["l2.latency"] + far * gpu["l2.far_latency"]
     latency = dram_cycles(gpu, "dram.latency") * (1 - gpu["dram.head_start"] * caches.joined)
     latency += dram_cycles(gpu, "dram.spread") * kernel.reuse.wait_lines
@@ -58,11 +58,11 @@ def _l1(kernel: Arrays, gpu: Gpu) -> dict[str, tuple[Array, str]]:
     """A wavefront moves up to 128 bytes. An instruction with only one still needs 32 / lanes cycles to be accepted."""
     demand, wavefront, banks = kernel.demand, LINE / gpu["l1.bandwidth"], gpu["shared.banks"]
     shared = interpolate(banks, jnp.array(BANK_COUNTS), demand.shared_wavefronts)
-    shared *= jnp.maximum(BANK_COUNTS[0] / banks, 1)
+    shared *= greater(BANK_COUNTS[0] / banks, 1)
     return {
         "l1.busy": (demand.wavefronts * wavefront, "l1.bandwidth"),
         "shared.busy": (shared * wavefront, "shared.banks"),
-        "lsu.busy": (demand.single_wavefronts * jnp.maximum(slot_cycles(gpu, "lsu") - wavefront, 0), "pipes.lsu.lanes"),
+        "lsu.busy": (demand.single_wavefronts * greater(slot_cycles(gpu, "lsu") - wavefront, 0), "pipes.lsu.lanes"),
     }
 
 
@@ -75,13 +75,13 @@ def _crossbar(kernel: Arrays, gpu: Gpu, traffic: Traffic) -> dict[str, tuple[Arr
     requests = reads * ratio(sum(demand.lines[kind] for kind in _LOADS), sum(demand.sectors[kind] for kind in _LOADS))
     sent = SECTOR * (traffic.l2_write_sectors + demand.atomic_operations) + gpu["crossbar.request"] * requests
     sent += gpu["crossbar.header"] * (demand.masked_lines + demand.lines[Access.ATOMIC])
-    from_dram = jnp.minimum(ratio(traffic.dram_read_sectors, reads), 1)
+    from_dram = lesser(ratio(traffic.dram_read_sectors, reads), 1)
     latency = gpu["l2.latency"] * (1 - from_dram) + dram_cycles(gpu, "dram.latency") * from_dram
-    room = jnp.maximum(traffic.l1_size * gpu["l1.in_flight"] / LINE, _FEWEST_IN_FLIGHT)
+    room = greater(traffic.l1_size * gpu["l1.in_flight"] / LINE, _FEWEST_IN_FLIGHT)
     return {
         "receive.busy": (SECTOR * reads / gpu["crossbar.read_bandwidth"], "crossbar.read_bandwidth"),
         "send.busy": (sent / gpu["crossbar.write_bandwidth"], "crossbar.write_bandwidth"),
-        "misses.busy": (jnp.maximum(requests / room, reads / gpu["l1.mshrs"]) * latency, "l1.size"),
+        "misses.busy": (greater(requests / room, reads / gpu["l1.mshrs"]) * latency, "l1.size"),
     }
 
 
@@ -96,7 +96,7 @@ def _l2(kernel: Arrays, gpu: Gpu, caches: Caches) -> dict[str, tuple[Array, str]
     writes = (traffic.l2_write_sectors + demand.sectors[Access.ATOMIC]) * (2 - 1 / gpu["l2.partitions"])
     even = (demand.atomic_operations + demand.partial_sectors) / slices * gpu["l2.modify_interval"]
     chance = demand.atomic_norm * jnp.sqrt(2 * jnp.log(slices) / slices + 1e-9)
-    busiest = jnp.maximum(demand.hottest_line, chance) * gpu["l2.atomic_interval"]
+    busiest = greater(demand.hottest_line, chance) * gpu["l2.atomic_interval"]
     return {
         "l2_reads.busy": (SECTOR * reads / gpu["l2.bandwidth"], "l2.bandwidth"),
         "l2_writes.busy": (SECTOR * writes * gpu["l2.write_cost"] / gpu["l2.bandwidth"], "l2.bandwidth"),

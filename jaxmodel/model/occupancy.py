@@ -58,7 +58,7 @@ def occupancy(kernel: Arrays, gpu: Gpu) -> Occupancy:
 
     lacking = {key: limits[key] < 1 for key in OCCUPANCY_LIMITS[1:]}
     lacking["pipes.tensor.lanes"] = (kernel.demand.pipes[PIPES.index("tensor")] > 0) & (gpu["pipes.tensor.lanes"] == 0)
-    refusal = maximum([jnp.where(lacks, REFUSALS.index(key), 0) for key, lacks in lacking.items()])
+    refusal = jnp.stack([jnp.where(lacks, REFUSALS.index(key), 0) for key, lacks in lacking.items()]).max()
 
     resident = jnp.where(resident >= 1, resident, 1)
     chosen = _carveout(resident * block_shared, capability)

@@ -1,10 +1,10 @@
 """Little's law for a closed system of queues."""
 
+from functools import reduce
+
 import jax
 import jax.numpy as jnp
 from jax import Array
-
-from .smooth import maximum
 
 _NEWTON_STEPS = 3
 _SHARPEST = 1e-6  # the least queueing, as a share of a station's busy time: it keeps the root clear of the pole
@@ -20,7 +20,8 @@ def cycle_time(alone: Array, stations: list[tuple[Array, Array]]) -> Array:
     """
     stations = [(a + _SHARPEST * b, b) for a, b in stations]
     frozen_alone, frozen = jax.lax.stop_gradient((alone, stations))
-    top = maximum([b for _, b in frozen])  # the unknown is T - top, which keeps its precision near saturation
+    # The unknown is T - top, which keeps its precision near saturation.
+    top = reduce(jnp.maximum, [b for _, b in frozen])
 
     def step(excess: Array, alone: Array, stations: list[tuple[Array, Array]]) -> Array:
         rooms = [1 / (excess + (top - b)) for _, b in stations]
@@ -33,7 +34,7 @@ def cycle_time(alone: Array, stations: list[tuple[Array, Array]]) -> Array:
         larger = (jnp.abs(gap) + jnp.sqrt(gap * gap + 4 * a * b)) / 2
         return jnp.where(gap >= 0, larger, a * b / larger) - (top - b)
 
-    excess = maximum([single(a, b) for a, b in frozen])
+    excess = reduce(jnp.maximum, [single(a, b) for a, b in frozen])
     for _ in range(_NEWTON_STEPS):
         excess = step(excess, frozen_alone, frozen)
     return top + step(excess, alone, stations)

@@ -1,5 +1,6 @@
 """Differentiable stand-ins for rounding, maxima and table look-ups."""
 
+from collections.abc import Callable
 from functools import reduce
 
 import jax
@@ -32,22 +33,46 @@ def ratio(part: Number, whole: Number, empty: float = 0.0) -> Array:
 
 def norm(values: list[Array], power: int) -> Array:
     """A smooth maximum that is never below the true one: (sum of x^power)^(1 / power), for a power of two."""
-    largest = jax.lax.stop_gradient(jnp.maximum(maximum(values), TINY))
-    total = sum((value / largest) ** power for value in values)
+    scale = jax.lax.stop_gradient(reduce(jnp.maximum, values, jnp.asarray(TINY)))
+    total = sum((value / scale) ** power for value in values)
     root = jnp.where(total > 0.5, total, 1)  # all were 0, where a root has no slope
     for _ in range(power.bit_length() - 1):
         root = jnp.sqrt(root)
-    return largest * root
+    return scale * root
+
+
+def _choosing(choose: Callable[[Array, Array], Array], sign: int) -> Callable[[Number, Number], Array]:
+    """JAX's own slope of a maximum finds the winner again by equality, and is lost if fused code rounds it apart."""
+    chosen = jax.custom_jvp(choose)
+
+    @chosen.defjvp
+    def slope(values: tuple[Array, Array], changes: tuple[Array, Array]) -> tuple[Array, Array]:
+        first = (1 + sign * jnp.sign(jax.lax.stop_gradient(values[0] - values[1]))) / 2
+        return chosen(*values), first * changes[0] + (1 - first) * changes[1]
+
+    return lambda a, b: chosen(jnp.asarray(a, float), jnp.asarray(b, float))
+
+
+greater, lesser = _choosing(jnp.maximum, 1), _choosing(jnp.minimum, -1)
+
+
+def clamp(x: Number, low: Number, high: Number) -> Array:
+    return lesser(greater(x, low), high)
 
 
 def maximum(values: list[Array]) -> Array:
-    return reduce(jnp.maximum, values)
+    return reduce(greater, values)
+
+
+def largest(values: Array) -> Array:
+    """The maximum along the last axis, with a slope as safe as that of `greater`."""
+    return jnp.where(jnp.arange(values.shape[-1]) == values.argmax(axis=-1)[..., None], values, 0).sum(axis=-1)
 
 
 def between(x: Number, anchors: Array) -> tuple[Array, Array]:
     """The anchor at or below x, and x's share of the way from it to the next, in the logarithm. Clamped at the ends."""
     x, anchors = jnp.log(x), jnp.log(jnp.asarray(anchors, float))
-    position = jnp.clip((x - anchors[:-1]) / jnp.maximum(jnp.diff(anchors), 1e-6), 0, 1).sum()
+    position = clamp((x - anchors[:-1]) / jnp.maximum(jnp.diff(anchors), 1e-6), 0, 1).sum()
     index = jnp.clip(jnp.floor(position), 0, len(anchors) - 2)
     return index.astype(int), position - index
 

@@ -7,7 +7,7 @@ from jax import Array
 from ..hardware.gpu import Gpu
 from ..profiles.dependences import COSTS
 from ..profiles.layout import DEALT_SMS, Arrays
-from .smooth import ceil, floor, maximum, ratio
+from .smooth import ceil, clamp, floor, greater, largest, lesser, maximum, ratio
 from .wave import Wave, lockstep_cycles, mean_block, wave_cycles
 
 _MEMORY = COSTS.index("memory")
@@ -31,20 +31,20 @@ def kernel_cycles(cost: dict[str, Array], kernel: Arrays, gpu: Gpu, resident: Ar
     def lone(counts: Array, waits: Array, missing: Array) -> tuple[Array, Array, Array]:
         """A path is convex in the memory latency, so it is priced for hits and for misses, and then mixed."""
         fixed = (counts * delays).sum(axis=1)
-        hits, misses = ((fixed + counts[:, _MEMORY] * cost[wait]).max() for wait in ("l1.wait", "miss"))
+        hits, misses = (largest(fixed + counts[:, _MEMORY] * cost[wait]) for wait in ("l1.wait", "miss"))
         wait = missing * cost["miss"] + (1 - missing) * cost["l1.wait"]
         return missing * misses + (1 - missing) * hits, waits * wait, waits * missing
 
     mean = lone(paths.mean, paths.waits[0], missing)
-    worst_missing = jnp.minimum(missing * kernel.reuse.worst_misses * ratio(paths.waits[0], paths.waits[1], 1.0), 1)
+    worst_missing = lesser(missing * kernel.reuse.worst_misses * ratio(paths.waits[0], paths.waits[1], 1.0), 1)
     longest = lone(paths.longest, paths.waits[1], worst_missing)
 
     busiest = ceil(grid.blocks / sms)
-    n = jnp.minimum(resident, busiest)
+    n = lesser(resident, busiest)
     full = ceil(busiest / n) - 1
     left, left_on_chip = busiest - full * n, grid.blocks - full * n * sms
     crowded = left + grid.work_spread * jnp.sqrt(1.5 * left * jnp.log(sms) + 1e-6)
-    dealt = jnp.where(sms <= DEALT_SMS, grid.dealt[jnp.minimum(sms, DEALT_SMS).astype(int) - 1], 1)
+    dealt = jnp.where(sms <= DEALT_SMS, grid.dealt[lesser(sms, DEALT_SMS).astype(int) - 1], 1)
     waves = [
         Wave(*mean, n, n, n * sms, jnp.zeros(())),
         Wave(*mean, left, left, left_on_chip, jnp.ones(())),
@@ -53,11 +53,11 @@ def kernel_cycles(cost: dict[str, Array], kernel: Arrays, gpu: Gpu, resident: Ar
     stacked = jax.tree.map(lambda *values: jnp.stack(values), *waves)
     steady, last, slowest = jax.lax.map(lambda wave: wave_cycles(wave, block, kernel, gpu), stacked)
     lockstep = lockstep_cycles(waves[1], block, kernel, gpu)
-    last, slowest = (time + gpu["launch.lockstep"] * jnp.maximum(lockstep - time, 0) for time in (last, slowest))
+    last, slowest = (time + gpu["launch.lockstep"] * greater(lockstep - time, 0) for time in (last, slowest))
 
     in_flight = n * sms / grid.blocks
-    progress = jnp.clip((grid.work_before - in_flight) / jnp.maximum(1 - in_flight, 1e-6), 0, 1)
-    length = jnp.maximum(grid.longest, 0)
-    finish = (progress * full * steady + (1 - length) * last + length * slowest).max()
-    first_wave = n * dealt * jnp.maximum(block.core, block.lsu)
+    progress = clamp((grid.work_before - in_flight) / greater(1 - in_flight, 1e-6), 0, 1)
+    length = greater(grid.longest, 0)
+    finish = largest(progress * full * steady + (1 - length) * last + length * slowest)
+    first_wave = n * dealt * greater(block.core, block.lsu)
     return cost["launch"] + cost["fetch"] + cost["drain"] + maximum([full * steady + last, finish, first_wave])

@@ -9,7 +9,7 @@ from ..hardware.gpu import Gpu
 from ..profiles.layout import STAGES, SUBCORE_COUNTS, Arrays
 from .core import ARITHMETIC
 from .queueing import cycle_time
-from .smooth import ceil, interpolate, maximum, norm
+from .smooth import ceil, greater, interpolate, lesser, maximum, norm
 
 
 class Wave(NamedTuple):
@@ -58,7 +58,7 @@ def core_time(block: Block, resident: Array | float, kernel: Arrays, gpu: Gpu) -
 
 def head_cycles(wave: Wave, block: Block, gpu: Gpu) -> Array:
     """Blocks that start from rest sit out their first few misses together, so nothing overlaps those."""
-    return wave.ends * jnp.minimum(wave.misses, gpu["launch.lockstep_waits"]) * block.cost["miss"]
+    return wave.ends * lesser(wave.misses, gpu["launch.lockstep_waits"]) * block.cost["miss"]
 
 
 def wave_cycles(wave: Wave, block: Block, kernel: Arrays, gpu: Gpu) -> Array:
@@ -86,7 +86,7 @@ def wave_cycles(wave: Wave, block: Block, kernel: Arrays, gpu: Gpu) -> Array:
         (block.lsu, others * gpu["l1.queue"]),
         *((cost[f"{port}.busy"], gpu["crossbar.queue"]) for port in ("receive", "send", "misses")),
     ]
-    bursts = [(jnp.minimum(block.together * share, 1) * service, service) for service, share in own]
+    bursts = [(lesser(block.together * share, 1) * service, service) for service, share in own]
     starting = (1 - wave.ends) * cost["interval"]
     stations = [
         *((burst, wave.load * service - burst * others) for burst, service in bursts),
@@ -94,7 +94,7 @@ def wave_cycles(wave: Wave, block: Block, kernel: Arrays, gpu: Gpu) -> Array:
         (wave.misses * cost["l2.queue"], wave.on_chip * block.l2),
         (wave.misses * cost["dram.queue"], wave.on_chip * cost["dram.busy"]),
     ]
-    starts = jnp.maximum((n - wave.ends) * cost["interval"], (wave.on_chip - wave.ends) * cost["start"])
+    starts = greater((n - wave.ends) * cost["interval"], (wave.on_chip - wave.ends) * cost["start"])
     bounds = [starts + wave.ends * alone, wave.on_chip * cost["atomic.busy"], *(wave.load * busy for busy, _ in own)]
     return head + maximum([cycle_time(alone, stations), *bounds])
 
