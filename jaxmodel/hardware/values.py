@@ -57,7 +57,7 @@ def parse_value(key: Key, value: object, current: float) -> float:
 def parse_amount(key: Key, value: object, current: float) -> float:
     """As `parse_value`, without the check of bounds: for the step of a range."""
     if isinstance(value, numbers.Real) and not isinstance(value, bool):
-        return float(value) if abs(value) < 1e300 or value != value else math.inf
+        return math.inf if isinstance(value, int) and abs(value) > 1e300 else float(value)
     if not isinstance(value, str) or len(value) > _LONGEST_VALUE:
         raise InputError(f"{key.name}: expected {_expected(key)}, not {value!r:.40}")
     text = value.strip().lower()

@@ -86,7 +86,7 @@ def _curves(chart: "Axes", table: pa.Table, axis: str, values: np.ndarray) -> No
         chart.set_xticks(distinct)
     elif key.unit == "bytes" and chart.get_xscale() == "linear":
         unit = 1024.0 ** int(np.log2(distinct[-1]) / 10)
-        ticks = unit * MaxNLocator(MOST_TICKS).tick_values(distinct[0] / unit, distinct[-1] / unit)
+        ticks = unit * np.array(MaxNLocator(MOST_TICKS).tick_values(distinct[0] / unit, distinct[-1] / unit))
         chart.set_xticks(ticks[(ticks >= distinct[0]) & (ticks <= distinct[-1])])
     chart.xaxis.set_major_formatter(lambda value, _: format_value(key, value, 4))
     _time_ticks(chart.yaxis)
@@ -112,9 +112,9 @@ def _heat_map(chart: "Axes", table: pa.Table, axes: Sequence[str], leading: list
         ticks = np.arange(0, len(values), -(-len(values) // MOST_TICKS))
         side.set_ticks(ticks, [format_value(KEYS[axis.split("+")[0]], value, 4) for value in values[ticks]])
         side.set_label_text(_axis_label(axis))
-    if max(grid.shape) <= MOST_TICKS - 1:
+    if max(grid.shape) < MOST_TICKS and np.isfinite(grid).any():
         for (y, x), seconds in np.ndenumerate(grid):
-            colour = "white" if np.isfinite(seconds) and image.norm(seconds) > 0.5 else "black"
+            colour = "white" if seconds > (np.nanmin(grid) + np.nanmax(grid)) / 2 else "black"
             chart.text(x, y, quantity(seconds, "s"), ha="center", va="center", color=colour, fontsize=8)
 
 

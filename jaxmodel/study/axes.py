@@ -36,7 +36,7 @@ class Axis:
         if not self.is_range:
             index = np.minimum(position * len(self), len(self) - 1).astype(np.int64)
             return {name: values[index] for name, values in self.values.items()}
-        return {name: _within(KEYS[name], *ends, position) for name, ends in self.values.items()}
+        return {name: _within(KEYS[name], low, high, position) for name, (low, high) in self.values.items()}
 
     def sorted(self) -> "Axis":
         order = np.argsort(next(iter(self.values.values())), kind="stable")
@@ -95,7 +95,7 @@ def _list(key: Key, given: Any, own: float) -> np.ndarray:
     if isinstance(given, range):
         given = np.arange(given.start, given.stop, given.step)
     items = given if isinstance(given, Iterable) else [given]
-    if getattr(items, "ndim", 0) and np.asarray(items).dtype.kind in "iuf":
+    if hasattr(items, "dtype") and np.asarray(items).dtype.kind in "iuf":
         values = np.asarray(items, np.float64).ravel()
     else:
         values = np.concatenate([np.zeros(0), *(_item(key, item, own) for item in items)])

@@ -4,7 +4,7 @@ import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -13,7 +13,7 @@ from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.study.axes import Axis, Columns, parse_axes
 
-Vary = Mapping[str, Any] | pa.Table | str | os.PathLike
+Vary: TypeAlias = Mapping[str, Any] | pa.Table | str | os.PathLike
 
 MOST_DESIGNS = 10**8
 MOST_PAIRS = 10**10  # designs times kernels: hours on a workstation

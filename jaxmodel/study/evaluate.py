@@ -22,7 +22,7 @@ from jaxmodel.profiles.profile import Profile
 from jaxmodel.study.axes import Columns
 from jaxmodel.study.objective import Totals
 
-LARGE_PAIRS = 2**19  # a study of more design-kernel pairs repays optimised code, made for the keys that it varies
+LARGE_PAIRS = 2**18  # a study of more design-kernel pairs repays optimised code, made for the keys that it varies
 TILE_PAIRS = {"small": 2**8, "cpu": 2**11, "accelerator": 2**16}  # on a CPU, a tile's arrays stay in cache
 MANY_KERNELS = 256
 TILE_KERNELS = 64  # of that many; fewer go one at a time
@@ -76,7 +76,7 @@ class Study:
         """Each kernel's seconds, and d log(seconds) / d key as [kernels, keys]."""
         rows = self.profile.arrays, np.broadcast_to(self._values(design), (len(self.profile), len(KEYS)))
         seconds, slopes = in_batches(lambda batch: seconds_and_slopes(*batch, self.model, self.warm), rows)
-        return np.float64(seconds), np.float64(slopes)
+        return seconds.astype(np.float64), slopes.astype(np.float64)
 
     def _values(self, design: dict[str, float]) -> np.ndarray:
         return np.array([*(self.gpu.parameters | design).values()], np.float32)

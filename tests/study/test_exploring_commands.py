@@ -12,14 +12,13 @@ KERNELS = ("example:gemm_tiled", "example:saxpy", "--gpu", "a100")
 PNG = b"\x89PNG"
 
 
-@pytest.mark.parametrize("options", [(), ("--warm",)])
-def test_a_sweeps_rows_equal_predict(tmp_path, options):
+def test_a_sweeps_rows_equal_predict(tmp_path):
     ranges = "sms=1:256", "l2.size=1MiB:x2", "clock=x0.5:x2", "l1.size=64KiB:x2", "sm.max_warps=32:128"
-    result = run("sweep", *KERNELS, *options, "--vary", *ranges, "--samples", 4, "-o", tmp_path / "out.parquet")
+    result = run("sweep", *KERNELS, "--vary", *ranges, "--samples", 4, "-o", tmp_path / "out.parquet")
     assert "4 rows" in result.out
     for row in pq.read_table(tmp_path / "out.parquet").to_pylist():
         settings = [f"{key}={row[key]}" for key in (text.partition("=")[0] for text in ranges)]
-        predicted = run("predict", *KERNELS, *options, "--set", *settings, "--json").json
+        predicted = run("predict", *KERNELS, "--set", *settings, "--json").json
         assert [row["cycles"], row["seconds"]] == pytest.approx([predicted["cycles"], predicted["seconds"]], rel=1e-5)
 
 

@@ -42,6 +42,11 @@ def test_rows_hold_each_designs_time_area_and_bottleneck(mix, monkeypatch, tilin
     assert (table["bottleneck"][0].as_py(), table["bottleneck"][-3].as_py()) == ("sms", "dram.bandwidth")
 
 
+def test_warm_reaches_the_model(mix):
+    seconds = jm.sweep(mix, GPU, {"sms": "x1"}, model="toy", warm=True)["seconds"][0].as_py()
+    assert seconds == pytest.approx(toy_model.seconds(mix, GPU.set({"launch.latency": 0})).sum())
+
+
 def test_weights_and_the_geometric_mean(mix):
     weighted = jm.sweep(mix, GPU, GRID, model="toy", weights={"saxpy": 3})
     seconds = expected_seconds(mix, weighted)
