@@ -73,7 +73,7 @@ class Corpus:
             geometries = [
                 cache_oracle.Geometry(
                     *(int(gpu["sms"]), int(fit.resident[index])),
-                    *(int(fit.l1_size[index] * gpu["l1.usable"] / 128), int(gpu["l1.ways"])),
+                    *(int(fit.l1_size[index] * round(gpu["l1.usable"], 2) / 128), int(gpu["l1.ways"])),
                     *(int(gpu["l2.size"] / 128), int(gpu["l2.ways"]), int(gpu["l2.partitions"])),
                     *(int(gpu["dram.fetch"]), round(float(gpu["l2.dirty_share"]), 2)),
                 )

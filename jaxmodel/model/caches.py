@@ -62,6 +62,11 @@ def lines_in(size: Array, line: Array, reuse: Reuse) -> Array:
     return size / LINE * ratio(reuse.footprint[LINE_SIZES.index(LINE)], occupied, 1.0)
 
 
+def distinct_l2_size(gpu: Gpu) -> Array:
+    """Bytes of distinct data that L2 holds, when its partitions keep copies of each other's lines."""
+    return gpu["l2.size"] / (1 + gpu["l2.replication"] * (1 - 1 / gpu["l2.partitions"]))
+
+
 def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
     """Write-through L1s and a write-back L2, both sectored and LRU.
 
@@ -74,7 +79,7 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
     partitions, remote = gpu["l2.partitions"], 1 - 1 / gpu["l2.partitions"]
     l1_lines = lines_in(fit.l1_size * gpu["l1.usable"], gpu["l1.line"], reuse)
     l2_lines = lines_in(gpu["l2.size"], gpu["l2.line"], reuse)
-    distinct_lines = l2_lines / (1 + remote * gpu["l2.replication"])
+    distinct_lines = l2_lines * distinct_l2_size(gpu) / gpu["l2.size"]
     (i, along_sms), (j, along_resident) = between(gpu["sms"], reuse.sms), between(fit.resident, reuse.resident)
     blend = jnp.outer(jnp.stack([1 - along_sms, along_sms]), jnp.stack([1 - along_resident, along_resident]))
     corners = Anchors(i * ANCHORS + j + np.array([0, 1, ANCHORS, ANCHORS + 1]), blend.ravel())

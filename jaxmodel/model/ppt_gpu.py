@@ -11,7 +11,7 @@ from jax.scipy.special import erf
 from ..hardware.gpu import Gpu
 from ..profiles.layout import BINS, BINS_AN_OCTAVE, Arrays
 from ..profiles.opcodes import Access
-from .caches import caches, lines_in
+from .caches import caches, distinct_l2_size, lines_in
 from .costs import Cost
 from .occupancy import Occupancy, occupancy
 from .prediction import Prediction, Traffic
@@ -20,7 +20,6 @@ from .published import (
     by_unit,
     conclude,
     delays,
-    distinct_l2_size,
     largest,
     load_latency,
     queueing,

@@ -19,11 +19,6 @@ from .smooth import ceil, interpolate, maximum, ratio
 UNITS = tuple(pipe for pipe in PIPES if pipe != "lsu")
 
 
-def distinct_l2_size(gpu: Gpu) -> Array:
-    """Bytes of distinct data that L2 holds, when its partitions keep copies of each other's lines."""
-    return gpu["l2.size"] / (1 + gpu["l2.replication"] * (1 - 1 / gpu["l2.partitions"]))
-
-
 def load_latency(gpu: Gpu, past_l1: Array, past_l2: Array) -> list[Cost]:
     """The parts of l1 + m1 (l2 - l1) + m2 (dram - l2) [cycles], where m1 and m2 are both shares of all loads."""
     dram = gpu["dram.latency"] * gpu["clock"] / gpu["reference_clock"]

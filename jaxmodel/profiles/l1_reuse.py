@@ -27,6 +27,11 @@ class L1Reuse(NamedTuple):
     by_code: NDArray  # [rows of code, BINS] share of the sectors
 
 
+def is_awaited(code: Code) -> NDArray:
+    """Whether each row's accesses give a result."""
+    return ~is_store(code.access) & ((code.access != Access.ATOMIC) | (code.writes[:, 0] >= 0))
+
+
 def place(counts: NDArray, sms: int, fewest_rounds: int, whole: bool) -> NDArray:
     """[sampled SMs, rounds] blocks, or -1. Each round deals one block to every SM, starting at a scrambled one.
 
@@ -65,8 +70,7 @@ class SampledSms:
         self._kind, self._rows = code.access[sample.code], len(code.pc)
         self._sectors = np.bitwise_count(sample.sectors)
 
-        awaited = ~is_store(code.access) & ((code.access != Access.ATOMIC) | (code.writes[:, 0] >= 0))
-        self._awaited = np.flatnonzero(awaited[sample.code])
+        self._awaited = np.flatnonzero(is_awaited(code)[sample.code])
         waiter = self._cell << 6 | (0 if together else sample.warp & 63)
         waits, self._wait = encode((waiter << 32 | sample.tick)[self._awaited])
         # A block ends with its longest warp, so that warp's waits count most.
@@ -81,7 +85,7 @@ class SampledSms:
         """`l2_late` holds, for each of `accesses`, the bin of L2 capacity below which it would wait for DRAM."""
         sample = self.accesses
         tick = start_ticks(self._lengths, resident).ravel()[self._cell] + sample.tick
-        tick += self._sm * (tick.max(initial=0) + 1)
+        tick += self._sm * (int(tick.max(initial=0)) + 1)
         cached = np.flatnonzero(self._kind < Access.BYPASS)
         late = np.full(len(tick), COLD, np.uint8)
         replay = stack(self._line[cached], tick[cached])

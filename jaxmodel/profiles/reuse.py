@@ -11,7 +11,7 @@ from ..traces.schema import Launch
 from .accesses import Accesses
 from .blocks import roomy_occupancy
 from .code import Code
-from .l1_reuse import L1Reuse, NearestSampled, SampledSms, place, worst_misses
+from .l1_reuse import L1Reuse, NearestSampled, SampledSms, is_awaited, place, worst_misses
 from .l2_reuse import coverage, l2_reuse
 from .layout import ANCHORS, BINS, BINS_AN_OCTAVE, L1_FIELDS, L2_FIELDS, LINE_SIZES, WAIT_FIELDS, Reuse
 from .opcodes import Access
@@ -44,12 +44,18 @@ class ReuseCollector:
         self._addresses, self._blocks = AddressSample(not fidelity.sampling), BlockSample(not fidelity.sampling)
         self._sectors: NDArray = np.zeros(0)  # by row of code, once merged
         self._ticks: list[NDArray] = []
+        self._blocks_seen = 0
 
     def add(self, accesses: Accesses, code: Code, ticks: NDArray) -> None:
         """`ticks` holds the length of each of the chunk's blocks."""
         sectors = np.bincount(accesses.code, np.bitwise_count(accesses.sectors), len(code.pc))
         self._sectors = sectors + np.pad(self._sectors, (0, len(sectors) - len(self._sectors)))
-        self._ticks.append(ticks)
+        # A last burst that nothing waits for, such as the stores of results, ends its block at once.
+        block = accesses.block - self._blocks_seen
+        waits = np.zeros(len(ticks), bool)
+        waits[block[(accesses.tick + 1 == ticks[block]) & is_awaited(code)[accesses.code]]] = True
+        self._ticks.append(np.maximum(ticks - ~waits, 1))
+        self._blocks_seen += len(ticks)
         self._addresses.add(accesses)
         self._blocks.add(accesses)
 
@@ -75,10 +81,12 @@ class ReuseCollector:
             no_misses = np.zeros((len(code.pc), BINS // BINS_AN_OCTAVE))
             return ReuseResult(reuse, no_misses, no_misses, NO_TOUCHES)
 
-        # Blocks that were not traced behave like the later half of those that were, which find shared data in L2.
-        weights = np.ones(len(ticks))
-        weights[len(ticks) // 2 :] += (scale - 1) * len(ticks) / (len(ticks) - len(ticks) // 2)
+        # Accesses that were not traced behave like the later half of those that were, which find shared data in L2.
         hashed, rate = self._addresses.finish(), self._addresses.rate
+        weights = np.ones(len(ticks))
+        if scale > 1 and len(hashed.block):
+            middle = hashed.block[len(hashed.block) // 2]
+            weights[middle:] += (scale - 1) / np.mean(hashed.block >= middle)
         l2_at = cache(lambda blocks: l2_reuse(hashed, rate, code, ticks, weights, blocks))
         l2 = [l2_at(int(blocks)) for blocks in in_flight]
         l1, worst = self._l1(code, ticks, sms, resident, hashed, [level.late for level in l2], together)

@@ -10,6 +10,7 @@ from .distances import distances_in_order
 from .layout import BINS, BINS_AN_OCTAVE
 
 COLD = BINS  # the bin of a first touch. An access in bin b misses at the capacities with an index below b.
+_PHASES = 16  # times within a tick that are told apart
 
 
 def to_bins(depth: NDArray) -> NDArray:
@@ -43,14 +44,15 @@ class Stack(NamedTuple):
 
 
 def stack(line: NDArray, tick: NDArray, rate: float = 1.0) -> Stack:
-    """Replay accesses by tick, and in the order given within one. `rate` is the share of all lines that these are."""
-    by_time = stable_order(tick)
+    """Replay accesses by tick, and in the order given where equal. `rate` is the share of all lines that these are."""
+    time = (tick * _PHASES).astype(np.int64)
+    by_time = stable_order(time)
     line = line[by_time]
     by_line = stable_order(line)
     distance = distances_in_order(line, by_line)[by_line]
     first, order = distance < 0, by_time[by_line]
     bins = np.where(first, np.uint8(COLD), to_bins(distance / rate + 1))
-    return Stack(order, by_line, bins, first, first | run_starts(tick[order]))
+    return Stack(order, by_line, bins, first, first | run_starts(time[order] // _PHASES))
 
 
 def running_max(bins: NDArray, starts: NDArray) -> NDArray:
@@ -69,9 +71,9 @@ def misses(bins: NDArray, group: NDArray | int = 0, groups: int = 1, weights: ND
 def start_ticks(lengths: NDArray, slots: int) -> NDArray:
     """When each block starts, if `slots` run at once: the first together, the rest as the work before them drains.
 
-    The last axis is the order of launch.
+    The last axis is the order of launch. Starts fall between ticks, or short blocks would never overlap.
     """
     first = lengths[..., :slots].sum(axis=-1, keepdims=True)
     before = np.cumsum(lengths, axis=-1) - lengths
-    ticks = (before - first + first * (slots + 1) / (2 * slots)) // slots
-    return np.where(np.arange(lengths.shape[-1]) < slots, 0, ticks).astype(np.int64)
+    ticks = (before - first + first * (slots + 1) / (2 * slots)) / slots
+    return np.where(np.arange(lengths.shape[-1]) < slots, 0, ticks)

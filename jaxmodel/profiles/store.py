@@ -74,4 +74,4 @@ def trim() -> None:
 @cache
 def _code_version() -> str:
     """A hash of the code that makes profiles, so that no entry outlives it."""
-    return repr((2, [group._fields for group in Arrays.__annotations__.values()]))
+    return repr((3, [group._fields for group in Arrays.__annotations__.values()]))

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.model.published import distinct_l2_size
+from jaxmodel.model.caches import distinct_l2_size
 from jaxmodel.profiles import Profile
 from jaxmodel.profiles.coalescing import LINE, SECTOR
 from jaxmodel.profiles.layout import BINS_AN_OCTAVE
@@ -22,7 +22,8 @@ def ranked_instructions(profile: Profile, gpu: Gpu, l1_size: NDArray, warm: bool
     """For each kernel, its memory instructions: most missed sectors first, and then most wavefronts."""
     spots = profile.arrays.hotspots
     l2_size = np.full(len(profile), distinct_l2_size(gpu))
-    l1_missed = _at(spots.l1_missed, l1_size * gpu["l1.usable"])
+    # A burst's accesses to one line count for the first of its instructions, which cannot miss more than it reads.
+    l1_missed = np.minimum(_at(spots.l1_missed, l1_size * gpu["l1.usable"]), spots.sectors)
     l2_missed = _at(spots.l2_missed, l2_size)
     if warm:
         still_missed = _at(profile.arrays.reuse.warm[:, None, ::BINS_AN_OCTAVE], l2_size)

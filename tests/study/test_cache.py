@@ -103,6 +103,31 @@ def test_instructions_are_ranked_by_traffic(tmp_path, gpu):
     assert [row["bank_conflicts"] for row in rows] == [None, None, 31, None]
 
 
+def test_no_instruction_misses_more_than_it_reads(tmp_path, gpu):
+    burst = [load(0, stride=0, to=2, pc=0x100), load(32, stride=0, to=4, pc=0x110), compute(sources=(2, 4))]
+    assert max(row["l1_miss_rate"] for row in analyse(tmp_path, gpu, burst)["instructions"]) == 1
+
+
+def test_short_blocks_overlap(tmp_path, gpu):
+    """A block loads 64 lines and stores to them. Meanwhile 3 others store, and their successors load: 448 lines."""
+
+    def program(block, _):
+        addresses = [128 * (64 * block + line) for line in range(64)]
+        return [*(load(address) for address in addresses[:-1]), *read_lines([64 * block + 63]), *map(store, addresses)]
+
+    path = write_kernel(tmp_path, program, blocks=64)
+    small, large = (gpu.set({"sms": 1, "sm.max_blocks": 4, "l1.size": size}) for size in ("32KiB", "64KiB"))
+    assert jm.cache(path, small, exact=True).l1_store_hit_rate[0] < 0.1
+    assert jm.cache(path, large, exact=True).l1_store_hit_rate[0] > 0.95
+
+
+def test_untraced_blocks_scale_dram_reads_as_they_scale_loads(tmp_path, gpu):
+    path = write_kernel(tmp_path, lambda block, _: read_lines(range(9 * block, 10 * block + 1)), blocks=4)
+    path.write_text(path.read_text().replace("grid dim = (4,", "grid dim = (12,"))
+    analysis = jm.cache(path, gpu, partial=True)
+    assert analysis.dram_read_sectors[0] == analysis.global_load_sectors[0] == 3 * 40
+
+
 @pytest.mark.parametrize("sms", [1, 3, 12])
 def test_exact_uses_this_gpus_own_sms(tmp_path, gpu, sms):
     """Every block reads the same lines, so each SM misses on them once."""
