@@ -31,7 +31,7 @@ def figure(path: str | Path, width: float, height: float) -> Iterator["Figure"]:
     from matplotlib.figure import Figure
 
     require_plot_suffix(path)
-    with rc_context(_STYLE), warnings.catch_warnings():
+    with rc_context(_STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
         drawing = Figure(figsize=(width, height), layout="constrained")
         yield drawing

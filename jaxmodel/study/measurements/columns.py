@@ -99,7 +99,8 @@ def meaning(heading: str) -> tuple[str, int, str] | None:
     if words == "kernel_time":  # without a unit, Nsight Compute's time of day
         return None
     if words in _KNOWN:
-        return (*_KNOWN[words], "s" if words == "seconds" else "%" if words.endswith("pct") else "")
+        field, rank = _KNOWN[words]
+        return (field, rank, "s" if words == "seconds" else "%" if words.endswith("pct") else "")
     stem, _, unit = words.rpartition("_")
     if not stem:  # a unit alone, as in "mhz"
         return next(((field, 99, unit) for field in ("seconds", "clock") if unit in UNITS[field]), None)
