@@ -121,7 +121,7 @@ def _heat_map(chart: "Axes", table: pa.Table, axes: Sequence[str], leading: list
 def _front(chart: "Axes", table: pa.Table) -> None:
     front, time = pareto_front(table), cost_column(table)
     if len(front) < len(table):
-        size, alpha = (12, 0.7) if len(table) < 2000 else (2, 0.25)
+        size, alpha = (10, 0.7) if len(table) < 10_000 else (3, 0.3)
         points = table["area"].to_numpy(), table[time].to_numpy()
         chart.scatter(*points, size, GREY, alpha=alpha, linewidths=0, rasterized=True, label="designs")
     seconds = front[time].to_numpy()

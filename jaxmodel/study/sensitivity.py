@@ -41,7 +41,9 @@ def sensitivity(
     ratios = _ratios(study, values, tried)
     with np.errstate(all="ignore"):
         across = _secant((tried / values)[..., None], ratios)
-    is_flat_count = (slopes.T == 0) & np.array([[key.unit == "count"] for key in KEYS.values()])
+    is_flat_count = ((slopes * values).T.round(DIGITS) == 0) & np.array(
+        [[key.unit == "count"] for key in KEYS.values()]
+    )
     elasticity = np.where(is_flat_count, across, (slopes * values).T) * np.array([[is_amount(name)] for name in names])
 
     def with_whole(by_kernel: np.ndarray) -> np.ndarray:
