@@ -18,7 +18,7 @@ from .prediction import Prediction, prediction
 from .smooth import ceil, ratio
 from .timing import kernel_cycles
 
-_CHIP_WIDE = ("l2_reads.busy", "l2_writes.busy", "l2_fills.busy", "atomic.busy", "dram.busy")
+_CHIP_WIDE = ("l2_reads.busy", "l2_writes.busy", "l2_fills.busy", "atomic.busy", "modify.busy", "dram.busy")
 
 
 def default_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:

@@ -11,7 +11,7 @@ from .caches import Caches
 from .core import slot_cycles
 from .costs import Cost, Costs
 from .prediction import Traffic
-from .smooth import clamp, greater, interpolate, lesser, norm, ratio
+from .smooth import clamp, greater, interpolate, lesser, ratio
 
 _LOADS = (Access.LOAD, Access.LOCAL_LOAD, Access.BYPASS)
 _FEWEST_IN_FLIGHT = 32  # lines: one request's worth, even where shared memory leaves no L1
@@ -101,7 +101,8 @@ def _l2(kernel: Arrays, gpu: Gpu, caches: Caches) -> dict[str, tuple[Array, str]
         "l2_reads.busy": (SECTOR * reads / gpu["l2.bandwidth"], "l2.bandwidth"),
         "l2_writes.busy": (SECTOR * writes * gpu["l2.write_cost"] / gpu["l2.bandwidth"], "l2.bandwidth"),
         "l2_fills.busy": (SECTOR * traffic.dram_read_sectors / gpu["l2.bandwidth"], "l2.bandwidth"),
-        "atomic.busy": (norm([even, busiest], 4), "l2.atomic_interval"),
+        "modify.busy": (even, "l2.modify_interval"),
+        "atomic.busy": (busiest, "l2.atomic_interval"),
     }
 
 

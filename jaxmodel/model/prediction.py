@@ -3,9 +3,11 @@
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from ..hardware.gpu import Gpu
+from ..notebook import html_table
 from ..profiles.layout import Arrays
 from .occupancy import OCCUPANCY_LIMITS as OCCUPANCY_LIMITS
 from .occupancy import REFUSALS as REFUSALS
@@ -57,6 +59,14 @@ class Prediction(NamedTuple):
         if name not in Traffic._fields:
             raise AttributeError(name)
         return getattr(self.traffic, name)
+
+    def _repr_html_(self) -> str | None:
+        if np.ndim(self.cycles) != 1:  # many designs at once
+            return None
+        names = ("cycles", "seconds", "ipc", "achieved_occupancy", "l1_hit_rate", "l2_hit_rate")
+        columns = {name: np.asarray(getattr(self, name)).tolist() for name in names}
+        columns["bottleneck"] = np.array(sorted(self.time_shares))[np.asarray(self.bottleneck)].tolist()
+        return html_table(columns, "A row for each kernel; jaxmodel.summarize adds their names")
 
 
 def prediction(

@@ -31,6 +31,7 @@ class Block(NamedTuple):
     core: Array  # the issue ports, or the busiest pipe
     lsu: Array  # L1 and shared memory, which are one data array
     l2: Array  # it reads and writes at once, and a fill from DRAM is a write
+    slices: Array  # the busiest of L2's atomic units
     skew: Array
     together: Array  # share of a block's demand that arrives at once
 
@@ -42,6 +43,7 @@ def mean_block(cost: dict[str, Array], kernel: Arrays, gpu: Gpu) -> Block:
         core=norm([cost["issue.busy"], *(cost[f"{pipe}.busy"] for pipe in ARITHMETIC)], 16),
         lsu=cost["l1.busy"] + cost["shared.busy"] + cost["lsu.busy"],
         l2=norm([cost["l2_reads.busy"], cost["l2_writes.busy"] + cost["l2_fills.busy"]], 8),
+        slices=norm([cost["atomic.busy"], cost["modify.busy"]], 4),
         skew=interpolate(gpu["sm.subcores"], jnp.array(SUBCORE_COUNTS), kernel.grid.subcore_skew),
         together=in_phase + (1 - in_phase) / kernel.grid.warps,
     )
@@ -95,7 +97,7 @@ def wave_cycles(wave: Wave, block: Block, kernel: Arrays, gpu: Gpu) -> Array:
         (wave.misses * cost["dram.queue"], wave.on_chip * cost["dram.busy"]),
     ]
     starts = greater((n - wave.ends) * cost["interval"], (wave.on_chip - wave.ends) * cost["start"])
-    bounds = [starts + wave.ends * alone, wave.on_chip * cost["atomic.busy"], *(wave.load * busy for busy, _ in own)]
+    bounds = [starts + wave.ends * alone, wave.on_chip * block.slices, *(wave.load * busy for busy, _ in own)]
     return head + maximum([cycle_time(alone, stations), *bounds])
 
 
@@ -106,7 +108,7 @@ def lockstep_cycles(wave: Wave, block: Block, kernel: Arrays, gpu: Gpu) -> Array
     """
     cost, (lsu, reads, writes) = block.cost, kernel.grid.stages
     reading = maximum([cost["dram.busy"], cost["l2_reads.busy"], cost["receive.busy"] * wave.load / wave.on_chip])
-    writing = maximum([cost["atomic.busy"], cost["l2_writes.busy"], cost["send.busy"] * wave.load / wave.on_chip])
+    writing = maximum([block.slices, cost["l2_writes.busy"], cost["send.busy"] * wave.load / wave.on_chip])
     head = head_cycles(wave, block, gpu)
     missed = wave.misses * cost["miss"]
     demands = [

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
+from ..names import short_name
+from ..notebook import html_table
 from ..traces.schema import Launch
 from .layout import Arrays
 
@@ -37,6 +39,15 @@ class Profile:
 
     def __repr__(self) -> str:
         return f"Profile({len(self)} kernels, {sum(k.warp_instructions for k in self.kernels):,} warp instructions)"
+
+    def _repr_html_(self) -> str:
+        columns = {
+            "kernel": [short_name(kernel.launch.name) for kernel in self.kernels],
+            "blocks": [kernel.launch.blocks for kernel in self.kernels],
+            "threads a block": [kernel.launch.threads for kernel in self.kernels],
+            "warp instructions": [kernel.warp_instructions for kernel in self.kernels],
+        }
+        return html_table(columns, repr(self))
 
     def take(self, indices: Sequence[int] | np.ndarray) -> "Profile":
         """These kernels, in this order. Each keeps what its application left in a warm L2."""

@@ -116,3 +116,14 @@ def test_the_queueing_equation_is_solved(seed):
     top = max(rest[4:])
     root = brentq(lambda t: t - alone - sum(a * b / (t - b) for a, b in stations), top * (1 + 1e-12), 1e7)
     assert float(cycle_time(alone, stations)) == pytest.approx(root, rel=2e-3)
+
+
+def test_scattered_stores_are_bound_by_modifying_sectors_and_not_by_atomics():
+    blocks = [[numbered([access("STG.E", strided(HEAP + 4 * b, 128), None, 2, 4)] * 40)] for b in range(32)]
+    assert bottleneck(profile_of(blocks), GPU.set({"l2.slices": 1})) == "l2.modify_interval"
+
+
+def test_a_profile_and_a_prediction_show_as_tables():
+    profile = one_warp(*[op("DFMA", 2, 2)] * 99)
+    assert ">100<" in profile._repr_html_()
+    assert "pipes.fp64.latency" in jm.predict(profile, GPU)._repr_html_()
