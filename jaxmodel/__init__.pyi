@@ -3,6 +3,7 @@ from .hardware.area import area as area
 from .hardware.gpu import Gpu as Gpu
 from .hardware.specs import gpu as gpu
 from .hardware.specs import gpu_names as gpu_names
+from .hardware.specs import gpus as gpus
 from .hardware.specs import nearest_gpu as nearest_gpu
 from .hardware.specs import write_spec as write_spec
 from .model.predict import predict as predict
@@ -32,3 +33,5 @@ from .study.validation import validate as validate
 from .tracer.tracing import trace as trace
 from .traces.conversion import convert as convert
 from .traces.discover import open_traces as open_traces
+
+__version__: str

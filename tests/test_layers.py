@@ -24,7 +24,10 @@ MAY_IMPORT = {name: set() for name in BASE} | {
 def public_names():
     """The layer behind each name that `import jaxmodel` offers."""
     stub = ast.parse((PACKAGE / "__init__.pyi").read_text(encoding="utf-8"))
-    return {alias.name: node.module.split(".")[0] for node in stub.body for alias in node.names}
+    imports = [node for node in stub.body if isinstance(node, ast.ImportFrom)]
+    return {alias.name: node.module.split(".")[0] for node in imports for alias in node.names} | {
+        "__version__": "errors"
+    }
 
 
 def imported_layers(source, package):
@@ -54,7 +57,7 @@ def test_every_module_has_a_layer():
     assert tops - {"__init__", "__main__"} == set(MAY_IMPORT)
 
 
-@pytest.mark.parametrize("layer", MAY_IMPORT)
+@pytest.mark.parametrize("layer", sorted(MAY_IMPORT))
 def test_a_layer_imports_only_those_before_it(layer):
     wrong = {
         f"{path.relative_to(PACKAGE)} imports {other}"

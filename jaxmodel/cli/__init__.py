@@ -10,6 +10,7 @@ from typing import Annotated
 
 import typer
 
+from jaxmodel import __version__
 from jaxmodel.cli.output import WarningHandler
 from jaxmodel.cli.parsing import repeat_options, spread_groups
 from jaxmodel.errors import InputError
@@ -35,9 +36,7 @@ COMMANDS = [
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print("jaxmodel", version("jaxmodel"))
+        print("jaxmodel", __version__)
         raise typer.Exit
 
 

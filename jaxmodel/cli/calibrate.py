@@ -24,19 +24,23 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Fit a GPU's spec to measurements, and say how far to trust it."""
+    from jaxmodel.hardware.keys import KEYS
+    from jaxmodel.hardware.values import format_value
     from jaxmodel.reports.accuracy import calibration_view, pairing_notes
     from jaxmodel.study.fitting import fittable
 
     check_output(output, inputs=[*measured, *traces.paths])
     keys = fittable([key for listed in fit or () for key in listed.split(",")])
     rows = jm.read_measurements(measured)
-    profile, gpu = load(traces, hardware)
+    profile, gpu = load(traces, hardware, measured=rows)
     with progress_bar("Fitting") as progress:
         result = jm.calibrate(profile, gpu, rows, keys, model=model, warm=warm, folds=folds, progress=progress)
     for note in pairing_notes(result.after):
         warn(note)
-    if result.gpu["sms"] != gpu["sms"]:
-        warn(f"the profiler saw {result.gpu['sms']:.0f} SMs, so the spec has that many, not {gpu['sms']:.0f}")
+    for key in KEYS.values():
+        if key.name not in keys and result.gpu[key.name] != gpu[key.name]:
+            stated, start = (format_value(key, each[key.name], digits=4) for each in (result.gpu, gpu))
+            warn(f"the profiler gives {key.name} as {stated}, so the spec has that, and not {start}")
     jm.write_spec(result.gpu, output)
     if as_json:
         print_json(result.to_dict() | {"spec": str(output)})

@@ -37,7 +37,7 @@ def command(
     if name is None:
         if settings:
             raise typer.BadParameter("name the GPU to change", param_hint="--set")
-        shipped = sorted(map(jm.gpu, jm.gpu_names()), key=lambda gpu: (gpu["capability"], gpu.name))
+        shipped = jm.gpus()
         if as_json:
             print_json({"gpus": [_record(gpu) for gpu in shipped]})
         else:

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
     from jaxmodel.hardware.gpu import Gpu
     from jaxmodel.profiles import Profile
+    from jaxmodel.study.measurements import Measurement
 
 Model = Annotated[
     Literal["default", "gcom", "ppt-gpu"],
@@ -108,19 +109,36 @@ class Hardware:
     gpu: Annotated[str | None, typer.Option("--gpu", metavar="GPU", help=GPU_HELP)] = None
     settings: Settings = None
 
-    def load(self, profile: "Profile | None" = None) -> "Gpu":
-        """The chosen GPU with its settings. `profile` picks one when none was named."""
+    def load(self, default: str = "h100") -> "Gpu":
+        """The chosen GPU with its settings."""
         changes = dict(split_assignment(setting, "--set") for setting in self.settings or ())
-        if self.gpu is not None:
-            return jm.gpu(self.gpu).set(changes)
-        return jm.nearest_gpu(max(k.launch.sm_version for k in profile.kernels) if profile else 90).set(changes)
+        return jm.gpu(default if self.gpu is None else self.gpu).set(changes)
 
 
-def load(traces: Traces, hardware: Hardware, executor: "Executor | None" = None) -> "tuple[Profile, Gpu]":
+def _default_gpu(profile: "Profile", measured: "list[Measurement] | None") -> tuple[str, str]:
+    """A shipped name, and why it was chosen."""
+    if measured:
+        from jaxmodel.hardware.specs import name_of_card
+        from jaxmodel.study.measurements import card_of
+
+        if name := name_of_card(card := card_of(measured)):
+            return name, f"since the card that was measured is {card}"
+    if version := max(kernel.launch.sm_version for kernel in profile.kernels):
+        return jm.nearest_gpu(version).name, "the shipped GPU nearest to the trace's"
+    return "titanv", "PPT-GPU's own GPU, since the trace names none"
+
+
+def load(
+    traces: Traces,
+    hardware: Hardware,
+    executor: "Executor | None" = None,
+    measured: "list[Measurement] | None" = None,
+) -> "tuple[Profile, Gpu]":
     """Both inputs. A mistake in --gpu or --set is reported before the long work of reading traces."""
-    hardware.load()
+    gpu = hardware.load()
     profile = traces.profile(executor)
-    gpu = hardware.load(profile)
     if hardware.gpu is None:
-        warn(f"using {gpu.name}, the shipped GPU nearest to the trace's; choose another with --gpu")
+        name, reason = _default_gpu(profile, measured)
+        gpu = hardware.load(name)
+        warn(f"using {name}, {reason}; choose another with --gpu")
     return profile, gpu

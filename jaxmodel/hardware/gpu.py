@@ -13,6 +13,7 @@ from jaxmodel.hardware.values import find_key, format_value, parse_value
 from jaxmodel.notebook import html_table
 
 DEFAULT_SOURCE = "assumed: the key's default"
+SET_BY_USER = "set by the user"
 
 
 @jax.tree_util.register_pytree_with_keys_class
@@ -42,7 +43,7 @@ class Gpu:
     def __getitem__(self, name: str) -> Any:
         return self._values[name if name in KEYS else find_key(name).name]
 
-    def set(self, changes: Mapping[str, Any], source: str = "set by the user") -> "Gpu":
+    def set(self, changes: Mapping[str, Any], source: str = SET_BY_USER) -> "Gpu":
         """A copy with some keys changed.
 
         Numbers and text (`"25MiB"`, `"x2"`) are checked. Arrays and JAX tracers pass unchecked, so that this works

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import re
 import tomllib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
@@ -36,6 +37,18 @@ def gpu(name_or_path: "str | Path | Gpu") -> Gpu:
 
 def gpu_names() -> list[str]:
     return sorted(path.stem for path in SPECS.glob("*.toml"))
+
+
+def gpus() -> list[Gpu]:
+    """The shipped GPUs, oldest first."""
+    return sorted(map(gpu, gpu_names()), key=lambda shipped: (shipped["capability"], shipped.name))
+
+
+def name_of_card(card: str) -> str | None:
+    """The shipped name within what the driver calls a card, such as "NVIDIA H100 PCIe"."""
+    words = re.findall("[a-z0-9]+", card.lower())
+    runs = {"".join(words[start : start + length]) for start in range(len(words)) for length in (1, 2, 3)}
+    return max(sorted(runs.intersection(gpu_names())), key=len, default=None)
 
 
 def nearest_gpu(sm_version: int) -> Gpu:

@@ -9,9 +9,9 @@ from ..compiled import in_batches, is_concrete, persistent_jit
 from ..errors import InputError
 from ..hardware.gpu import Gpu
 from ..profiles.layout import Arrays
-from ..profiles.profile import Profile
 from .default import default_model
 from .gcom import gcom_model
+from .inputs import GpuLike, ProfileLike, loaded
 from .ppt_gpu import ppt_gpu_model
 from .prediction import Prediction
 
@@ -22,7 +22,7 @@ MODELS: dict[str, Callable[[Arrays, Gpu, bool], Prediction]] = {
 }
 
 
-def predict(profile: Profile, gpu: Gpu, model: str = "default", warm: bool = False) -> Prediction:
+def predict(profile: ProfileLike, gpu: GpuLike, model: str = "default", warm: bool = False) -> Prediction:
     """Each kernel's time on this GPU, and why. Pure: it works under `jit`, `vmap` and `grad`.
 
     Caches start empty for each kernel, unless `warm` keeps L2 from one launch of an application to the next.
@@ -30,9 +30,14 @@ def predict(profile: Profile, gpu: Gpu, model: str = "default", warm: bool = Fal
     """
     if model not in MODELS:
         raise InputError(f"unknown model {model!r}: choose one of {', '.join(MODELS)}")
+    profile, gpu = loaded(profile, gpu)
     if not is_concrete((profile.arrays, gpu)):
         return evaluate(profile.arrays, gpu, model, warm)
     count = len(profile.arrays.grid.blocks)
+    if not count:
+        raise InputError("the profile holds no kernel")
+    if odd := [key for key, value in gpu.parameters.items() if np.shape(value) not in ((), (1,), (count,))]:
+        raise InputError(f"{odd[0]} must be one number, or one for each kernel; for several designs use sweep or vmap")
     each = jax.tree.map(lambda leaf: np.broadcast_to(np.asarray(leaf, np.float32), count), gpu)
     return jax.device_put(in_batches(lambda rows: evaluate(*rows, model, warm), (profile.arrays, each)))
 

@@ -122,7 +122,7 @@ def conclude(kernel: Arrays, gpu: Gpu, fit: Occupancy, traffic: Traffic, running
     stack: dict[str, Array] = {part: busy * total([cost for cost in running if cost.stack == part]) for part in STACK}
     stack["launch"] += gpu[key]
     stack["idle"] += (1 - busy) * total(running)
-    shares: dict[str, Array] = defaultdict(float, {key: jnp.asarray(gpu[key])})
+    shares: dict[str, Array] = defaultdict(lambda: jnp.zeros(()), {key: jnp.asarray(gpu[key])})
     for cost in running:
         shares[cost.key] += cost.cycles
     used = [*by_unit(unit_cycles(kernel, gpu) / gpu["sms"]), *service(kernel, gpu, traffic)]

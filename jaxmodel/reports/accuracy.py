@@ -128,7 +128,7 @@ def calibration_view(calibration: Calibration) -> list[RenderableType]:
     ]
     view: list[RenderableType] = [table(["key", ">start", ">fitted", ">change", ">uncertainty"], rows), ""] * bool(rows)
     if kept := [p.key for p in calibration.parameters if not p.determined]:
-        view += [line(f"Not determined by these measurements, and left as they were: {', '.join(kept)}"), ""]
+        view += [line(f"Not determined by these measurements, and left as they were: {first_few(kept, 8)}"), ""]
     outliers = sorted(
         (
             (kernel["error"], name)

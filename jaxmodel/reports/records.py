@@ -14,7 +14,7 @@ from jaxmodel.text import first_few, percent, quantity
 if TYPE_CHECKING:
     import pyarrow as pa
 
-    from jaxmodel.hardware.gpu import Gpu
+    from jaxmodel.model.inputs import GpuLike, ProfileLike
     from jaxmodel.model.prediction import Prediction
     from jaxmodel.profiles import Profile
 
@@ -77,11 +77,17 @@ def _whole(counts: Record, names: Iterable[str]) -> Record:
 
 
 def summarize(
-    profile: "Profile", gpu: "Gpu", prediction: "Prediction | None" = None, model: str = "default", warm: bool = False
+    profile: "ProfileLike",
+    gpu: "GpuLike",
+    prediction: "Prediction | None" = None,
+    model: str = "default",
+    warm: bool = False,
 ) -> Summary:
     """Predict, unless given the prediction, and name the rows. A kernel that cannot launch is an InputError."""
+    from jaxmodel.model.inputs import loaded
     from jaxmodel.study.refusals import require_launch
 
+    profile, gpu = loaded(profile, gpu)
     if prediction is None:
         from jaxmodel.model.predict import predict
 

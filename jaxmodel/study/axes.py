@@ -90,7 +90,7 @@ def _range(key: Key, ends: Iterable[Any], own: float) -> np.ndarray:
 def _list(key: Key, given: Any, own: float) -> np.ndarray:
     if isinstance(given, str):
         given = [item for item in given.split(",") if item.strip()]
-    if isinstance(given, range) or getattr(given, "ndim", 0):
+    if isinstance(given, range) or getattr(given, "ndim", 0) > 0:
         _require_few(key, len(given))
     if isinstance(given, range):
         given = np.arange(given.start, given.stop, given.step)

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.specs import gpu as load_gpu
+from jaxmodel.model.inputs import GpuLike
 from jaxmodel.model.prediction import Traffic
 from jaxmodel.names import short_name
 from jaxmodel.notebook import html_table
@@ -119,13 +121,20 @@ class CacheAnalysis:
 
 
 def cache(
-    traces: Any, gpu: Gpu, *, warm: bool = False, exact: bool = False, progress: Progress | None = None, **reading: Any
+    traces: Any,
+    gpu: GpuLike,
+    *,
+    warm: bool = False,
+    exact: bool = False,
+    progress: Progress | None = None,
+    **reading: Any,
 ) -> CacheAnalysis:
     """Analyse the caches of a `Profile`, or of traces as `jaxmodel.profile` takes them.
 
     `warm` keeps L2 from one launch or copy to the next. `exact` replays every access, with this GPU's own SM count and
     occupancy, so it needs the traces. A kernel that cannot launch is an InputError.
     """
+    gpu = load_gpu(gpu)
     if isinstance(traces, Profile):
         if exact or reading:
             raise InputError(f"{'exact' if exact else next(iter(reading))} needs the traces, not their profile")

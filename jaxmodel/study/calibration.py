@@ -1,5 +1,6 @@
 """Fits a GPU's spec to measured launches."""
 
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -7,17 +8,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.hardware.specs import gpu as load_gpu
+from jaxmodel.hardware.gpu import SET_BY_USER, Gpu
+from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.notebook import html_table
 from jaxmodel.study import fitting
 from jaxmodel.study.cases import Observed, lay_out, pair_with, settings_of
+from jaxmodel.study.measurements import card_of
 from jaxmodel.study.pairing import Pairing
 from jaxmodel.study.validation import Record, Validation, compare
 from jaxmodel.text import percent
 
 if TYPE_CHECKING:
-    from jaxmodel.profiles import Profile
+    pass
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,8 @@ class Calibration:
 
 
 def calibrate(
-    profile: "Profile",
-    gpu: Gpu | str,
+    profile: ProfileLike,
+    gpu: GpuLike,
     measured: Observed,
     fit: Sequence[str] | None = None,
     *,
@@ -80,9 +82,10 @@ def calibrate(
 
     By default it fits every key that only measurement can tell. Those that the data do not determine stay put.
     """
-    gpu, keys = load_gpu(gpu), fitting.fittable(fit)
+    keys = fitting.fittable(fit)
+    profile, gpu = loaded(profile, gpu)
     pairing = pair_with(profile, measured)
-    gpu = _as_measured(gpu, pairing)
+    gpu = _as_measured(gpu, pairing, keys)
     cases = lay_out(profile, gpu, pairing, model, warm)
     before = compare(profile, gpu, pairing, cases)
     files = ", ".join(dict.fromkeys(Path(row.file).name for _, row in pairing.pairs if row.file))
@@ -99,11 +102,21 @@ def calibrate(
     return Calibration(fitted, result.parameters, before, after, result.noise, result.folds)
 
 
-def _as_measured(gpu: Gpu, pairing: Pairing) -> Gpu:
-    """A profiler's count of SMs is the card's, which may differ from that of the spec that the fit starts from."""
-    counts = [settings_of(row, gpu).get("sms") if row.profiled else None for _, row in pairing.pairs]
-    most = None if None in counts else max(counts)  # type: ignore[type-var]
-    return gpu if most in (None, gpu["sms"]) else gpu.set({"sms": most}, "Nsight Compute on the card")
+def _as_measured(gpu: Gpu, pairing: Pairing, fitted: Sequence[str]) -> Gpu:
+    """What a profiler states of the card, which may differ from the spec that the fit starts from."""
+    rows = [row for _, row in pairing.pairs]
+    stated = {}
+    if card := card_of(rows):
+        gpu = replace(gpu, description=card)
+        stated = {
+            key: value
+            for key, value in rows[0].card_figures.items()
+            if key not in fitted and gpu.sources[key] != SET_BY_USER and not math.isclose(value, gpu[key], rel_tol=0.01)
+        }
+    counts = [settings_of(row, gpu).get("sms", 0) if row.profiled else 0 for row in rows]
+    if all(counts) and max(counts) != gpu["sms"]:
+        stated["sms"] = max(counts)
+    return gpu.set(stated, "Nsight Compute on the card")
 
 
 def _groups(validation: Validation) -> list[Hashable]:

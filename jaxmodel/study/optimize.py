@@ -13,7 +13,7 @@ from jaxmodel.errors import InputError
 from jaxmodel.hardware.area import area
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
-from jaxmodel.profiles.profile import Profile
+from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.study.axes import Axis, parse_axes
 from jaxmodel.study.designs import at_positions
 from jaxmodel.study.evaluate import Study
@@ -28,8 +28,8 @@ AREA_PRICE = 1e-3  # in log time, for the whole budget: of two designs that are 
 
 
 def optimize(
-    profile: Profile,
-    gpu: Gpu,
+    profile: ProfileLike,
+    gpu: GpuLike,
     vary: Mapping[str, Any],
     max_area: float,
     *,
@@ -46,6 +46,7 @@ def optimize(
     descents, rounded to buildable values. Their best are then improved by trying designs around them, since the
     steps that whole waves and blocks put in the time are invisible to a slope. `apply_design` makes the row a `Gpu`.
     """
+    profile, gpu = loaded(profile, gpu)
     starts = max(starts, 1)
     study = Study(profile, gpu, kernel_weights(profile, weights), model, warm, geomean, designs=ROUNDS * CANDIDATES)
     search = _Search(study, [axis.sorted() for axis in parse_axes(gpu, vary, ranges=True)], max_area, seed)

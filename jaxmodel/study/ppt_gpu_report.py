@@ -4,8 +4,9 @@ import math
 from typing import Any
 
 from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.model.predict import predict
-from jaxmodel.profiles import Kernel, Profile
+from jaxmodel.profiles import Kernel
 from jaxmodel.profiles.opcodes import Access
 from jaxmodel.study.refusals import require_launch
 from jaxmodel.traces.opcodes import mnemonic
@@ -15,11 +16,12 @@ Record = dict[str, Any]
 _ATOMICS, _REDUCTIONS = ("ATOM", "ATOMG"), ("RED", "REDG")
 
 
-def ppt_gpu_report(profile: Profile, gpu: Gpu, warm: bool = False) -> list[Record]:
+def ppt_gpu_report(profile: ProfileLike, gpu: GpuLike, warm: bool = False) -> list[Record]:
     """For each launch, its name and four sections of figures: `occupancy`, `memory`, `cycles` and `instructions`.
 
     Rates are fractions, and None where there was no access. A transaction is a sector of 32 bytes.
     """
+    profile, gpu = loaded(profile, gpu)
     found = predict(profile, gpu, model="ppt-gpu", warm=warm)
     require_launch(profile, gpu, found)
     demand = profile.arrays.demand

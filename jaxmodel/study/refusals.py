@@ -30,6 +30,7 @@ def require_launch(profile: "Profile", gpu: "Gpu", prediction: Prediction) -> No
         "pipes.tensor.lanes": "it uses tensor cores",
     }.get(key, "it needs more")
     if key == "shared.max_size":  # the smallest of three keys sets the limit
+        needs += " and the driver 1 KiB more" if gpu["capability"] >= 80 else ""
         key = min((k for k in (key, "l1.size", "shared.carveout") if k == key or gpu[k] > 0), key=lambda k: gpu[k])
     others = f" (nor can {refused.size - 1:,} more)" if refused.size > 1 else ""
     raise InputError(

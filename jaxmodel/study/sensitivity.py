@@ -3,11 +3,10 @@
 import numpy as np
 import pyarrow as pa
 
-from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import is_whole
+from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.model.predict import predict
-from jaxmodel.profiles.profile import Profile
 from jaxmodel.study.evaluate import Study
 from jaxmodel.study.objective import kernel_weights
 from jaxmodel.study.refusals import require_launch
@@ -22,7 +21,7 @@ def is_amount(name: str) -> bool:
 
 
 def sensitivity(
-    profile: Profile, gpu: Gpu, *, per_kernel: bool = False, model: str = "default", warm: bool = False
+    profile: ProfileLike, gpu: GpuLike, *, per_kernel: bool = False, model: str = "default", warm: bool = False
 ) -> pa.Table:
     """A row for each key, the most telling first.
 
@@ -30,6 +29,7 @@ def sensitivity(
     before it: null where a kernel could not launch, or the value would be out of bounds. With `per_kernel`, the rows
     of the whole mix (`kernel` is null) are followed by those of each kernel (`kernel` is its index in the profile).
     """
+    profile, gpu = loaded(profile, gpu)
     names = list(KEYS)
     values = np.array([float(gpu[name]) for name in names])
     study = Study(profile, gpu, kernel_weights(profile, None), model, warm, per_kernel=True, designs=2 * len(names))

@@ -7,8 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxmodel.errors import InputError
-from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.profiles.profile import Profile
+from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.study.axes import parse_axes
 from jaxmodel.study.designs import at_positions
 from jaxmodel.study.evaluate import Study, power_of_two
@@ -19,8 +18,8 @@ MOST_NUMBERS = 2**26  # the estimator holds samples x axes x axes of them
 
 
 def sobol(
-    profile: Profile,
-    gpu: Gpu,
+    profile: ProfileLike,
+    gpu: GpuLike,
     vary: Mapping[str, Any],
     *,
     samples: int = SAMPLES,
@@ -35,6 +34,7 @@ def sobol(
     """
     from scipy import stats  # slow to import
 
+    profile, gpu = loaded(profile, gpu)
     axes = parse_axes(gpu, vary, ranges=True)
     if not 2 <= samples <= (most := MOST_NUMBERS // (len(axes) + 2) ** 2):
         raise InputError(f"--samples is {samples:,}; for {len(axes)} ranges it must be from 2 to {most:,}")

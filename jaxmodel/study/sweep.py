@@ -13,8 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxmodel.errors import InputError
-from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.profiles.profile import Profile
+from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.study.axes import Columns
 from jaxmodel.study.checkpoints import Checkpoints
 from jaxmodel.study.cluster import in_order, workers
@@ -42,7 +41,7 @@ class Options:
     progress: Callable[[int, int], None] | None = None
 
 
-def sweep(profile: Profile, gpu: Gpu, vary: Vary, **options: Any) -> pa.Table:
+def sweep(profile: ProfileLike, gpu: GpuLike, vary: Vary, **options: Any) -> pa.Table:
     """Predict every design, and return a row for each. `write_sweep` streams the same rows to a file.
 
     `vary` maps keys to their values, as a sequence or as the text of `--vary`; all combinations are tried.
@@ -61,7 +60,7 @@ def sweep(profile: Profile, gpu: Gpu, vary: Vary, **options: Any) -> pa.Table:
     return pa.concat_tables(_tables(*_prepare(profile, gpu, vary, settings), settings, None))
 
 
-def write_sweep(profile: Profile, gpu: Gpu, vary: Vary, path: str | Path, **options: Any) -> Digest:
+def write_sweep(profile: ProfileLike, gpu: GpuLike, vary: Vary, path: str | Path, **options: Any) -> Digest:
     """As `sweep`, but to a Parquet or CSV file, in bounded memory.
 
     The file appears only when it is whole. Called again after an interruption, it goes on from where it stopped.
@@ -72,7 +71,7 @@ def write_sweep(profile: Profile, gpu: Gpu, vary: Vary, path: str | Path, **opti
     target = path.resolve()
     folder = target.with_name(f".{target.name}.unfinished")
     scratch, checkpoints = folder / f"{os.getpid()}{path.suffix}", Checkpoints(folder, study)
-    most_rows = chosen.total * (len(profile) if settings.per_kernel else 1)
+    most_rows = chosen.total * (len(study.profile) if settings.per_kernel else 1)
     digest = Digest(chosen.total, chosen.axes, expected_rows=1 if settings.pareto else most_rows)
     try:
         folder.mkdir(parents=True, exist_ok=True)
@@ -88,7 +87,8 @@ def write_sweep(profile: Profile, gpu: Gpu, vary: Vary, path: str | Path, **opti
     return digest
 
 
-def _prepare(profile: Profile, gpu: Gpu, vary: Vary, options: Options) -> tuple[Study, Designs]:
+def _prepare(profile: ProfileLike, gpu: GpuLike, vary: Vary, options: Options) -> tuple[Study, Designs]:
+    profile, gpu = loaded(profile, gpu)
     chosen = designs(gpu, vary, options.samples, options.seed)
     chosen.require_feasible(len(profile), options.max_designs)
     weights = kernel_weights(profile, options.weights)

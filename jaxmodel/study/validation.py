@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.hardware.specs import gpu as load_gpu
+from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.names import folder_name, short_name
 from jaxmodel.notebook import html_table
 from jaxmodel.study.cases import Cases, Observed, lay_out, pair_with, settings_of
@@ -87,14 +87,14 @@ class Validation:
 
 
 def validate(
-    profile: "Profile", gpu: Gpu | str, measured: Observed, *, model: str = "default", warm: bool | None = None
+    profile: ProfileLike, gpu: GpuLike, measured: Observed, *, model: str = "default", warm: bool | None = None
 ) -> Validation:
     """Compare predictions with measurements.
 
     `measured` is one or more files, or cycles: a mapping by kernel name, or one number for each kernel. By default
     Nsight Compute's launches and plain tables count as flushed, and nvprof's and Accel-Sim's as warm.
     """
-    gpu = load_gpu(gpu)
+    profile, gpu = loaded(profile, gpu)
     pairing = pair_with(profile, measured)
     return compare(profile, gpu, pairing, lay_out(profile, gpu, pairing, model, warm))
 

@@ -131,3 +131,30 @@ def test_our_tables_pair_with_the_corpus(shared):
     validation = jm.validate(jm.profile(folders), "h200", Path(__file__).parents[2] / "bench/measured/h200.csv")
     assert len(validation.kernels) == 4 * len(folders) > 0
     assert {kernel["workload"] for kernel in validation.kernels} == {folder.name for folder in folders}
+
+
+def raw_page(path, profile, card):
+    """60 MiB of L2, and a bus of 6,016 bits at 3,201 MHz."""
+    attributes = ("display_name", "l2_cache_size", "global_memory_bus_width", "memory_clock_rate")
+    header = "ID,Kernel Name,Device,gpc__cycles_elapsed.max," + ",".join(f"device__attribute_{a}" for a in attributes)
+    figures = '"62,914,560"', '"6,016"', '"3,201,000"'
+    return table(path, header, [(i, f"k{i}()", 0, round(c), card, *figures) for i, c in enumerate(cycles(profile))])
+
+
+def test_what_the_profiler_states_of_the_card_goes_into_the_spec(traces, profile, tmp_path):
+    file, spec = raw_page(tmp_path / "m.csv", profile, "NVIDIA RTX A4000"), tmp_path / "mine.toml"
+    arguments = ["calibrate", traces, "--measured", file, "--folds", 0, "--fit", "launch.latency", "-o", spec]
+    assert "the profiler gives l2.size as 60MiB" in run(*arguments, "--gpu", "a100").err
+    mine = jm.gpu(spec)
+    assert (mine.description, mine["l2.size"]) == ("NVIDIA RTX A4000", 60 * 2**20)
+    assert mine["dram.bandwidth"] == pytest.approx(4.814e12, rel=1e-3)
+    assert run(*arguments, "--set", "l2.size=1MiB").code == 0 and jm.gpu(spec)["l2.size"] == 2**20
+
+
+@pytest.mark.parametrize(
+    ("card", "name"),
+    [("NVIDIA H100 PCIe", "h100pcie"), ("Tesla V100-SXM2-32GB (0)", "v100"), ("NVIDIA RTX A4000", None)],
+)
+def test_the_card_that_was_measured_is_the_default_gpu(traces, profile, tmp_path, card, name):
+    chosen = run("validate", traces, "--measured", raw_page(tmp_path / "m.csv", profile, card), "--json").json["gpu"]
+    assert chosen == (name or run("predict", traces, "--json").json["gpu"])

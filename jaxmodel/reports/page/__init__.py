@@ -11,13 +11,13 @@ from jaxmodel.errors import InputError
 from jaxmodel.files import atomic
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.specs import gpu as load_gpu
-from jaxmodel.profiles.profile import Profile
+from jaxmodel.model.inputs import ProfileLike, as_profile
 from jaxmodel.reports.page.content import content
 from jaxmodel.study.cases import Observed
 
 
 def report(
-    profile: Profile,
+    profile: ProfileLike,
     gpus: Gpu | str | Sequence[Gpu | str],
     path: str | Path,
     *,
@@ -34,7 +34,7 @@ def report(
     loaded = [load_gpu(gpu) for gpu in ([gpus] if isinstance(gpus, Gpu | str | Path) else gpus)]
     if not loaded:
         raise InputError("a report needs a GPU")
-    data = content(profile, loaded, measured, model, warm, progress or (lambda done, total: None))
+    data = content(as_profile(profile), loaded, measured, model, warm, progress or (lambda done, total: None))
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )

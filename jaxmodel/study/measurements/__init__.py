@@ -8,10 +8,10 @@ from collections.abc import Iterable
 from jaxmodel.errors import InputError
 from jaxmodel.study.measurements.accelsim_log import is_log, read_log
 from jaxmodel.study.measurements.cells import to_measurements
-from jaxmodel.study.measurements.record import COUNTERS, Measurement
+from jaxmodel.study.measurements.record import COUNTERS, Measurement, card_of
 from jaxmodel.study.measurements.tables import find_header, read_rows
 
-__all__ = ["COUNTERS", "Measured", "Measurement", "read_measurements"]
+__all__ = ["COUNTERS", "Measured", "Measurement", "card_of", "read_measurements"]
 
 Source = str | os.PathLike[str] | Measurement
 Measured = Source | Iterable[Source]

@@ -4,6 +4,7 @@ import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import suppress
 from statistics import median
 
 from jaxmodel.errors import InputError
@@ -65,6 +66,16 @@ class _Numbers:
         return f"{value:.15g}{'' if key == 'sms' else unit}"
 
 
+def _card_figures(cells: dict[str, Cell], numbers: _Numbers) -> dict[str, float]:
+    """DRAM moves the width of its bus twice a cycle. A figure that is absent or makes no sense is left out."""
+    stated: dict[str, float] = defaultdict(float)
+    for field in cells.keys() & {"l2_bytes", "memory_khz", "bus_bits"}:
+        with suppress(InputError):
+            stated[field] = numbers.plain(cells[field], whole=True)[0]
+    figures = {"l2.size": stated["l2_bytes"], "dram.bandwidth": 2e3 * stated["memory_khz"] * stated["bus_bits"] / 8}
+    return {key: value for key, value in figures.items() if KEYS[key].low <= value <= KEYS[key].high}
+
+
 def _measurement(row: Row, numbers: _Numbers, file: str) -> Measurement:
     cells, values = row.cells, {}
     settings: dict[str, str | float] = {}
@@ -101,6 +112,8 @@ def _measurement(row: Row, numbers: _Numbers, file: str) -> Measurement:
         warm=warm,
         profiled=bool(row.tool),
         blocks=math.prod(map(int, sizes[:3])) if sizes else None,
+        card=re.sub(r"^\d+$| \(\d+\)$", "", cells["card"].text) if "card" in cells else "",  # less its index
+        card_figures=_card_figures(cells, numbers),
         file=file,
         line=row.line,
     )

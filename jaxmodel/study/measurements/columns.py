@@ -21,6 +21,10 @@ _HEADINGS = {
     "clock": """gpc__cycles_elapsed.avg.per_second sm__cycles_elapsed.avg.per_second gpc__frequency sm_frequency
         clock sm_clock core_clock gpu_clock frequency freq""",
     "sms": "launch__sm_count sms sm_count num_sms device__attribute_multiprocessor_count",
+    "card": "device__attribute_display_name device",
+    "l2_bytes": "device__attribute_l2_cache_size",
+    "memory_khz": "device__attribute_memory_clock_rate",
+    "bus_bits": "device__attribute_global_memory_bus_width",
     "shared.carveout": "shared.carveout carveout",
     "set": "set",
     "warm": "warm",

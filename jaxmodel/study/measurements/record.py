@@ -1,6 +1,6 @@
 """One measured launch."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
 # What is compared besides time, by the names of a prediction's fields.
@@ -29,6 +29,8 @@ class Measurement:
     warm: bool = False  # caches were not flushed before it
     profiled: bool = False  # a profiler wrote it, so its clock was observed and not chosen
     blocks: int | None = None  # in the grid
+    card: str = ""  # as the driver calls it
+    card_figures: Mapping[str, float] = field(default_factory=dict)  # hardware keys that the driver states
     file: str = ""
     line: int = 0
 
@@ -39,3 +41,9 @@ class Measurement:
     @property
     def has_time(self) -> bool:
         return (self.cycles or self.seconds or self.sm_cycles) is not None
+
+
+def card_of(rows: Iterable[Measurement]) -> str:
+    """The card that was measured; empty unless all the rows name the same one."""
+    cards = {row.card for row in rows}
+    return cards.pop() if len(cards) == 1 else ""

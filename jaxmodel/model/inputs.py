@@ -1,0 +1,28 @@
+"""What the public functions accept in place of a `Profile` and a `Gpu`."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from ..errors import InputError
+from ..hardware.gpu import Gpu
+from ..hardware.specs import gpu as load_gpu
+from ..profiles.profile import Profile
+from ..traces.schema import Trace
+
+ProfileLike = Profile | str | Path | Trace | Iterable[str | Path | Trace]
+GpuLike = Gpu | str | Path
+
+
+def as_profile(profile: ProfileLike) -> Profile:
+    """A profile as it is, or that of some traces."""
+    if isinstance(profile, Gpu):
+        raise InputError("the profile comes first, and then the GPU")
+    if isinstance(profile, Profile):
+        return profile
+    from ..profiles.gather import profile as read  # with the readers, which a given profile does not need
+
+    return read(profile)
+
+
+def loaded(profile: ProfileLike, gpu: GpuLike) -> tuple[Profile, Gpu]:
+    return as_profile(profile), load_gpu(gpu)
