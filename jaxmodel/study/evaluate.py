@@ -23,8 +23,8 @@ from jaxmodel.study.axes import Columns
 from jaxmodel.study.objective import Totals
 
 LARGE_PAIRS = 2**18  # a study of more design-kernel pairs repays optimised code, made for the keys that it varies
-TILE_PAIRS = {"small": 2**8, "cpu": 2**11, "accelerator": 2**16}  # on a CPU, a tile's arrays stay in cache
-MANY_KERNELS = 256
+TILE_PAIRS = {"small": 2**8, "cpu": 2**13, "accelerator": 2**16}  # on a CPU, a tile's arrays stay in cache
+MANY_KERNELS = 128
 TILE_KERNELS = 64  # of that many; fewer go one at a time
 
 
@@ -39,7 +39,7 @@ class Study:
     warm: bool = False
     geomean: bool = False
     per_kernel: bool = False
-    designs: int = 1  # about how many it will see
+    designs: int = 1  # about how many it will see in one go
 
     @property
     def is_large(self) -> bool:

@@ -48,7 +48,7 @@ def optimize(
     """
     profile, gpu = loaded(profile, gpu)
     starts = max(starts, 1)
-    study = Study(profile, gpu, kernel_weights(profile, weights), model, warm, geomean, designs=ROUNDS * CANDIDATES)
+    study = Study(profile, gpu, kernel_weights(profile, weights), model, warm, geomean, designs=2 * CANDIDATES)
     search = _Search(study, [axis.sorted() for axis in parse_axes(gpu, vary, ranges=True)], max_area, seed)
     points, scores = search.best(search.first_candidates(), starts)
     if not np.isfinite(scores[0]):
