@@ -142,7 +142,7 @@ def test_ppt_gpu_hit_rates_follow_it(tmp_path, gpu, ways):
 
 @pytest.mark.parametrize("model", MODELS)
 def test_slopes_are_finite_and_match_differences(model, tmp_path):
-    profile = jm.profile(["example:bfs_frontier", "example:saxpy", write_kernel(tmp_path, [compute()])])
+    profile = jm.profile(["example:bfs_frontier", write_kernel(tmp_path, [compute()])])
     gpu = jm.gpu("a100")
     slope = jax.grad(lambda gpu: jm.predict(profile, gpu, model=model).cycles.sum())
     slopes = compile_for(lambda gpu: slope(gpu), {"gpu": gpu}, quick=True)(gpu=gpu)

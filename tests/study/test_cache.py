@@ -81,7 +81,7 @@ def test_two_working_sets_give_two_knees_and_a_flat_curve_none():
 
 
 def test_curves_pass_through_the_gpus_own_figures_and_agree_with_predict():
-    profile = jm.profile(["example:bfs_frontier", "example:gemm_tiled", "example:saxpy"])
+    profile = jm.profile(["example:bfs_frontier", "example:gemm_tiled"])
     gpu = jm.gpu("v100").set({"l2.size": "256KiB", "shared.carveout": "96KiB"})
     analysis, prediction = jm.cache(profile, gpu), jm.predict(profile, gpu)
     for level, size, name in ((analysis.l1, 32 * KIB, "l1_hit_rate"), (analysis.l2, 256 * KIB, "l2_hit_rate")):

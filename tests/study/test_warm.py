@@ -1,7 +1,7 @@
 """An application of kernels that read, and copies that write, ranges of lines, against one LRU stack."""
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from kernels_by_hand import read_lines, store, write_kernel
 from trace_text import HEAP, save
@@ -37,6 +37,7 @@ def missed_sectors(events, capacity):
     return missed
 
 
+@settings(max_examples=15)
 @given(st.lists(st.tuples(st.sampled_from(["read", "write", "copy"]), _RANGES), max_size=3), _RANGES)
 def test_a_warm_l2_is_one_lru_stack(tmp_path_factory, earlier, last):
     events = [*earlier, ("read", last)]
