@@ -33,6 +33,8 @@ _CHECKSUM_BYTES = 16
 # The model is thousands of tiny operations, and optimising their machine code takes longer than small work runs.
 # Leave XLA's passes on: without fusion, this emitter drops transposes and gives wrong results.
 _UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+# XLA would hand the model's many small sums to a library made for large ones, which takes most of the time.
+_OWN_SUMS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
 
 def is_concrete(tree: Any) -> bool:
@@ -81,9 +83,9 @@ def persistent_jit(function: Function, static_argnames: Sequence[str] = (), quic
 def compile_for(function: Function, arguments: dict[str, Any], quick: bool) -> Compiled:
     """Code for keyword arguments of these shapes."""
     lowered = jax.jit(function).lower(**arguments)
-    if quick and jax.default_backend() == "cpu":
+    if jax.default_backend() == "cpu":
         with suppress(jax.errors.JaxRuntimeError):  # another release of XLA may not know these options
-            return lowered.compile(_UNOPTIMISED)
+            return lowered.compile(_OWN_SUMS | (_UNOPTIMISED if quick else {}))
     return lowered.compile()
 
 
