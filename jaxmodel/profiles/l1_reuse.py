@@ -9,7 +9,7 @@ from ..traces.arrays import ranges
 from .accesses import Accesses
 from .arrays import encode, offsets, run_starts, scatter, stable_order, take
 from .code import Code
-from .l2_reuse import is_store
+from .l2_reuse import L2Reuse, is_store
 from .opcodes import Access
 from .sampling import LINES_A_GRANULE
 from .stack import COLD, misses, stack, start_ticks
@@ -24,6 +24,7 @@ class L1Reuse(NamedTuple):
     waits: NDArray  # [3, BINS] share of waits that pass L1; that pass L2 on a sector new to the SM; on any sector
     worst_warps: NDArray  # for each block, the most waits of one warp on sectors new to the SM
     wait_lines: float
+    joined: float
     by_code: NDArray  # [rows of code, BINS] share of the sectors
 
 
@@ -81,9 +82,10 @@ class SampledSms:
         self._weights = (length / longest[waiters >> 6])[waiter] ** _CRITICAL
         self._waiter, self._waiter_cell = waiter, waiters >> 6
 
-    def replay(self, resident: int, l2_late: NDArray) -> L1Reuse:
-        """`l2_late` holds, for each of `accesses`, the bin of L2 capacity below which it would wait for DRAM."""
+    def replay(self, resident: int, l2: L2Reuse | None = None, like: NDArray | None = None) -> L1Reuse:
+        """Each of `accesses` fares in L2 as row `like` of L2's sample does; without them, it hits."""
         sample = self.accesses
+        l2_late, l2_joined = (l2.late[like], l2.joined[like]) if l2 else np.zeros((2, len(sample.line)), np.uint8)
         tick = start_ticks(self._lengths, resident).ravel()[self._cell] + sample.tick
         tick += self._sm * (int(tick.max(initial=0)) + 1)
         cached = np.flatnonzero(self._kind < Access.BYPASS)
@@ -105,6 +107,8 @@ class SampledSms:
         fetched = np.flatnonzero(new_to_sm[self._awaited] == COLD)
         wait, granule = self._wait[fetched], sample.line[self._awaited[fetched]] // LINES_A_GRANULE
         lines = np.sqrt(np.bincount(wait) * np.bincount(wait, run_starts(wait, granule)))
+        joined = np.ones(len(lines), np.float32)  # a wait gains only as much as its least shared line
+        np.minimum.at(joined, wait, l2_joined[self._awaited[fetched]].astype(np.float32))
         worst = np.zeros(self._lengths.size)
         np.maximum.at(worst, self._waiter_cell, np.bincount(self._waiter, slowest[0] == COLD))
         return L1Reuse(
@@ -112,6 +116,7 @@ class SampledSms:
             waits=misses(slowest, np.arange(3)[:, None], 3, self._weights) / max(self._weights.sum(), 1),
             worst_warps=worst,
             wait_lines=np.log(lines[lines > 0]).sum() / max(np.count_nonzero(lines), 1),
+            joined=joined[lines > 0].sum() / max(np.count_nonzero(lines), 1),
             by_code=shares(sample.code, self._rows),
         )
 
@@ -130,7 +135,7 @@ def worst_misses(accesses: Accesses, counts: NDArray, ticks: NDArray, code: Code
     typical = ((np.arange(each) + 0.5) * len(counts) / each).astype(int)
     blocks = np.append(np.argsort(counts, kind="stable")[typical], np.argsort(heaviest, kind="stable")[-each:])
     sampled = SampledSms(accesses, counts, ticks, blocks[:, None], code)
-    worst = sampled.replay(1, np.zeros(len(sampled.accesses.line), np.uint8)).worst_warps
+    worst = sampled.replay(1).worst_warps
     return max(worst.max(), 1) / max(worst[:each].mean(), 1)
 
 

@@ -20,7 +20,7 @@ _SMALLEST_STORE = 4  # bytes, typically
 
 class L2Reuse(NamedTuple):
     tables: NDArray  # [fetch, BINS, L2_FIELDS]
-    joined: float
+    joined: NDArray  # for each sampled access, the share of the blocks that await its line and did not ask first
     late: NDArray  # for each sampled access, the bin below which it waits for DRAM
     by_code: NDArray  # [rows of code, octaves] sectors that miss
     touches: Touches
@@ -57,9 +57,12 @@ def l2_reuse(sample: Accesses, rate: float, code: Code, ticks: NDArray, weights:
     slowest = by_pair.max(axis=0) * ~store
     late, first = replay.late(slowest), (slowest == COLD) & (replay.tick_starts | run_starts(block))
     waiting = (late[replay.order] == COLD) & (replay.tick_starts | run_starts(block))
+    fetch = np.cumsum(replay.tick_starts) - 1
+    joined = np.empty(len(fetch), np.float32)
+    joined[replay.order] = (1 - np.bincount(fetch, first) / np.maximum(np.bincount(fetch, waiting), 1))[fetch]
     return L2Reuse(
         tables=np.array(by_fetch).transpose(0, 2, 1),
-        joined=1 - first.sum() / waiting.sum() if first.any() else 0.0,
+        joined=joined,
         late=late,
         by_code=misses(asked * ~store, row, len(code.pc), weight)[:, ::BINS_AN_OCTAVE],
         touches=touches(sample.line[replay.order], replay, ((by_sector == COLD) & ~store).sum(axis=0), rate),

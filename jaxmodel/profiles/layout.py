@@ -81,7 +81,7 @@ class Reuse(NamedTuple):
     l2: Array  # [in_flight, fetch of 32 or 64 bytes, BINS, L2_FIELDS] sectors
     waits: Array  # [sms, resident, BINS, WAIT_FIELDS] share of waits with a sector that misses L2
     wait_lines: Array  # mean logarithm of the independent lines that a wait on DRAM awaits
-    joined: Array  # [in_flight] share of the reads that wait for DRAM whose fetch another block began
+    joined: Array  # [in_flight] share of the waits on DRAM whose fetch another block began
     worst_misses: Array  # waits beyond L1 of the grid's worst warp, over those of a typical block's worst
     footprint: Array  # [LINE_SIZES] bytes
     partial_sectors: Array  # written in part and never read, so filled from DRAM when evicted

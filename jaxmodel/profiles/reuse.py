@@ -12,7 +12,7 @@ from .accesses import Accesses
 from .blocks import roomy_occupancy
 from .code import Code
 from .l1_reuse import L1Reuse, NearestSampled, SampledSms, is_awaited, place, worst_misses
-from .l2_reuse import coverage, l2_reuse
+from .l2_reuse import L2Reuse, coverage, l2_reuse
 from .layout import ANCHORS, BINS, BINS_AN_OCTAVE, L1_FIELDS, L2_FIELDS, LINE_SIZES, WAIT_FIELDS, Reuse
 from .opcodes import Access
 from .sampling import AddressSample, BlockSample
@@ -89,7 +89,7 @@ class ReuseCollector:
             weights[middle:] += (scale - 1) / np.mean(hashed.block >= middle)
         l2_at = cache(lambda blocks: l2_reuse(hashed, rate, code, ticks, weights, blocks))
         l2 = [l2_at(int(blocks)) for blocks in in_flight]
-        l1, worst = self._l1(code, ticks, sms, resident, hashed, [level.late for level in l2], together)
+        l1, worst = self._l1(code, ticks, sms, resident, hashed, l2, together)
 
         sectors = scale * np.bincount(code.access + 1, self._sectors, len(Access) + 1)[1:]
         missed = np.array([[level.missed for level in row] for row in l1]) * sectors[:, None]
@@ -100,7 +100,7 @@ class ReuseCollector:
             l2=np.array([level.tables for level in l2]),
             waits=waits[:, :, 1:].swapaxes(2, 3),
             wait_lines=l1[-1][-1].wait_lines,
-            joined=np.array([level.joined for level in l2]),
+            joined=np.array([row[-1].joined for row in l1]),
             worst_misses=worst,
             footprint=footprint,
             partial_sectors=partial,
@@ -122,7 +122,7 @@ class ReuseCollector:
         sms: NDArray,
         resident: NDArray,
         hashed: Accesses,
-        l2_late: list[NDArray],
+        l2: list[L2Reuse],
         together: bool,
     ) -> tuple[list[list[L1Reuse]], float]:
         accesses = self._blocks.finish()
@@ -131,15 +131,15 @@ class ReuseCollector:
             ticks, counts = ticks[counts > 0], counts[counts > 0]
         nearest = NearestSampled(hashed)
 
-        def on(count: int, late: NDArray) -> list[L1Reuse]:
+        def on(count: int, level: L2Reuse) -> list[L1Reuse]:
             # With part of the grid at hand, fewer SMs keep each one as full as it really is.
             rounds = min(-(-self._launch.blocks // count), 2 * int(resident[-1]))
             count = count if len(counts) == self._launch.blocks else int(np.clip(len(counts) // rounds, 1, count))
             blocks = place(counts, count, rounds, not self._fidelity.sampling)
             sampled = SampledSms(accesses, counts, ticks, blocks, code, together)
-            late = late[nearest.find(sampled.accesses)] if len(late) else np.zeros(len(sampled.accesses.line), np.uint8)
-            replay = cache(lambda slots: sampled.replay(slots, late))
+            in_l2 = (level, nearest.find(sampled.accesses)) if len(hashed.line) else ()
+            replay = cache(lambda slots: sampled.replay(slots, *in_l2))
             return [replay(min(int(slots), blocks.shape[1])) for slots in resident]
 
-        rows = {count: on(count, late) for count, late in dict(zip(sms.tolist(), l2_late, strict=True)).items()}
+        rows = {count: on(count, level) for count, level in dict(zip(sms.tolist(), l2, strict=True)).items()}
         return [rows[count] for count in sms.tolist()], worst_misses(accesses, counts, ticks, code)

@@ -14,7 +14,7 @@ import xxhash
 from ..files import atomic, cache_folder
 from ..traces.schema import Trace
 from .build import build
-from .layout import Arrays, flatten, unflatten
+from .layout import flatten, unflatten
 from .passes import Built, Facts
 from .reuse import Fidelity
 from .warm import Touches
@@ -74,4 +74,6 @@ def trim() -> None:
 @cache
 def _code_version() -> str:
     """A hash of the code that makes profiles, so that no entry outlives it."""
-    return repr((3, [group._fields for group in Arrays.__annotations__.values()]))
+    package = Path(__file__).parents[1]
+    sources = sorted([*package.glob("traces/**/*.py"), *package.glob("profiles/*.py")])
+    return xxhash.xxh3_128_hexdigest(b"".join(source.read_bytes() for source in sources))
