@@ -12,7 +12,9 @@ settings.load_profile("quick")
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    os.environ["JAXMODEL_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Parallel workers share it, so that each model is compiled once."""
+    own = tmp_path_factory.getbasetemp()
+    os.environ["JAXMODEL_CACHE"] = str((own.parent if "PYTEST_XDIST_WORKER" in os.environ else own) / "cache")
 
 
 @pytest.fixture(scope="session")
