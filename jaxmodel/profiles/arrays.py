@@ -11,6 +11,7 @@ from ..traces.arrays import factorize, to_numpy
 
 Columns = TypeVar("Columns", bound=tuple)
 
+WINDOW = 1 << 18  # elements at a time, so that a long array needs no long temporaries
 GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 
@@ -24,18 +25,24 @@ def encode(values: NDArray) -> tuple[NDArray, NDArray]:
     return distinct, index.astype(np.intp)
 
 
-def stable_order(keys: NDArray) -> NDArray:
-    """A stable argsort of integers. Sorting keys packed with their positions is ten times faster."""
-    if not len(keys):
-        return np.zeros(0, np.int64)
+def sorted_with_positions(keys: NDArray) -> tuple[NDArray, int]:
+    """`key << bits | position` of some integers, ascending, and `bits`. This sorts ten times faster than an argsort."""
     bits = len(keys).bit_length()
-    if (int(keys.max()) - int(keys.min())) >> (63 - bits):
+    if len(keys) and (int(keys.max()) - int(keys.min())) >> (63 - bits):
         keys = np.unique(keys, return_inverse=True)[1]
     packed = keys.astype(np.int64)
-    packed -= packed.min()
-    packed <<= bits
-    packed |= np.arange(len(keys))
+    lowest = packed.min() if len(keys) else 0
+    for first in range(0, len(keys), WINDOW):
+        part = packed[first : first + WINDOW]
+        part -= lowest
+        part <<= bits
+        part |= np.arange(first, first + len(part))
     packed.sort()
+    return packed, bits
+
+
+def stable_order(keys: NDArray) -> NDArray:
+    packed, bits = sorted_with_positions(keys)
     packed &= (1 << bits) - 1
     return packed
 

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ..errors import InputError
-from .arrays import stable_order
+from .arrays import WINDOW, sorted_with_positions, stable_order
 
 _WORD = 64
 _BATCH = 1 << 16  # elements that stay in the CPU's cache
@@ -26,32 +26,49 @@ def reuse_distances(addresses: ArrayLike, line: int = 1) -> NDArray[np.int64]:
         raise InputError(f"line must be at least 1 byte, not {line}")
     if line > 1:
         lines = lines.astype(np.uint64 if lines.dtype.kind == "u" else np.int64, copy=False) // line
-    return distances_in_order(lines, stable_order(lines))
+    return distances_of(*sorted_with_positions(lines))
 
 
-def distances_in_order(lines: NDArray, by_line: NDArray) -> NDArray[np.int64]:
-    """Reuse distances, given the stable order of the accesses by line.
+def distances_of(packed: NDArray, bits: int) -> NDArray[np.int64]:
+    """Reuse distances, from `sorted_with_positions` of the lines.
 
     distance = accesses since the previous use - the pairs of uses that lie wholly in between
+
+    Window by window, pairs that end in an earlier one are counted in a bitmap of their starts.
     """
-    ordered = lines[by_line]
-    previous = np.full(len(lines), -1)
-    previous[by_line[1:]] = np.where(ordered[1:] == ordered[:-1], by_line[:-1], -1)
-    del ordered
-    reuses = np.flatnonzero(previous >= 0)
-    earlier = previous[reuses]
-    previous[reuses] = reuses - earlier - 1 - larger_before(earlier)
+    previous = np.full(len(packed), -1)
+    for first in range(0, len(packed), WINDOW):
+        part = packed[first : first + WINDOW + 1]
+        line, position = part >> bits, part & (1 << bits) - 1
+        previous[position[1:]] = np.where(line[1:] == line[:-1], position[:-1], -1)
+
+    starts = np.zeros(len(packed) // _WORD + 1, np.uint64)
+    window = max(WINDOW, len(starts) // 2)
+    for first in range(0, len(packed), window):
+        part = previous[first : first + window]
+        reuses = np.flatnonzero(part >= 0)
+        earlier = part[reuses]
+        nested = larger_before(earlier)
+        if len(packed) > window:
+            word, bit = earlier >> 6, (earlier & 63).astype(np.uint64)
+            up_to = np.cumsum(np.bitwise_count(starts[: (first + window) // _WORD + 1]), dtype=np.uint32)
+            nested = nested + (up_to[-1] - up_to[word]) + np.bitwise_count(starts[word] >> bit)
+            np.add.at(starts, word, _ONE << bit)
+        part[reuses] = reuses + (first - 1) - earlier - nested
     return previous
 
 
 def larger_before(values: NDArray) -> NDArray:
-    """For each of these distinct, small, non-negative integers, how many of the earlier ones are larger."""
-    if not len(values):
+    """For each of these distinct, non-negative integers, how many of the earlier ones are larger."""
+    count = len(values)
+    if not count:
         return np.zeros(0, np.int32)
-    part = _part_length(len(values))
-    padding = int(values.max()) + 1 + np.arange(-len(values) % max(part, _WORD))
+    if values.max() > 2 * count:  # the bitmaps span the values, so sparse ones give way to their ranks
+        order, values = stable_order(values), np.empty(count, np.int64)
+        values[order] = np.arange(count)
+    padding = int(values.max()) + 1 + np.arange(-count % _part_length(count))
     padded = np.concatenate([values, padding])[None]
-    return _count_rows(padded, int(padded.max()) + 1)[0, : len(values)]
+    return _count_rows(padded, int(padded.max()) + 1)[0, :count]
 
 
 def _part_length(length: int) -> int:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .arrays import run_starts, stable_order
-from .distances import distances_in_order
+from .arrays import run_starts, sorted_with_positions, stable_order
+from .distances import distances_of
 from .layout import BINS, BINS_AN_OCTAVE
 
 COLD = BINS  # the bin of a first touch. An access in bin b misses at the capacities with an index below b.
@@ -47,9 +47,9 @@ def stack(line: NDArray, tick: NDArray, rate: float = 1.0) -> Stack:
     """Replay accesses by tick, and in the order given where equal. `rate` is the share of all lines that these are."""
     time = (tick * _PHASES).astype(np.int64)
     by_time = stable_order(time)
-    line = line[by_time]
-    by_line = stable_order(line)
-    distance = distances_in_order(line, by_line)[by_line]
+    packed, bits = sorted_with_positions(line[by_time])
+    by_line = packed & (1 << bits) - 1
+    distance = distances_of(packed, bits)[by_line]
     first, order = distance < 0, by_time[by_line]
     bins = np.where(first, np.uint8(COLD), to_bins(distance / rate + 1))
     return Stack(order, by_line, bins, first, first | run_starts(time[order] // _PHASES))

@@ -1,9 +1,12 @@
 from collections import OrderedDict
+from unittest.mock import patch
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
+from jaxmodel import reuse_distances
+from jaxmodel.profiles import arrays, distances
 from jaxmodel.profiles.layout import BINS_AN_OCTAVE
 from jaxmodel.profiles.stack import COLD, misses, stack, start_ticks
 
@@ -29,3 +32,10 @@ def test_a_hit_in_the_tick_of_a_miss_is_late():
 
 def test_one_slot_runs_blocks_one_after_another():
     assert start_ticks(np.array([3, 1, 5, 2]), 1).tolist() == [0, 3, 4, 9]
+
+
+@given(st.lists(st.integers(0, 60), max_size=600), st.integers(8, 200))
+def test_distances_do_not_depend_on_the_window(lines, window):
+    whole = reuse_distances(np.array(lines, int))
+    with patch.object(arrays, "WINDOW", window), patch.object(distances, "WINDOW", window):
+        np.testing.assert_array_equal(reuse_distances(np.array(lines, int)), whole)
