@@ -71,7 +71,9 @@ def fit(name, folds=0):
     weights = np.array([_WEIGHTS.get(row.family, 1) for row in rows])
     residuals = Partial(lambda errors, gpu: weights * errors(gpu), evidence.log_errors(rows))
     groups = [row.trace.name for row in rows]
-    result = jm.fit(residuals, _restarted(gpu, starts), list(starts), groups=groups, folds=folds, prior=0.5, source="fitted")
+    result = jm.fit(
+        residuals, _restarted(gpu, starts), list(starts), groups=groups, folds=folds, prior=0.5, source="fitted"
+    )
     return replace(result.gpu, fitted_to=data), rows, result.held_out / weights if folds else None
 
 
