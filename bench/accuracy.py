@@ -69,7 +69,6 @@ def stalls():
     )
     same = np.sum(measured.argmax(axis=0) == predicted.argmax(axis=0))
     print(f"\nShares of the stalls, mean gap in points: {gaps}. The largest is the same on {same} of {len(names)}.")
-    return names, measured, predicted
 
 
 if __name__ == "__main__":

@@ -11,7 +11,7 @@ from ..profiles.dependences import COSTS
 from ..profiles.layout import Arrays
 from .costs import Costs
 from .prediction import STACK
-from .smooth import TINY, ceil, greater, lesser, ratio
+from .smooth import TINY, ceil, clamp, lesser, ratio
 
 _TYPICAL_CORNER = 1
 _STALLS = tuple(part for part in STACK if part not in ("launch", "base", "idle"))
@@ -44,7 +44,8 @@ def cycle_stack(
     )
     rates = [name for name in shares if name.endswith((".busy", ".queue"))]
     rate_shares = jnp.stack([shares[name] for name in rates])
-    queued = greater(cycles - launch - memory - path.sum(), 0)
+    # What a long block takes beyond the mean path is no queueing, so the rates get no more than they answer for.
+    queued = clamp(cycles - launch - memory - path.sum(), 0, rate_shares.sum())
     queues = parts_of(rates) @ rate_shares * ratio(queued, rate_shares.sum())
     off_path = queues + memory * _is("memory_data")
 

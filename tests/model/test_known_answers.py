@@ -127,3 +127,10 @@ def test_a_profile_and_a_prediction_show_as_tables():
     profile = one_warp(*[op("DFMA", 2, 2)] * 99)
     assert ">100<" in profile._repr_html_()
     assert "pipes.fp64.latency" in jm.predict(profile, GPU)._repr_html_()
+
+
+def test_one_long_chase_among_short_blocks_stalls_on_latency_and_not_in_queues():
+    chase = numbered([access("LDG.E", [HEAP + 4096 * i], 2, 2) for i in range(50)])
+    short = [[numbered([access("LDG.E", [HEAP - 4096 * b], 2, 2), op("FADD", 4, 2)])] for b in range(1, 8)]
+    stack = jm.predict(profile_of([[chase], *short]), GPU).cycle_stack
+    assert stack["memory_structural"][0] < 0.05 * stack["memory_data"][0]
