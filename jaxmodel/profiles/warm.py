@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ..traces.arrays import ranges
 from .arrays import concatenate, take
 from .coalescing import LINE
 from .distances import larger_before
@@ -13,7 +14,8 @@ from .sampling import LINES_A_GRANULE, granule_hash
 from .stack import COLD, Stack, misses, to_bins
 
 _MOST_LINES = 2048  # kept of one kernel or copy
-_DEEPEST = 16 * _MOST_LINES  # kept of one application
+_DEEPEST = 256 * _MOST_LINES  # kept of one application
+_ROW = 64  # places whose weights are kept summed
 _REACH = 1.5 * LINES_A_GRANULE  # mean gaps: the hash leaves no line of a dense range further from a sampled one
 
 
@@ -43,11 +45,28 @@ def touches(line: NDArray, replay: Stack, cold_reads: NDArray, rate: float) -> T
     return take(found, granule_hash(found.line) < rate)
 
 
+class _Held(NamedTuple):
+    """Sampled lines that L2 may still hold, ascending."""
+
+    line: NDArray
+    weight: NDArray  # 0 once a later kernel or copy has touched it
+    place: NDArray  # in the order of last touches
+
+
+_NOTHING_HELD = _Held(*(np.zeros(0, kind) for kind in (np.int64, float, np.int64)))
+
+
 class WarmL2:
-    """A sampled LRU stack that lasts for an application, with the most recent line last."""
+    """A sampled LRU stack that lasts for an application.
+
+    New lines join a short table that is merged into the long one now and then, so a small kernel costs little.
+    """
 
     def __init__(self) -> None:
-        self._stack = NO_TOUCHES
+        self._long = self._short = _NOTHING_HELD
+        self._places = 0
+        self._weights = np.zeros((0, _ROW))  # by place
+        self._row_sums = np.zeros(0)
 
     def copy(self, address: int, size: int) -> None:
         first, end = address // LINE, -(-(address + size) // LINE)
@@ -56,39 +75,69 @@ class WarmL2:
         self._push(Touches(line, np.full(len(line), float(stride)), line, line, np.zeros(len(line), int)))
 
     def run(self, kernel: Touches) -> NDArray:
-        """The capacity table of the share of the kernel's first reads that miss."""
+        """The capacity table of the share of the kernel's first reads that miss.
+
+        depth = the lines above it in the stack + the kernel's earlier lines, less those counted in both
+        """
         table = np.ones(BINS)
-        if len(self._stack.line) and kernel.reads.any():
-            ordered = take(kernel, np.argsort(kernel.first))
-            depths = self._depths(ordered)
-            bins = np.where(np.isfinite(depths), to_bins(np.nan_to_num(depths, posinf=1)), COLD)
-            table = misses(bins, weights=ordered.reads)[0] / kernel.reads.sum()
+        above = np.minimum(self._depths(self._long, kernel.line), self._depths(self._short, kernel.line))
+        if kernel.reads[np.isfinite(above)].any():
+            order = np.argsort(kernel.first)
+            above = above[order]
+            fresh = np.arange(len(order)) - larger_before(np.argsort(np.argsort(-above, kind="stable")))
+            bins = np.where(np.isfinite(above), to_bins(above + fresh * kernel.weight[order]), COLD)
+            table = misses(bins, weights=kernel.reads[order])[0] / kernel.reads.sum()
         self._push(kernel)
         return table
 
-    def _depths(self, kernel: Touches) -> NDArray:
-        """depth = the lines above it in the stack + the kernel's earlier lines, less those counted in both."""
-        position, found = _nearest(self._stack, kernel.line)
-        above = np.cumsum(self._stack.weight[::-1])[::-1][position]
-        recency = np.argsort(np.argsort(np.where(found, position, -1), kind="stable"))
-        fresh = np.arange(len(position)) - larger_before(recency)
-        return np.where(found, above + fresh * kernel.weight, np.inf)
+    def _depths(self, held: _Held, line: NDArray) -> NDArray:
+        """The depth of the sampled line nearest to each line, if it is near enough to stand for it; else infinity."""
+        if not len(held.line):
+            return np.full(len(line), np.inf)
+        higher = np.minimum(np.searchsorted(held.line, line), len(held.line) - 1)
+        lower = np.maximum(higher - 1, 0)
+        nearest = take(held, np.where(line - held.line[lower] < held.line[higher] - line, lower, higher))
+        found = np.abs(nearest.line - line) <= _REACH * (nearest.weight - 1)
+        if not found.any():
+            return np.full(len(line), np.inf)
+        row, cell = np.divmod(nearest.place, _ROW)
+        up_to = np.cumsum(self._row_sums)
+        in_row = (self._weights[row] * (np.arange(_ROW) >= cell[:, None])).sum(axis=1)
+        return np.where(found, up_to[-1] - up_to[row] + in_row, np.inf)
+
+    def _weigh(self, place: NDArray, change: NDArray) -> None:
+        self._weights.ravel()[place] += change
+        np.add.at(self._row_sums, place // _ROW, change)
 
     def _push(self, new: Touches) -> None:
-        if not len(new.line):
+        count = len(new.line)
+        if not count:
             return
-        # A coarse sample is not displaced by a fine one, which covers too little of what it stands for.
-        position, found = _nearest(new, self._stack.line)
-        kept = take(self._stack, ~found | (self._stack.weight > 2 * _REACH * new.weight[position]))
-        stack = concatenate([kept, take(new, np.argsort(new.last))])
-        self._stack = Touches(*(values[-_DEEPEST:] for values in stack))
+        weight = float(new.weight[0])
+        reach = int(_REACH * (weight - 1))
+        for held in (self._long, self._short):
+            ends = np.searchsorted(held.line, new.line + reach, "right")
+            starts = np.maximum(np.searchsorted(held.line, new.line - reach), np.append(0, ends[:-1]))
+            covered = ranges(starts, ends - starts)
+            # A coarse sample is not displaced by a fine one, which covers too little of what it stands for.
+            covered = covered[held.weight[covered] <= 2 * _REACH * weight]
+            self._weigh(held.place[covered], -held.weight[covered])
+            held.weight[covered] = 0
+        place = self._places + np.argsort(np.argsort(new.last))
+        self._places += count
+        if self._places > self._weights.size:
+            more = self._places // _ROW + 1
+            self._weights = np.pad(self._weights, ((0, more), (0, 0)))
+            self._row_sums = np.pad(self._row_sums, (0, more))
+        self._weigh(place, new.weight)
+        self._short = _merged(self._short, _Held(new.line, new.weight, place))
+        if len(self._short.line) > _MOST_LINES:
+            self._long, self._short = _merged(self._long, self._short), _NOTHING_HELD
+            if len(self._long.line) > _DEEPEST:
+                self._long = take(self._long, self._long.place >= np.median(self._long.place))
 
 
-def _nearest(sample: Touches, line: NDArray) -> tuple[NDArray, NDArray]:
-    """The sampled line nearest to each line, and whether it is near enough to stand for it."""
-    order = np.argsort(sample.line, kind="stable")
-    ordered = sample.line[order]
-    above = np.minimum(np.searchsorted(ordered, line), len(order) - 1)
-    below = np.maximum(above - 1, 0)
-    position = order[np.where(line - ordered[below] < ordered[above] - line, below, above)]
-    return position, np.abs(sample.line[position] - line) <= _REACH * (sample.weight[position] - 1)
+def _merged(earlier: _Held, later: _Held) -> _Held:
+    both = concatenate([earlier, later])
+    order = np.argsort(both.line, kind="stable")
+    return take(both, order[both.weight[order] > 0])
