@@ -71,9 +71,8 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
     """Write-through L1s and a write-back L2, both sectored and LRU.
 
     With P partitions, a line is cached in its home and, a share 1 - 1/P of the time, near its reader too. So L2 holds
-    size / (1 + replication x (1 - 1/P)) of distinct data, and one partition size / P.
-    A read that its own block touched last misses L2 only
-    if it missed L1. Dirty sectors stay until they fill `l2.dirty_share` of the cache.
+    size / (1 + replication x (1 - 1/P)) of distinct data, and one partition size / P. A read that its own block
+    touched last misses L2 only if it missed L1. Dirty sectors stay until they fill `l2.dirty_share` of the cache.
     """
     reuse, sectors = kernel.reuse, kernel.demand.sectors
     partitions, remote = gpu["l2.partitions"], 1 - 1 / gpu["l2.partitions"]
@@ -95,9 +94,8 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
     evicted = l1 - unbounded(reuse.l1, corners)
     own, other, read_missed, atomic_missed, dirtied = in_l2(reuse.l2, flights)
     _, first_fetched, first_missed, first_atomic, _ = unbounded(reuse.l2, flights)
-    found = (
-        1 - in_l2(reuse.warm[:, None], Anchors(jnp.zeros(1, int), jnp.ones(1)))[0] if warm else 0.0
-    )  # share of first reads that earlier kernels left
+    # The share of first reads that earlier kernels left.
+    found = 1 - in_l2(reuse.warm[:, None], Anchors(jnp.zeros(1, int), jnp.ones(1)))[0] if warm else 0.0
 
     reads = load + local_load + sectors[Access.BYPASS]
     writes, atomics = sectors[Access.STORE] + sectors[Access.LOCAL_STORE], sectors[Access.ATOMIC]

@@ -7,13 +7,13 @@ import numpy as np
 from jax import Array
 
 from ..hardware.gpu import Gpu
-from ..profiles.dependences import COSTS
+from ..profiles.dependences import COSTS, MEMORY
 from ..profiles.layout import Arrays
+from ..profiles.paths import TYPICAL_CORNER
 from .costs import Costs
 from .prediction import STACK
 from .smooth import TINY, ceil, clamp, lesser, ratio
 
-_TYPICAL_CORNER = 1
 _STALLS = tuple(part for part in STACK if part not in ("launch", "base", "idle"))
 # Warps that are served in one burst finish over about half of it, so on average they wait this much for the last.
 _BURST_WAIT = 1 / 4
@@ -27,7 +27,7 @@ def cycle_stack(
     A warp's life is its path, then queueing, which the rates answer for by their `shares` of the time. Where there are
     barriers, part of both is spent waiting for the block's other warps.
     """
-    grid, counts = kernel.grid, kernel.paths.mean[_TYPICAL_CORNER]
+    grid, counts = kernel.grid, kernel.paths.mean[TYPICAL_CORNER]
     per_sm = grid.blocks / gpu["sms"]
     busiest, base = ceil(per_sm), kernel.demand.instructions / gpu["sm.subcores"] / gpu["sms"]
     launch = lesser(sum(shares[name] for name in costs if costs[name].stack == "launch"), cycles - base)
@@ -38,7 +38,7 @@ def cycle_stack(
 
     waves = ceil(busiest / resident)
     wait = (1 - missing) * costs["l1.wait"].cycles + costs["l2.wait"].cycles + costs["dram.wait"].cycles
-    memory = waves * counts[COSTS.index("memory")] * wait
+    memory = waves * counts[MEMORY] * wait
     path = parts_of(COSTS) @ (
         waves * counts * jnp.stack([costs[name].cycles if name in costs else 0 for name in COSTS])
     )

@@ -9,16 +9,15 @@ from ..hardware.gpu import Gpu
 from ..profiles.intervals import RESOURCES
 from ..profiles.layout import SUBCORE_COUNTS, Arrays
 from .caches import caches
+from .core import ARITHMETIC
 from .costs import Cost
 from .occupancy import occupancy
 from .prediction import Prediction
 from .published import (
-    UNITS,
     by_delay,
     by_unit,
     conclude,
     delays,
-    largest,
     load_latency,
     queueing,
     scaled,
@@ -27,9 +26,9 @@ from .published import (
     unit_cycles,
     waves,
 )
-from .smooth import ceil, interpolate, ratio
+from .smooth import ceil, interpolate, largest, ratio
 
-_UNIT_COLUMNS = np.array([RESOURCES.index(name) for name in (*UNITS, "wavefronts")])
+_UNIT_COLUMNS = np.array([RESOURCES.index(name) for name in (*ARITHMETIC, "wavefronts")])
 
 
 def data_stall(stall: Array, warps: Array, issue_probability: Array, mean_length: Array, round_robin: Array) -> Array:
@@ -89,7 +88,7 @@ def gcom_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
         warps = blocks * grid.warps * grid.warp_balance
         x = jnp.maximum(ceil(blocks * grid.warps / subcores) * grid.warp_balance * skew, 1)
         data = data_stall(stall, x, length / alone, length / count.sum(), gpu["sm.scheduler"] > 0.5)
-        sharers = jnp.where(np.arange(len(_UNIT_COLUMNS)) < len(UNITS), x * subcores, warps)
+        sharers = jnp.where(np.arange(len(_UNIT_COLUMNS)) < len(ARITHMETIC), x * subcores, warps)
         structural = structural_stall(x * n, units * sharers, stall, n * warps)
         mshr = mshr_stall(misses * warps, gpu["l1.mshrs"], miss_latency)
         return length * warps / subcores, length * x, count * data @ cause, count @ structural, count @ mshr

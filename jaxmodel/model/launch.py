@@ -1,13 +1,12 @@
 """What starting and ending a kernel and its blocks costs."""
 
 from ..hardware.gpu import Gpu
+from ..profiles.demand import INSTRUCTION_BYTES
 from ..profiles.layout import Arrays
 from .caches import Caches
 from .costs import Cost, Costs
 from .memory import dram_cycles
 from .smooth import clamp, greater, lesser
-
-_INSTRUCTION_BYTES = 16
 
 
 def launch_costs(kernel: Arrays, gpu: Gpu, caches: Caches, warm: bool) -> Costs:
@@ -15,7 +14,7 @@ def launch_costs(kernel: Arrays, gpu: Gpu, caches: Caches, warm: bool) -> Costs:
     from L2 on each later pass if it outgrows the instruction cache. The last store must reach L2."""
     code, key = kernel.demand.code_bytes, "launch.warm_latency" if warm else "launch.latency"
     first = gpu["l2.latency"] if warm else dram_cycles(gpu, "dram.latency")
-    again = greater(kernel.paths.warp_instructions * _INSTRUCTION_BYTES - code, 0)
+    again = greater(kernel.paths.warp_instructions * INSTRUCTION_BYTES - code, 0)
     evicted = clamp(2 * (code / gpu["icache.size"] - 1), 0, 1)
     fetched = greater(code - gpu["icache.preload"], 0) * first + again * evicted * gpu["l2.latency"]
     stores = caches.traffic.l2_write_sectors + kernel.demand.atomic_operations

@@ -10,7 +10,7 @@ from ..hardware.gpu import Gpu
 from ..hardware.keys import KIB
 from ..profiles.layout import Arrays
 from ..profiles.opcodes import PIPES
-from .smooth import floor, maximum, snap
+from .smooth import ceil, floor, lesser, maximum, snap
 
 # Why a kernel cannot launch, by the key that is too small. `Prediction.refusal` indexes this.
 REFUSALS = ("", "sm.max_warps", "sm.registers", "shared.max_size", "pipes.tensor.lanes")
@@ -64,6 +64,14 @@ def occupancy(kernel: Arrays, gpu: Gpu) -> Occupancy:
     chosen = _carveout(resident * block_shared, capability)
     carveout = jnp.where(forced | (capability < 70), shared, jnp.minimum(chosen, shared))
     return Occupancy(resident, limits, refusal, gpu["l1.size"] - carveout)
+
+
+def split_into_waves(blocks: Array, sms: Array, most_resident: Array) -> tuple[Array, Array, Array]:
+    """On the busiest SM: the blocks of a full wave, the full waves before the last, and the blocks of the last."""
+    busiest = ceil(blocks / sms)
+    resident = lesser(most_resident, busiest)
+    full = ceil(busiest / resident) - 1
+    return resident, full, busiest - full * resident
 
 
 def _round_up(x: Array, unit: int) -> Array:

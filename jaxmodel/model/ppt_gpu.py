@@ -20,7 +20,6 @@ from .published import (
     by_unit,
     conclude,
     delays,
-    largest,
     load_latency,
     queueing,
     service,
@@ -28,7 +27,7 @@ from .published import (
     unit_cycles,
     waves,
 )
-from .smooth import ceil, ratio
+from .smooth import ceil, largest, ratio
 
 # The typical reuse distance of what hits at one capacity of a table and misses at the one before.
 _DISTANCES = 2 ** ((np.arange(1, BINS) - 0.5) / BINS_AN_OCTAVE) - 0.5

@@ -9,19 +9,18 @@ from ..hardware.gpu import Gpu
 from ..profiles.coalescing import BANK_COUNTS, LINE, SECTOR
 from ..profiles.dependences import COSTS
 from ..profiles.layout import Arrays
-from ..profiles.opcodes import PIPES, Access
-from .core import core_costs, slot_cycles
+from ..profiles.opcodes import Access
+from .core import ARITHMETIC, core_costs, slot_cycles
 from .costs import Cost, Costs
-from .occupancy import Occupancy
+from .memory import dram_cycles
+from .occupancy import Occupancy, split_into_waves
 from .prediction import STACK, Prediction, Traffic, prediction
-from .smooth import ceil, interpolate, maximum, ratio
-
-UNITS = tuple(pipe for pipe in PIPES if pipe != "lsu")
+from .smooth import interpolate, maximum, ratio
 
 
 def load_latency(gpu: Gpu, past_l1: Array, past_l2: Array) -> list[Cost]:
     """The parts of l1 + m1 (l2 - l1) + m2 (dram - l2) [cycles], where m1 and m2 are both shares of all loads."""
-    dram = gpu["dram.latency"] * gpu["clock"] / gpu["reference_clock"]
+    dram = dram_cycles(gpu, "dram.latency")
     past_l2 = jnp.minimum(past_l2, past_l1)
     return [
         Cost((1 - past_l1) * gpu["l1.latency"], "l1.latency", "memory_data"),
@@ -49,16 +48,19 @@ def by_delay(cycles: Array, prices: Costs, load: list[Cost]) -> list[Cost]:
 
 
 def unit_cycles(kernel: Arrays, gpu: Gpu) -> Array:
-    """[UNITS, then L1] cycles of one SM for the whole grid. L1 and shared memory serve one wavefront at a time."""
+    """[ARITHMETIC, then L1] cycles of one SM for the whole grid. L1 and shared memory serve one wavefront at a time."""
     demand = kernel.demand
     shared = interpolate(gpu["shared.banks"], jnp.array(BANK_COUNTS), demand.shared_wavefronts)
-    cycles = jnp.stack([*(slot_cycles(gpu, unit) for unit in UNITS), LINE / gpu["l1.bandwidth"]])
-    return cycles * jnp.append(demand.pipes[: len(UNITS)], demand.wavefronts + shared)
+    cycles = jnp.stack([*(slot_cycles(gpu, unit) for unit in ARITHMETIC), LINE / gpu["l1.bandwidth"]])
+    return cycles * jnp.append(demand.pipes[: len(ARITHMETIC)], demand.wavefronts + shared)
 
 
 def by_unit(cycles: Array) -> list[Cost]:
-    """Name the cycles spent waiting for each of UNITS, and then for L1."""
-    keys = [*((f"pipes.{unit}.lanes", "compute_structural") for unit in UNITS), ("l1.bandwidth", "memory_structural")]
+    """Name the cycles spent waiting for each of ARITHMETIC, and then for L1."""
+    keys = [
+        *((f"pipes.{unit}.lanes", "compute_structural") for unit in ARITHMETIC),
+        ("l1.bandwidth", "memory_structural"),
+    ]
     return [Cost(part, *key) for part, key in zip(cycles, keys, strict=True)]
 
 
@@ -95,15 +97,8 @@ def queueing(unloaded: Array, stages: list[Cost]) -> list[Cost]:
 
 def waves(kernel: Arrays, gpu: Gpu, fit: Occupancy) -> tuple[Array, Array]:
     """The busiest SM runs full waves and then a last one: the blocks of each of the two, and how often it occurs."""
-    blocks = ceil(kernel.grid.blocks / gpu["sms"])
-    resident = jnp.minimum(fit.resident, blocks)
-    full = ceil(blocks / resident) - 1
-    return jnp.stack([resident, blocks - full * resident]), jnp.stack([full, 1])
-
-
-def largest(rows: Array) -> Array:
-    """Each row's maximum. The slope of `max` looks for it again by equality, and is NaN if fused code rounds apart."""
-    return jnp.where(jnp.arange(rows.shape[1]) == rows.argmax(axis=1)[:, None], rows, 0).sum(axis=1)
+    resident, full, left = split_into_waves(kernel.grid.blocks, gpu["sms"], fit.resident)
+    return jnp.stack([resident, left]), jnp.stack([full, 1])
 
 
 def total(costs: list[Cost]) -> Array:

@@ -5,12 +5,11 @@ import jax.numpy as jnp
 from jax import Array
 
 from ..hardware.gpu import Gpu
-from ..profiles.dependences import COSTS
+from ..profiles.dependences import COSTS, MEMORY
 from ..profiles.layout import DEALT_SMS, Arrays
-from .smooth import ceil, clamp, floor, greater, largest, lesser, maximum, ratio
+from .occupancy import split_into_waves
+from .smooth import clamp, floor, greater, largest, lesser, maximum, ratio
 from .wave import Wave, lockstep_cycles, mean_block, wave_cycles
-
-_MEMORY = COSTS.index("memory")
 
 
 def kernel_cycles(cost: dict[str, Array], kernel: Arrays, gpu: Gpu, resident: Array, missing: Array) -> Array:
@@ -31,7 +30,7 @@ def kernel_cycles(cost: dict[str, Array], kernel: Arrays, gpu: Gpu, resident: Ar
     def lone(counts: Array, waits: Array, missing: Array) -> tuple[Array, Array, Array]:
         """A path is convex in the memory latency, so it is priced for hits and for misses, and then mixed."""
         fixed = (counts * delays).sum(axis=1)
-        hits, misses = (largest(fixed + counts[:, _MEMORY] * cost[wait]) for wait in ("l1.wait", "miss"))
+        hits, misses = (largest(fixed + counts[:, MEMORY] * cost[wait]) for wait in ("l1.wait", "miss"))
         wait = missing * cost["miss"] + (1 - missing) * cost["l1.wait"]
         return missing * misses + (1 - missing) * hits, waits * wait, waits * missing
 
@@ -39,10 +38,8 @@ def kernel_cycles(cost: dict[str, Array], kernel: Arrays, gpu: Gpu, resident: Ar
     worst_missing = lesser(missing * kernel.reuse.worst_misses * ratio(paths.waits[0], paths.waits[1], 1.0), 1)
     longest = lone(paths.longest, paths.waits[1], worst_missing)
 
-    busiest = ceil(grid.blocks / sms)
-    n = lesser(resident, busiest)
-    full = ceil(busiest / n) - 1
-    left, left_on_chip = busiest - full * n, grid.blocks - full * n * sms
+    n, full, left = split_into_waves(grid.blocks, sms, resident)
+    left_on_chip = grid.blocks - full * n * sms
     crowded = left + grid.work_spread * jnp.sqrt(1.5 * left * jnp.log(sms) + 1e-6)
     dealt = jnp.where(sms <= DEALT_SMS, grid.dealt[lesser(sms, DEALT_SMS).astype(int) - 1], 1)
     waves = [

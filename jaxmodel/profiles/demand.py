@@ -10,7 +10,7 @@ from .layout import Demand
 from .opcodes import NO_PIPE, PIPES, Access, Role
 
 _ATOMIC_BUCKETS = 16381  # a prime; lines that share a bucket count as one
-_INSTRUCTION_BYTES = 16
+INSTRUCTION_BYTES = 16
 _WIDE = 16  # bytes a lane
 
 
@@ -90,4 +90,4 @@ class DemandCounter:
             code_bytes=0,
         )
         scaled = Demand(*(scale * np.asarray(value) for value in demand))
-        return scaled._replace(code_bytes=_INSTRUCTION_BYTES * len(np.unique(code.pc)))
+        return scaled._replace(code_bytes=INSTRUCTION_BYTES * len(np.unique(code.pc)))

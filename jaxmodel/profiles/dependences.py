@@ -27,6 +27,7 @@ COSTS = (
     *(f"{pipe}.latency" for pipe in PIPES),
     *(f"{pipe}.interval" for pipe in PIPES),
 )
+MEMORY = COSTS.index("memory")
 FREE = len(COSTS)  # the cost that is always 0
 _COST = {name: index for index, name in enumerate(COSTS)}
 _LATENCY = np.array([*(_COST[f"{pipe}.latency"] for pipe in PIPES), _COST["issue"]])

@@ -34,9 +34,7 @@ class Intervals(NamedTuple):
     demand: Any  # [KINDS, RESOURCES] share of the warp's demand that falls in intervals of this kind
 
 
-def intervals(
-    block: Steps, code: Code, counts: dict[str, NDArray], l1_missed: NDArray, l2_missed: NDArray
-) -> Intervals:
+def intervals(block: Steps, code: Code, counts: dict[str, NDArray], l1_missed: NDArray) -> Intervals:
     """`block` holds the distinct warps of a typical block. `counts` (see `DemandCounter`) and the missed sectors, which
     have one entry an octave of capacity, are by row of `code`, for the whole grid."""
     warp = _longest_warp(block)

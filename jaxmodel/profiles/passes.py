@@ -117,7 +117,7 @@ class _Builder:
         typical = self._paths.typical(longest)
         stages = stage_shares(typical, code, counts, reuse.l1_by_code[:, -1])
         grid = spread_of_work(self._launch, work, longest, alone, self._by_slot, stages, critical_share(typical))
-        warp = intervals(typical, code, counts, reuse.l1_by_code, reuse.l2_by_code)
+        warp = intervals(typical, code, counts, reuse.l1_by_code)
         arrays = Arrays(grid, self._demand.finish(code, scale), paths, reuse.reuse, hotspots, warp)
         return Built(facts, arrays, reuse.touches)
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from .arrays import concatenate, follow, latest, offsets, run_starts, scatter, stable_order, take
 from .code import Code
-from .dependences import COSTS, FREE, Edges, Steps, across_warps, within_warps
+from .dependences import COSTS, FREE, MEMORY, Edges, Steps, across_warps, within_warps
 from .layout import Paths
 from .opcodes import Role
 
@@ -17,7 +17,6 @@ _CLASSES_AN_OCTAVE = 4  # of a block's longest warp
 _MOST_CLASSES = 8
 _BUDGET = 100_000  # steps analysed; longer blocks are cut to evenly spaced windows
 _WINDOWS = 8
-MEMORY = COSTS.index("memory")
 
 _NOMINAL = {"issue": 1, "branch": 5, "jump": 5, "converge": 5, "barrier": 20, "predicate": 13, "special": 25}
 _NOMINAL |= {
@@ -42,7 +41,7 @@ def corner(memory: float, latencies: float = 1) -> NDArray:
 
 # Memory that hits in L1, memory under load, and slow pipes. The second is the typical one.
 _CORNERS = np.array([corner(33), corner(600), corner(100, latencies=4)])
-_TYPICAL = 1
+TYPICAL_CORNER = 1
 
 
 class PathSampler:
@@ -90,21 +89,23 @@ class PathSampler:
         nearest = np.searchsorted(np.sqrt(lengths[:-1] * lengths[1:]), longest)
         stretch = longest / lengths[nearest]
         weights = np.bincount(nearest, stretch, len(samples)) / len(longest)
-        times = counts[_TYPICAL] @ _CORNERS[_TYPICAL, :FREE]
+        times = counts[TYPICAL_CORNER] @ _CORNERS[TYPICAL_CORNER, :FREE]
         alone = times[nearest] * stretch
         slowest = alone.argmax()
         mean, worst = weights @ counts, counts[:, nearest[slowest]] * stretch[slowest]
 
-        typical = paths[_TYPICAL]
+        typical = paths[TYPICAL_CORNER]
         weight = (weights * whole)[steps.block[typical.after]]
         waits = np.flatnonzero(typical.cost == MEMORY)
         waiter = typical.after[waits]
         opens_phase = run_starts(steps.block[waiter], steps.phase[waiter])
-        stalls = np.bincount(steps.code[typical.before], _delays(typical, _CORNERS[_TYPICAL]) * weight, len(code.pc))
+        stalls = np.bincount(
+            steps.code[typical.before], _delays(typical, _CORNERS[TYPICAL_CORNER]) * weight, len(code.pc)
+        )
         summary = Paths(
             mean=mean,
             longest=worst,
-            waits=np.array([mean[_TYPICAL, MEMORY], worst[_TYPICAL, MEMORY]]),
+            waits=np.array([mean[TYPICAL_CORNER, MEMORY], worst[TYPICAL_CORNER, MEMORY]]),
             in_phase=weight[waits][opens_phase].sum() / max(weight[waits].sum(), 1e-9),
             warp_instructions=longest.max(),
         )

@@ -11,6 +11,7 @@ from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value
 from jaxmodel.names import demangle, folder_name
+from jaxmodel.profiles.coalescing import SECTOR
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.reports import accuracy
 from jaxmodel.reports.page import what_if
@@ -21,7 +22,6 @@ from jaxmodel.study.cases import Observed
 from jaxmodel.study.validation import validate
 from jaxmodel.text import csv_text, plain
 
-SECTOR = 32
 MOST_INSTRUCTIONS = 5  # by each kind of cost
 MOST_RESOURCES = 8
 _HEADLINE = ("sms", "clock", "l1.size", "l2.size", "dram.bandwidth")
