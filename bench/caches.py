@@ -14,11 +14,11 @@ from pathlib import Path
 import numpy as np
 
 import jaxmodel as jm
-from jaxmodel.profiles.build import build
-from jaxmodel.profiles.gather import profile_with
-from jaxmodel.profiles.layout import flatten
-from jaxmodel.profiles.reuse import Fidelity
-from jaxmodel.study.cache_curves import over_sizes
+from jaxmodel.profiles.pipeline.many_traces import profile_with
+from jaxmodel.profiles.pipeline.one_trace import build
+from jaxmodel.profiles.reuse.anchors import Fidelity
+from jaxmodel.profiles.schema import flatten
+from jaxmodel.study.caches.curves import over_sizes
 from jaxmodel.text import quantity
 
 MEASURED = Path(__file__).parent / "measured"

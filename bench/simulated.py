@@ -17,7 +17,7 @@ import jaxmodel as jm
 from jaxmodel.compiled import in_batches
 from jaxmodel.hardware.configs.accelsim_quirks import FITTED, USABLE
 from jaxmodel.hardware.keys import KEYS
-from jaxmodel.study.evaluate import seconds_and_slopes
+from jaxmodel.study.explore.evaluate import seconds_and_slopes
 
 MODELS = ("default", "gcom", "ppt-gpu")
 ROW = "{:20}{:14.1%}{:15.1%}{:16.1%}"

@@ -27,7 +27,7 @@ def command(
     from jaxmodel.hardware.keys import KEYS
     from jaxmodel.hardware.values import format_value
     from jaxmodel.reports.accuracy import calibration_view, pairing_notes
-    from jaxmodel.study.fitting import fittable
+    from jaxmodel.study.calibrate.fitting import fittable
 
     check_output(output, inputs=[*measured, *traces.paths])
     keys = fittable([key for listed in fit or () for key in listed.split(",")])

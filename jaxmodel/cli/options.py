@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
     from jaxmodel.hardware.gpu import Gpu
     from jaxmodel.profiles import Profile
-    from jaxmodel.study.measurements import Measurement
+    from jaxmodel.study.calibrate.measurements import Measurement
 
 Model = Annotated[
     Literal["default", "gcom", "ppt-gpu"],
@@ -119,7 +119,7 @@ def _default_gpu(profile: "Profile", measured: "list[Measurement] | None") -> tu
     """A shipped name, and why it was chosen."""
     if measured:
         from jaxmodel.hardware.specs import name_of_card
-        from jaxmodel.study.measurements import card_of
+        from jaxmodel.study.calibrate.measurements import card_of
 
         if name := name_of_card(card := card_of(measured)):
             return name, f"since the card that was measured is {card}"

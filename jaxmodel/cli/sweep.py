@@ -42,8 +42,8 @@ def command(
     if bool(vary) == (designs is not None):
         raise typer.BadParameter("give either --vary KEY=VALUES or --designs FILE")
     from jaxmodel.reports.study_tables import subject, sweep_view
-    from jaxmodel.study.designs import designs as choose
-    from jaxmodel.study.results import require_table_suffix
+    from jaxmodel.study.explore.designs import designs as choose
+    from jaxmodel.study.explore.results import require_table_suffix
 
     require_table_suffix(output)
     check_output(output, [*traces.paths, str(designs or "")])

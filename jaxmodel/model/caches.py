@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..hardware.gpu import Gpu
-from ..profiles.coalescing import LINE, SECTOR
-from ..profiles.layout import ANCHORS, BINS, BINS_AN_OCTAVE, LINE_SIZES, Arrays, Reuse
-from ..profiles.opcodes import Access
-from .occupancy import Occupancy
-from .prediction import Traffic
-from .smooth import between, interpolate, norm, ratio
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.occupancy import Occupancy
+from jaxmodel.model.prediction import Traffic
+from jaxmodel.model.smooth import between, interpolate, norm, ratio
+from jaxmodel.profiles.demand.coalescing import LINE, SECTOR
+from jaxmodel.profiles.isa.opcodes import Access
+from jaxmodel.profiles.schema import ANCHORS, BINS, BINS_AN_OCTAVE, LINE_SIZES, Arrays, Reuse
 
 
 class Caches(NamedTuple):

@@ -2,12 +2,12 @@
 
 from jax import Array
 
-from ..hardware.gpu import Gpu
-from ..profiles.layout import Arrays
-from ..profiles.opcodes import MMA_16816, PIPES
-from ..traces.schema import LANES
-from .costs import Cost, Costs
-from .smooth import greater
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.costs import Cost, Costs
+from jaxmodel.model.smooth import greater
+from jaxmodel.profiles.isa.opcodes import MMA_16816, PIPES
+from jaxmodel.profiles.schema import Arrays
+from jaxmodel.traces.schema import LANES
 
 ARITHMETIC = tuple(pipe for pipe in PIPES if pipe != "lsu")
 

@@ -6,13 +6,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..hardware.gpu import Gpu
-from ..profiles.dependences import COSTS, MEMORY
-from ..profiles.layout import Arrays
-from ..profiles.paths import TYPICAL_CORNER
-from .costs import Costs
-from .prediction import STACK
-from .smooth import TINY, ceil, clamp, lesser, ratio
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.costs import Costs
+from jaxmodel.model.prediction import STACK
+from jaxmodel.model.smooth import TINY, ceil, clamp, lesser, ratio
+from jaxmodel.profiles.critical_path.dependences import COSTS, MEMORY
+from jaxmodel.profiles.critical_path.paths import TYPICAL_CORNER
+from jaxmodel.profiles.schema import Arrays
 
 _STALLS = tuple(part for part in STACK if part not in ("launch", "base", "idle"))
 # Warps that are served in one burst finish over about half of it, so on average they wait this much for the last.

@@ -6,17 +6,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from ..hardware.gpu import Gpu
-from ..profiles.layout import Arrays
-from .caches import caches
-from .core import core_costs
-from .cycle_stack import cycle_stack
-from .launch import launch_costs
-from .memory import transfer_costs, wait_costs
-from .occupancy import occupancy
-from .prediction import Prediction, prediction
-from .smooth import ceil, ratio
-from .timing import kernel_cycles
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.caches import caches
+from jaxmodel.model.core import core_costs
+from jaxmodel.model.cycle_stack import cycle_stack
+from jaxmodel.model.launch import launch_costs
+from jaxmodel.model.memory import transfer_costs, wait_costs
+from jaxmodel.model.occupancy import occupancy
+from jaxmodel.model.prediction import Prediction, prediction
+from jaxmodel.model.smooth import ceil, ratio
+from jaxmodel.model.timing import kernel_cycles
+from jaxmodel.profiles.schema import Arrays
 
 _CHIP_WIDE = ("l2_reads.busy", "l2_writes.busy", "l2_fills.busy", "atomic.busy", "modify.busy", "dram.busy")
 

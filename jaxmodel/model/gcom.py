@@ -5,15 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..hardware.gpu import Gpu
-from ..profiles.intervals import RESOURCES
-from ..profiles.layout import SUBCORE_COUNTS, Arrays
-from .caches import caches
-from .core import ARITHMETIC
-from .costs import Cost
-from .occupancy import occupancy
-from .prediction import Prediction
-from .published import (
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.caches import caches
+from jaxmodel.model.core import ARITHMETIC
+from jaxmodel.model.costs import Cost
+from jaxmodel.model.occupancy import occupancy
+from jaxmodel.model.prediction import Prediction
+from jaxmodel.model.published import (
     by_delay,
     by_unit,
     conclude,
@@ -26,7 +24,9 @@ from .published import (
     unit_cycles,
     waves,
 )
-from .smooth import ceil, interpolate, largest, ratio
+from jaxmodel.model.smooth import ceil, interpolate, largest, ratio
+from jaxmodel.profiles.critical_path.intervals import RESOURCES
+from jaxmodel.profiles.schema import SUBCORE_COUNTS, Arrays
 
 _UNIT_COLUMNS = np.array([RESOURCES.index(name) for name in (*ARITHMETIC, "wavefronts")])
 

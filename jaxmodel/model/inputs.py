@@ -3,11 +3,11 @@
 from collections.abc import Iterable
 from pathlib import Path
 
-from ..errors import InputError
-from ..hardware.gpu import Gpu
-from ..hardware.specs import gpu as load_gpu
-from ..profiles.profile import Profile
-from ..traces.schema import Trace
+from jaxmodel.errors import InputError
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.specs import gpu as load_gpu
+from jaxmodel.profiles.profile import Profile
+from jaxmodel.traces.schema import Trace
 
 ProfileLike = Profile | str | Path | Trace | Iterable[str | Path | Trace]
 GpuLike = Gpu | str | Path
@@ -19,7 +19,9 @@ def as_profile(profile: ProfileLike) -> Profile:
         raise InputError("the profile comes first, and then the GPU")
     if isinstance(profile, Profile):
         return profile
-    from ..profiles.gather import profile as read  # with the readers, which a given profile does not need
+    from jaxmodel.profiles.pipeline.many_traces import (
+        profile as read,  # with the readers, which a given profile does not need
+    )
 
     return read(profile)
 

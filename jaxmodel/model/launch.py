@@ -1,12 +1,12 @@
 """What starting and ending a kernel and its blocks costs."""
 
-from ..hardware.gpu import Gpu
-from ..profiles.demand import INSTRUCTION_BYTES
-from ..profiles.layout import Arrays
-from .caches import Caches
-from .costs import Cost, Costs
-from .memory import dram_cycles
-from .smooth import clamp, greater, lesser
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.caches import Caches
+from jaxmodel.model.costs import Cost, Costs
+from jaxmodel.model.memory import dram_cycles
+from jaxmodel.model.smooth import clamp, greater, lesser
+from jaxmodel.profiles.demand.counts import INSTRUCTION_BYTES
+from jaxmodel.profiles.schema import Arrays
 
 
 def launch_costs(kernel: Arrays, gpu: Gpu, caches: Caches, warm: bool) -> Costs:

@@ -3,15 +3,15 @@
 import jax.numpy as jnp
 from jax import Array
 
-from ..hardware.gpu import Gpu
-from ..profiles.coalescing import BANK_COUNTS, LINE, SECTOR
-from ..profiles.layout import LINE_SIZES, Arrays
-from ..profiles.opcodes import Access
-from .caches import Caches
-from .core import slot_cycles
-from .costs import Cost, Costs
-from .prediction import Traffic
-from .smooth import clamp, greater, interpolate, lesser, ratio
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.caches import Caches
+from jaxmodel.model.core import slot_cycles
+from jaxmodel.model.costs import Cost, Costs
+from jaxmodel.model.prediction import Traffic
+from jaxmodel.model.smooth import clamp, greater, interpolate, lesser, ratio
+from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, LINE, SECTOR
+from jaxmodel.profiles.isa.opcodes import Access
+from jaxmodel.profiles.schema import LINE_SIZES, Arrays
 
 _LOADS = (Access.LOAD, Access.LOCAL_LOAD, Access.BYPASS)
 _FEWEST_IN_FLIGHT = 32  # lines: one request's worth, even where shared memory leaves no L1

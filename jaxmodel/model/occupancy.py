@@ -6,11 +6,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..hardware.gpu import Gpu
-from ..hardware.keys import KIB
-from ..profiles.layout import Arrays
-from ..profiles.opcodes import PIPES
-from .smooth import ceil, floor, lesser, maximum, snap
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.keys import KIB
+from jaxmodel.model.smooth import ceil, floor, lesser, maximum, snap
+from jaxmodel.profiles.isa.opcodes import PIPES
+from jaxmodel.profiles.schema import Arrays
 
 # Why a kernel cannot launch, by the key that is too small. `Prediction.refusal` indexes this.
 REFUSALS = ("", "sm.max_warps", "sm.registers", "shared.max_size", "pipes.tensor.lanes")

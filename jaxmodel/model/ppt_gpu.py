@@ -8,14 +8,12 @@ import numpy as np
 from jax import Array
 from jax.scipy.special import erf
 
-from ..hardware.gpu import Gpu
-from ..profiles.layout import BINS, BINS_AN_OCTAVE, Arrays
-from ..profiles.opcodes import Access
-from .caches import caches, distinct_l2_size, lines_in
-from .costs import Cost
-from .occupancy import Occupancy, occupancy
-from .prediction import Prediction, Traffic
-from .published import (
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.caches import caches, distinct_l2_size, lines_in
+from jaxmodel.model.costs import Cost
+from jaxmodel.model.occupancy import Occupancy, occupancy
+from jaxmodel.model.prediction import Prediction, Traffic
+from jaxmodel.model.published import (
     by_delay,
     by_unit,
     conclude,
@@ -27,7 +25,9 @@ from .published import (
     unit_cycles,
     waves,
 )
-from .smooth import ceil, largest, ratio
+from jaxmodel.model.smooth import ceil, largest, ratio
+from jaxmodel.profiles.isa.opcodes import Access
+from jaxmodel.profiles.schema import BINS, BINS_AN_OCTAVE, Arrays
 
 # The typical reuse distance of what hits at one capacity of a table and misses at the one before.
 _DISTANCES = 2 ** ((np.arange(1, BINS) - 0.5) / BINS_AN_OCTAVE) - 0.5

@@ -5,15 +5,15 @@ from collections.abc import Callable
 import jax
 import numpy as np
 
-from ..compiled import in_batches, is_concrete, persistent_jit
-from ..errors import InputError
-from ..hardware.gpu import Gpu
-from ..profiles.layout import Arrays
-from .default import default_model
-from .gcom import gcom_model
-from .inputs import GpuLike, ProfileLike, loaded
-from .ppt_gpu import ppt_gpu_model
-from .prediction import Prediction
+from jaxmodel.compiled import in_batches, is_concrete, persistent_jit
+from jaxmodel.errors import InputError
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.default import default_model
+from jaxmodel.model.gcom import gcom_model
+from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
+from jaxmodel.model.ppt_gpu import ppt_gpu_model
+from jaxmodel.model.prediction import Prediction
+from jaxmodel.profiles.schema import Arrays
 
 MODELS: dict[str, Callable[[Arrays, Gpu, bool], Prediction]] = {
     "default": default_model,

@@ -6,12 +6,12 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from ..hardware.gpu import Gpu
-from ..notebook import html_table
-from ..profiles.layout import Arrays
-from .occupancy import OCCUPANCY_LIMITS as OCCUPANCY_LIMITS
-from .occupancy import REFUSALS as REFUSALS
-from .occupancy import Occupancy
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.occupancy import OCCUPANCY_LIMITS as OCCUPANCY_LIMITS
+from jaxmodel.model.occupancy import REFUSALS as REFUSALS
+from jaxmodel.model.occupancy import Occupancy
+from jaxmodel.notebook import html_table
+from jaxmodel.profiles.schema import Arrays
 
 STACK = ("launch", "base", "compute_data", "compute_structural", "memory_data", "memory_structural", "sync", "idle")
 

@@ -5,17 +5,17 @@ from collections import defaultdict
 import jax.numpy as jnp
 from jax import Array
 
-from ..hardware.gpu import Gpu
-from ..profiles.coalescing import BANK_COUNTS, LINE, SECTOR
-from ..profiles.dependences import COSTS
-from ..profiles.layout import Arrays
-from ..profiles.opcodes import Access
-from .core import ARITHMETIC, core_costs, slot_cycles
-from .costs import Cost, Costs
-from .memory import dram_cycles
-from .occupancy import Occupancy, split_into_waves
-from .prediction import STACK, Prediction, Traffic, prediction
-from .smooth import interpolate, maximum, ratio
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.core import ARITHMETIC, core_costs, slot_cycles
+from jaxmodel.model.costs import Cost, Costs
+from jaxmodel.model.memory import dram_cycles
+from jaxmodel.model.occupancy import Occupancy, split_into_waves
+from jaxmodel.model.prediction import STACK, Prediction, Traffic, prediction
+from jaxmodel.model.smooth import interpolate, maximum, ratio
+from jaxmodel.profiles.critical_path.dependences import COSTS
+from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, LINE, SECTOR
+from jaxmodel.profiles.isa.opcodes import Access
+from jaxmodel.profiles.schema import Arrays
 
 
 def load_latency(gpu: Gpu, past_l1: Array, past_l2: Array) -> list[Cost]:

@@ -4,12 +4,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from ..hardware.gpu import Gpu
-from ..profiles.dependences import COSTS, MEMORY
-from ..profiles.layout import DEALT_SMS, Arrays
-from .occupancy import split_into_waves
-from .smooth import clamp, floor, greater, largest, lesser, maximum, ratio
-from .wave import Wave, lockstep_cycles, mean_block, wave_cycles
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.occupancy import split_into_waves
+from jaxmodel.model.smooth import clamp, floor, greater, largest, lesser, maximum, ratio
+from jaxmodel.model.wave import Wave, lockstep_cycles, mean_block, wave_cycles
+from jaxmodel.profiles.critical_path.dependences import COSTS, MEMORY
+from jaxmodel.profiles.schema import DEALT_SMS, Arrays
 
 
 def kernel_cycles(cost: dict[str, Array], kernel: Arrays, gpu: Gpu, resident: Array, missing: Array) -> Array:

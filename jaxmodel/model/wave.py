@@ -5,11 +5,11 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from ..hardware.gpu import Gpu
-from ..profiles.layout import STAGES, SUBCORE_COUNTS, Arrays
-from .core import ARITHMETIC
-from .queueing import cycle_time
-from .smooth import ceil, greater, interpolate, lesser, maximum, norm
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.core import ARITHMETIC
+from jaxmodel.model.queueing import cycle_time
+from jaxmodel.model.smooth import ceil, greater, interpolate, lesser, maximum, norm
+from jaxmodel.profiles.schema import STAGES, SUBCORE_COUNTS, Arrays
 
 
 class Wave(NamedTuple):

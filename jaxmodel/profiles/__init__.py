@@ -1,4 +1,4 @@
-"""From a trace to a profile: small arrays of fixed shape that hold no hardware parameter. See `layout.py`."""
+"""From a trace to a profile: small arrays of fixed shape that hold no hardware parameter. See `schema.py`."""
 
 import lazy_loader
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from ..traces.arrays import factorize, to_numpy
+from jaxmodel.traces.arrays import factorize, to_numpy
 
 Columns = TypeVar("Columns", bound=tuple)
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import jax
 import numpy as np
 
-from ..names import short_name
-from ..notebook import html_table
-from ..traces.schema import Launch
-from .layout import Arrays
+from jaxmodel.names import short_name
+from jaxmodel.notebook import html_table
+from jaxmodel.profiles.schema import Arrays
+from jaxmodel.traces.schema import Launch
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value
 from jaxmodel.names import short_name
 from jaxmodel.reports.terminal import line, table
-from jaxmodel.study.calibration import Calibration
-from jaxmodel.study.validation import Record, Validation
+from jaxmodel.study.calibrate.calibration import Calibration
+from jaxmodel.study.calibrate.validation import Record, Validation
 from jaxmodel.text import first_few, percent
 
 

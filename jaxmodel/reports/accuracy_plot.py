@@ -7,7 +7,7 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from jaxmodel.reports.accuracy import conditions, labels
 from jaxmodel.reports.figures import figure
-from jaxmodel.study.validation import Validation
+from jaxmodel.study.calibrate.validation import Validation
 from jaxmodel.text import percent, plain
 
 BAND = 0.1

@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.reports.figures import BLUE, GREY, ORANGE, figure
-from jaxmodel.study.cache import CacheAnalysis, Level
-from jaxmodel.study.cache_curves import knees
+from jaxmodel.study.caches.analysis import CacheAnalysis, Level
+from jaxmodel.study.caches.curves import knees
 from jaxmodel.text import plain, quantity
 
 if TYPE_CHECKING:

@@ -6,8 +6,8 @@ from typing import Any
 from rich.console import RenderableType
 
 from jaxmodel.reports.terminal import bar, line, table
-from jaxmodel.study.cache import CacheAnalysis
-from jaxmodel.study.cache_figures import FIGURES
+from jaxmodel.study.caches.analysis import CacheAnalysis
+from jaxmodel.study.caches.figures import FIGURES
 from jaxmodel.text import number, percent, quantity
 
 Record = dict[str, Any]

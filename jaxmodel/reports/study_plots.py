@@ -13,7 +13,7 @@ from jaxmodel.hardware.values import format_value
 from jaxmodel.names import short_name
 from jaxmodel.reports.figures import BLUE, GREY, ORANGE, figure
 from jaxmodel.reports.study_tables import telling_keys
-from jaxmodel.study.results import cost_column, design_columns, pareto_front
+from jaxmodel.study.explore.results import cost_column, design_columns, pareto_front
 from jaxmodel.text import plain, quantity
 
 if TYPE_CHECKING:

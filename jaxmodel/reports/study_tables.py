@@ -13,7 +13,7 @@ from jaxmodel.names import short_name
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.reports.records import Record
 from jaxmodel.reports.terminal import bar, line, table
-from jaxmodel.study.results import LABEL, Digest, cost_column
+from jaxmodel.study.explore.results import LABEL, Digest, cost_column
 from jaxmodel.text import percent, quantity
 
 MOST_ROWS = 40

@@ -1,0 +1,1 @@
+"""What a model is used for: exploring designs, calibrating against measurements, and analysing caches."""

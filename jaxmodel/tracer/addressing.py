@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..traces import lanes as lane_patterns
-from ..traces.schema import Space
-from .faults import Fault
-from .loader import STACK_TOP
-from .memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BITS
-from .sass import ZERO, Operand
-from .warps import Group, to_masks
+from jaxmodel.tracer.faults import Fault
+from jaxmodel.tracer.loader import STACK_TOP
+from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BITS
+from jaxmodel.tracer.sass import ZERO, Operand
+from jaxmodel.tracer.warps import Group, to_masks
+from jaxmodel.traces import lanes as lane_patterns
+from jaxmodel.traces.schema import Space
 
 WINDOWS = {Space.SHARED: SHARED_WINDOW, Space.LOCAL: LOCAL_WINDOW, Space.CONSTANT: CONSTANT_WINDOW}
 _SCALES = {"X4": 4, "X8": 8, "X16": 16}

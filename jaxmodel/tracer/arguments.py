@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..names import name_parts
-from . import values
-from .memory import GlobalMemory
-from .signatures import Parameter, numba_arrays, readable, split_list
+from jaxmodel.errors import InputError
+from jaxmodel.names import name_parts
+from jaxmodel.tracer import values
+from jaxmodel.tracer.memory import GlobalMemory
+from jaxmodel.tracer.signatures import Parameter, numba_arrays, readable, split_list
 
 
 def resolve(argument: Any, random: np.random.Generator) -> Any:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from .paths import AT_BARRIER, DONE, RUNNING, Paths
+from jaxmodel.tracer.paths import AT_BARRIER, DONE, RUNNING, Paths
 
 BARRIERS = 16
 

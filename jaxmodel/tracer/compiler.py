@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import InputError
-from ..names import demangle
-from . import toolkit
+from jaxmodel.errors import InputError
+from jaxmodel.names import demangle
+from jaxmodel.tracer import toolkit
 
 PROGRAM_BYTES = 256 << 20
 PTX_VERSION = (9, 0)  # the newest that the pinned ptxas reads

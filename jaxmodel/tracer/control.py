@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from .barriers import BARRIERS, Barriers
-from .faults import Fault, Unsupported
-from .instructions.table import implements
-from .paths import AT_BARRIER, BLOCK_SYNC, COLLECTIVE, POLLING, WARP_SYNC, Paths
-from .sass import INSTRUCTION_BYTES, Instruction
-from .warps import EVERY_LANE, Group, Warps, first_lane, to_masks
+from jaxmodel.tracer.barriers import BARRIERS, Barriers
+from jaxmodel.tracer.faults import Fault, Unsupported
+from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.paths import AT_BARRIER, BLOCK_SYNC, COLLECTIVE, POLLING, WARP_SYNC, Paths
+from jaxmodel.tracer.sass import INSTRUCTION_BYTES, Instruction
+from jaxmodel.tracer.warps import EVERY_LANE, Group, Warps, first_lane, to_masks
 
 NAMES = frozenset({"BRA", "BRX", "BRXU", "CALL", "RET", "EXIT", "BPT", "BSYNC", "BREAK", "WARPSYNC", "BAR"})
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from ..errors import InputError
+from jaxmodel.errors import InputError
 
 RESERVED_SHARED = 0x400  # the driver's, at the start of every block's shared memory
 

@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from ..traces import rows
-from ..traces.launches import warps_per_block
-from . import sampling
-from .cubin import RESERVED_SHARED
-from .interpreter import execute
-from .loader import SM_BLOCKS, SM_REGISTERS, SM_SHARED, SM_WARPS, SMS, Image
-from .packing import Packed, pack
-from .program import Program
-from .recording import Recording
+from jaxmodel.tracer import sampling
+from jaxmodel.tracer.cubin import RESERVED_SHARED
+from jaxmodel.tracer.interpreter import execute
+from jaxmodel.tracer.loader import SM_BLOCKS, SM_REGISTERS, SM_SHARED, SM_WARPS, SMS, Image
+from jaxmodel.tracer.packing import Packed, pack
+from jaxmodel.tracer.program import Program
+from jaxmodel.tracer.recording import Recording
+from jaxmodel.traces import rows
+from jaxmodel.traces.launches import warps_per_block
 
 # A batch is wide enough to hide Python's cost, and small enough that its registers stay in the CPU's caches.
 FIRST_WARPS, BATCH_WARPS = 128, 2048

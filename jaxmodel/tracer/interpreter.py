@@ -2,16 +2,16 @@
 
 import numpy as np
 
-from ..errors import InputError
-from ..traces.lanes import active
-from . import control
-from .faults import Fault
-from .loader import Image
-from .paths import DONE, POLLING, RUNNING
-from .program import Program, Run
-from .recording import Recording
-from .sass import Instruction
-from .warps import Group, Warps
+from jaxmodel.errors import InputError
+from jaxmodel.tracer import control
+from jaxmodel.tracer.faults import Fault
+from jaxmodel.tracer.loader import Image
+from jaxmodel.tracer.paths import DONE, POLLING, RUNNING
+from jaxmodel.tracer.program import Program, Run
+from jaxmodel.tracer.recording import Recording
+from jaxmodel.tracer.sass import Instruction
+from jaxmodel.tracer.warps import Group, Warps
+from jaxmodel.traces.lanes import active
 
 WARPS_AT_LIMIT = 256  # the warps that run together may take as many instructions as this many at the limit
 STRAGGLERS = 4  # a group does not go first while another is this many times its size

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import InputError
-from ..traces.launches import checked
-from ..traces.schema import Launch
-from .cubin import RESERVED_SHARED, Cubin, Kernel
-from .memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, GlobalMemory
-from .signatures import readable
+from jaxmodel.errors import InputError
+from jaxmodel.tracer.cubin import RESERVED_SHARED, Cubin, Kernel
+from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, GlobalMemory
+from jaxmodel.tracer.signatures import readable
+from jaxmodel.traces.launches import checked
+from jaxmodel.traces.schema import Launch
 
 # An H100's limits.
 SMS, SM_WARPS, SM_BLOCKS, SM_REGISTERS, SM_SHARED = 132, 64, 32, 65536, 228 << 10

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from ..errors import InputError
+from jaxmodel.errors import InputError
 
 WINDOW_BITS = 36
 FIRST_WINDOW = 0x600  # addresses as large as a GPU's own

@@ -7,7 +7,7 @@ from functools import partial
 import pyarrow as pa
 import xxhash
 
-from ..traces.schema import Chunk, Launch, Trace
+from jaxmodel.traces.schema import Chunk, Launch, Trace
 
 Packed = tuple[tuple[bytes, ...], ...]
 

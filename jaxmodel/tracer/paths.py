@@ -5,10 +5,10 @@ Methods take the indices `w` of some warps, and a mask for each. Program counter
 
 import numpy as np
 
-from ..traces.lanes import active
-from ..traces.schema import LANES
-from .faults import Unsupported
-from .warps import Warps, first_lane, to_masks
+from jaxmodel.tracer.faults import Unsupported
+from jaxmodel.tracer.warps import Warps, first_lane, to_masks
+from jaxmodel.traces.lanes import active
+from jaxmodel.traces.schema import LANES
 
 RUNNING, POLLING, AT_BARRIER, STUCK, DONE = range(5)
 

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..traces import opcodes, rows
-from ..traces.arrays import bounds
-from ..traces.schema import LANES, Space
-from .addressing import Access
-from .sass import ZERO, Instruction
-from .warps import Group, Warps
+from jaxmodel.tracer.addressing import Access
+from jaxmodel.tracer.sass import ZERO, Instruction
+from jaxmodel.tracer.warps import Group, Warps
+from jaxmodel.traces import opcodes, rows
+from jaxmodel.traces.arrays import bounds
+from jaxmodel.traces.schema import LANES, Space
 
 
 def _row(i: Instruction, space: Space) -> rows.Instruction:

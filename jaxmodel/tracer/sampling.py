@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..traces.arrays import ranges
-from ..traces.launches import warps_per_block
-from ..traces.schema import Launch
+from jaxmodel.traces.arrays import ranges
+from jaxmodel.traces.launches import warps_per_block
+from jaxmodel.traces.schema import Launch
 
 # Costs are in warp instructions, or in the time and memory of that many.
 WHOLE_COST = 60_000_000

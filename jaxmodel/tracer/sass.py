@@ -7,10 +7,10 @@ from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar
 
-from ..errors import InputError
-from . import toolkit
-from .compiler import Module
-from .cubin import Kernel
+from jaxmodel.errors import InputError
+from jaxmodel.tracer import toolkit
+from jaxmodel.tracer.compiler import Module
+from jaxmodel.tracer.cubin import Kernel
 
 T = TypeVar("T")
 

@@ -7,10 +7,10 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
-from ..errors import InputError
-from ..names import name_parts
-from .compiler import Module
-from .cubin import Kernel
+from jaxmodel.errors import InputError
+from jaxmodel.names import name_parts
+from jaxmodel.tracer.compiler import Module
+from jaxmodel.tracer.cubin import Kernel
 
 _SCALARS = {
     "bool": np.bool_,

@@ -6,13 +6,13 @@ from typing import Any, Literal
 
 import numpy as np
 
-from ..errors import InputError
-from ..traces.options import Shape, triple
-from ..traces.schema import Trace
-from . import arguments, compiler, cubin, loader, packing, sass, signatures, toolkit
-from .grid import Runner
-from .memory import GlobalMemory
-from .program import Program
+from jaxmodel.errors import InputError
+from jaxmodel.tracer import arguments, compiler, cubin, loader, packing, sass, signatures, toolkit
+from jaxmodel.tracer.grid import Runner
+from jaxmodel.tracer.memory import GlobalMemory
+from jaxmodel.tracer.program import Program
+from jaxmodel.traces.options import Shape, triple
+from jaxmodel.traces.schema import Trace
 
 MAX_STEPS = 500_000
 

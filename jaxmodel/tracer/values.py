@@ -8,8 +8,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..errors import InputError
-from .signatures import split_list
+from jaxmodel.errors import InputError
+from jaxmodel.tracer.signatures import split_list
 
 ARRAY_BYTES = 16 << 30
 

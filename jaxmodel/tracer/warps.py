@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..traces.lanes import active
-from ..traces.launches import warps_per_block
-from ..traces.schema import LANES
-from .cubin import RESERVED_SHARED
-from .faults import Fault, Unsupported
-from .loader import Image
-from .sass import ZERO, Operand
+from jaxmodel.tracer.cubin import RESERVED_SHARED
+from jaxmodel.tracer.faults import Fault, Unsupported
+from jaxmodel.tracer.loader import Image
+from jaxmodel.tracer.sass import ZERO, Operand
+from jaxmodel.traces.lanes import active
+from jaxmodel.traces.launches import warps_per_block
+from jaxmodel.traces.schema import LANES
 
 ALL = np.uint32(0xFFFFFFFF)
 EVERY_LANE = np.full((1, 1), ALL)

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..errors import InputError
-from ..files import atomic
-from .arrays import to_arrow
-from .discover import Source, open_traces
-from .parquet import FILES, INDEX, LAUNCHES, SMALL_ROWS, TABLES, shifted
-from .schema import ADDRESSES, STEPS, Trace
+from jaxmodel.errors import InputError
+from jaxmodel.files import atomic
+from jaxmodel.traces.arrays import to_arrow
+from jaxmodel.traces.discover import Source, open_traces
+from jaxmodel.traces.parquet import FILES, INDEX, LAUNCHES, SMALL_ROWS, TABLES, shifted
+from jaxmodel.traces.schema import ADDRESSES, STEPS, Trace
 
 # The column that numbers a table's rows through each launch, where other tables refer to them.
 _NUMBERED = {"code": STEPS.field("code"), "steps": ADDRESSES.field("step"), "patterns": ADDRESSES.field("pattern")}

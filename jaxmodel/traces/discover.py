@@ -4,14 +4,14 @@ import os
 from collections.abc import Iterable
 from types import ModuleType
 
-from ..errors import InputError
-from . import accelsim, parquet, pptgpu, streams
-from .accelsim import lists
-from .options import Options, Shape
-from .places import Place, natural
-from .pptgpu import tasks
-from .schema import Trace
-from .selection import Launches, chooser, select
+from jaxmodel.errors import InputError
+from jaxmodel.traces import accelsim, parquet, pptgpu, streams
+from jaxmodel.traces.accelsim import lists
+from jaxmodel.traces.options import Options, Shape
+from jaxmodel.traces.places import Place, natural
+from jaxmodel.traces.pptgpu import tasks
+from jaxmodel.traces.schema import Trace
+from jaxmodel.traces.selection import Launches, chooser, select
 
 # Each has `recognises(first bytes)` and `open_file(place, options)`.
 FILES = (accelsim, parquet, pptgpu, tasks, lists)

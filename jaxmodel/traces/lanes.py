@@ -3,8 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from .arrays import factorize, to_batch
-from .schema import ADDRESSES, LANES, PATTERNS
+from jaxmodel.traces.arrays import factorize, to_batch
+from jaxmodel.traces.schema import ADDRESSES, LANES, PATTERNS
 
 
 def active(masks: np.ndarray) -> np.ndarray:

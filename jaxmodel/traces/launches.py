@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..errors import InputError
-from . import limits
-from .schema import LANES, Launch
+from jaxmodel.errors import InputError
+from jaxmodel.traces import limits
+from jaxmodel.traces.schema import LANES, Launch
 
 
 def checked(launch: Launch, source: str) -> Launch:

@@ -2,7 +2,7 @@
 
 import re
 
-from .schema import PREDICATE, UNIFORM_PREDICATE, UNIFORM_REGISTER, Space
+from jaxmodel.traces.schema import PREDICATE, UNIFORM_PREDICATE, UNIFORM_REGISTER, Space
 
 GENERIC = frozenset({"LD", "ST", "ATOM"})  # the address decides the space
 BULK = frozenset({"UTMALDG", "UTMASTG", "UTMAPF", "UTMAREDG", "UBLKCP", "UBLKPF", "UBLKRED"})  # TMA transfers

@@ -4,7 +4,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
 
-from ..errors import InputError
+from jaxmodel.errors import InputError
 
 Shape = int | str | Sequence[int]
 

@@ -11,13 +11,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from ..errors import InputError
-from . import streams
-from .arrays import bounds, to_arrow, to_numpy
-from .launches import checked, warps_per_block
-from .options import Options
-from .places import Place
-from .schema import ADDRESSES, CODE, PATTERNS, REGISTERS, STEPS, WARPS, Chunk, Launch, Space, Trace
+from jaxmodel.errors import InputError
+from jaxmodel.traces import streams
+from jaxmodel.traces.arrays import bounds, to_arrow, to_numpy
+from jaxmodel.traces.launches import checked, warps_per_block
+from jaxmodel.traces.options import Options
+from jaxmodel.traces.places import Place
+from jaxmodel.traces.schema import ADDRESSES, CODE, PATTERNS, REGISTERS, STEPS, WARPS, Chunk, Launch, Space, Trace
 
 VERSION = 1
 VERSION_KEY = b"jaxmodel.traces.version"

@@ -6,8 +6,8 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import InputError
-from ..text import plain
+from jaxmodel.errors import InputError
+from jaxmodel.text import plain
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 

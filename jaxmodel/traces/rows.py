@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from ..errors import InputError
-from . import lanes, limits
-from .arrays import bounds, factorize, ranges, to_batch
-from .schema import ADDRESSES, CODE, LANES, STEPS, WARPS, Chunk, Space
+from jaxmodel.errors import InputError
+from jaxmodel.traces import lanes, limits
+from jaxmodel.traces.arrays import bounds, factorize, ranges, to_batch
+from jaxmodel.traces.schema import ADDRESSES, CODE, LANES, STEPS, WARPS, Chunk, Space
 
 # A chunk ends with the block that brings its weight to CHUNK_WEIGHT. A step weighs 1, and an address row more.
 CHUNK_WEIGHT = 800_000

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from numbers import Integral
 
-from ..errors import InputError
-from ..names import demangle
-from .schema import Launch, Trace
+from jaxmodel.errors import InputError
+from jaxmodel.names import demangle
+from jaxmodel.traces.schema import Launch, Trace
 
 Launches = str | int | Iterable[int]
 

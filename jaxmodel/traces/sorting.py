@@ -8,9 +8,9 @@ from typing import IO
 
 import numpy as np
 
-from ..errors import InputError
-from .arrays import bounds, ranges
-from .rows import WARP_BITS, Runs, Steps, check_block
+from jaxmodel.errors import InputError
+from jaxmodel.traces.arrays import bounds, ranges
+from jaxmodel.traces.rows import WARP_BITS, Runs, Steps, check_block
 
 SEGMENT_BYTES = 32 << 20  # sorted in memory, then written out
 SAMPLE_WEIGHT = 4096  # of the steps between two entries of a segment's index

@@ -8,10 +8,10 @@ from typing import TypeVar
 import numpy as np
 import pyarrow as pa
 
-from ..errors import InputError
-from . import limits, streams
-from .arrays import ranges, to_arrow, to_numpy
-from .places import Place
+from jaxmodel.errors import InputError
+from jaxmodel.traces import limits, streams
+from jaxmodel.traces.arrays import ranges, to_arrow, to_numpy
+from jaxmodel.traces.places import Place
 
 T = TypeVar("T")
 SPACE, NEWLINE = b" \n"

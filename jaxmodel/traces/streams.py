@@ -11,9 +11,9 @@ from functools import partial
 
 import xxhash
 
-from ..errors import InputError
-from . import limits
-from .places import Place
+from jaxmodel.errors import InputError
+from jaxmodel.traces import limits
+from jaxmodel.traces.places import Place
 
 BUFFER_BYTES = 4 << 20
 PART_BYTES = 1 << 18

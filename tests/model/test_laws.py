@@ -10,7 +10,7 @@ from kernels import profile_of, random_blocks
 import jaxmodel as jm
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import is_whole
-from jaxmodel.profiles.opcodes import PIPES
+from jaxmodel.profiles.isa.opcodes import PIPES
 
 MORE_IS_FASTER = [name for name in KEYS if name.endswith(("bandwidth", "lanes", "launch.rate", "efficiency"))]
 LESS_IS_FASTER = [name for name in KEYS if name.endswith("latency")]

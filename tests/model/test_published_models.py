@@ -13,7 +13,7 @@ import jaxmodel as jm
 from jaxmodel.compiled import compile_for
 from jaxmodel.model import gcom, ppt_gpu, published
 from jaxmodel.model.costs import Cost
-from jaxmodel.profiles.dependences import COSTS
+from jaxmodel.profiles.critical_path.dependences import COSTS
 
 MODELS = ["gcom", "ppt-gpu"]
 LAUNCH = 1000

@@ -4,7 +4,7 @@ import pytest
 from kernels import access, numbered, one_warp, profile_of, strided
 from trace_text import HEAP, SHARED_BASE, Step
 
-from jaxmodel.profiles.opcodes import Access
+from jaxmodel.profiles.isa.opcodes import Access
 
 
 def demand(*steps):

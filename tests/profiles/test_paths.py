@@ -6,8 +6,8 @@ from trace_text import HEAP, Step, save
 from trace_text import one_warp as text_of
 
 import jaxmodel as jm
-from jaxmodel.profiles.dependences import COSTS
-from jaxmodel.profiles.paths import corner
+from jaxmodel.profiles.critical_path.dependences import COSTS
+from jaxmodel.profiles.critical_path.paths import corner
 
 TYPICAL = dict(zip(COSTS, corner(600), strict=False))
 

@@ -6,9 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from jaxmodel import reuse_distances
-from jaxmodel.profiles import arrays, distances
-from jaxmodel.profiles.layout import BINS_AN_OCTAVE
-from jaxmodel.profiles.stack import COLD, misses, stack, start_ticks
+from jaxmodel.profiles import arrays
+from jaxmodel.profiles.reuse import distances
+from jaxmodel.profiles.reuse.stack import COLD, misses, stack, start_ticks
+from jaxmodel.profiles.schema import BINS_AN_OCTAVE
 
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 15)), min_size=1, max_size=400), st.integers(0, 5))

@@ -9,10 +9,10 @@ from kernels import access, numbered, random_blocks, strided
 from trace_text import HEAP, Kernel, header, save
 
 import jaxmodel as jm
-from jaxmodel.profiles import store
-from jaxmodel.profiles.build import build
-from jaxmodel.profiles.passes import one_pass
-from jaxmodel.profiles.reuse import Fidelity
+from jaxmodel.profiles import cache as store
+from jaxmodel.profiles.pipeline.chunk_pass import one_pass
+from jaxmodel.profiles.pipeline.one_trace import build
+from jaxmodel.profiles.reuse.anchors import Fidelity
 
 
 @pytest.fixture

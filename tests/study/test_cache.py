@@ -7,8 +7,8 @@ from kernels_by_hand import compute, load, read_lines, store, write_kernel
 from trace_text import FULL, SHARED_BASE, Step
 
 import jaxmodel as jm
-from jaxmodel.study.cache_curves import knees
-from jaxmodel.study.cache_figures import FIGURES
+from jaxmodel.study.caches.curves import knees
+from jaxmodel.study.caches.figures import FIGURES
 
 KIB = 1024
 
@@ -139,7 +139,7 @@ def test_exact_uses_this_gpus_own_sms(tmp_path, gpu, sms):
 def test_exact_needs_traces_of_a_size_that_fits(monkeypatch, gpu):
     with pytest.raises(jm.InputError, match="needs the traces"):
         jm.cache(jm.profile("example:saxpy"), gpu, exact=True)
-    monkeypatch.setattr("jaxmodel.study.cache.MOST_EXACT_ACCESSES", 10)
+    monkeypatch.setattr("jaxmodel.study.caches.analysis.MOST_EXACT_ACCESSES", 10)
     with pytest.raises(jm.InputError, match="too many for an exact analysis"):
         jm.cache("example:saxpy", gpu, exact=True)
 

@@ -7,8 +7,8 @@ import socket
 import pytest
 
 import jaxmodel as jm
-from jaxmodel.study import cluster as clusters
-from jaxmodel.study import sweep as sweeps
+from jaxmodel.study.explore import cluster as clusters
+from jaxmodel.study.explore import sweep as sweeps
 
 distributed = pytest.importorskip("distributed")
 

@@ -5,7 +5,7 @@ import pytest
 
 import jaxmodel as jm
 from jaxmodel.hardware.keys import KIB, MIB
-from jaxmodel.study.designs import designs
+from jaxmodel.study.explore.designs import designs
 
 GPU = jm.gpu("h100")
 

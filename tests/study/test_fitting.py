@@ -6,7 +6,7 @@ import pytest
 from jax.tree_util import Partial
 
 import jaxmodel as jm
-from jaxmodel.study.fitting import fittable
+from jaxmodel.study.calibrate.fitting import fittable
 
 KEYS = ["l1.latency", "l2.latency", "dram.latency"]
 START = jm.gpu("h100").set(dict(zip(KEYS, (30, 250, 600), strict=True)))

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from jaxmodel import InputError
-from jaxmodel.study.measurements import read_measurements
+from jaxmodel.study.calibrate.measurements import read_measurements
 
 MEASURED = Path(__file__).parents[2] / "bench" / "measured"
 

@@ -1,8 +1,8 @@
 import pytest
 
 from jaxmodel import InputError
-from jaxmodel.study.measurements import Measurement
-from jaxmodel.study.pairing import Traced, pair
+from jaxmodel.study.calibrate.measurements import Measurement
+from jaxmodel.study.calibrate.pairing import Traced, pair
 
 FLOAT, DOUBLE = "_Z6vecAddIfEvPT_S1_S1_i", "_Z6vecAddIdEvPT_S1_S1_i"
 

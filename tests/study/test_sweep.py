@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxmodel as jm
-from jaxmodel.study import evaluate, results
-from jaxmodel.study import sweep as sweeps
+from jaxmodel.study.explore import evaluate, results
+from jaxmodel.study.explore import sweep as sweeps
 
 pytestmark = pytest.mark.usefixtures("toy")
 

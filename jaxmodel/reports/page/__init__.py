@@ -13,7 +13,7 @@ from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.specs import gpu as load_gpu
 from jaxmodel.model.inputs import ProfileLike, as_profile
 from jaxmodel.reports.page.content import content
-from jaxmodel.study.cases import Observed
+from jaxmodel.study.calibrate.cases import Observed
 
 
 def report(

@@ -11,15 +11,15 @@ from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value
 from jaxmodel.names import demangle, folder_name
-from jaxmodel.profiles.coalescing import SECTOR
+from jaxmodel.profiles.demand.coalescing import SECTOR
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.reports import accuracy
 from jaxmodel.reports.page import what_if
 from jaxmodel.reports.records import Record, caveats, summarize
 from jaxmodel.reports.wording import STACK_MEANINGS, bottleneck_sentence, occupancy_limiter, shape
-from jaxmodel.study.cache import cache
-from jaxmodel.study.cases import Observed
-from jaxmodel.study.validation import validate
+from jaxmodel.study.caches.analysis import cache
+from jaxmodel.study.calibrate.cases import Observed
+from jaxmodel.study.calibrate.validation import validate
 from jaxmodel.text import csv_text, plain
 
 MOST_INSTRUCTIONS = 5  # by each kind of cost

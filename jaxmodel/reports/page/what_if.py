@@ -11,8 +11,8 @@ from jaxmodel.hardware.values import format_value, is_whole
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.reports.records import Record
 from jaxmodel.reports.study_tables import telling_keys
-from jaxmodel.study.evaluate import Study
-from jaxmodel.study.sensitivity import sensitivity
+from jaxmodel.study.explore.evaluate import Study
+from jaxmodel.study.explore.sensitivity import sensitivity
 
 MOST_STUDIED = 128  # launches that stand for the application; as many again may be added to cover each kernel
 RANKED_KEYS = 10

@@ -1,7 +1,18 @@
 """What each instruction does to a group of warps. Branches and barriers are in `control`."""
 
-from . import atomics, conversions, crosslane, floats, halves, integers, logic, special, tensors, transfers
-from .table import semantics
+from jaxmodel.tracer.instructions import (
+    atomics,
+    conversions,
+    crosslane,
+    floats,
+    halves,
+    integers,
+    logic,
+    special,
+    tensors,
+    transfers,
+)
+from jaxmodel.tracer.instructions.table import semantics
 
 __all__ = [
     "atomics",

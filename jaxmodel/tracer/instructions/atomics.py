@@ -5,16 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from ...traces import opcodes
-from ...traces.arrays import ranges
-from ...traces.schema import Space
-from ..addressing import Place, lane_addresses, places, spaces_of
-from ..sass import ZERO, Instruction
-from ..warps import Group
-from .formats import FORMATS, INTEGERS
-from .logic import JOINS
-from .table import implements
-from .transfers import HINTS, gather, read_cells, space, write_cells
+from jaxmodel.tracer.addressing import Place, lane_addresses, places, spaces_of
+from jaxmodel.tracer.instructions.formats import FORMATS, INTEGERS
+from jaxmodel.tracer.instructions.logic import JOINS
+from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.instructions.transfers import HINTS, gather, read_cells, space, write_cells
+from jaxmodel.tracer.sass import ZERO, Instruction
+from jaxmodel.tracer.warps import Group
+from jaxmodel.traces import opcodes
+from jaxmodel.traces.arrays import ranges
+from jaxmodel.traces.schema import Space
 
 CROWD = 32  # more lanes than this on one address are applied in one scan
 

@@ -5,12 +5,12 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..sass import Instruction
-from ..warps import Group
-from . import rounding
-from .floats import flush
-from .formats import FORMATS, INTEGERS, read_integer, read_real, widen, write_real
-from .table import implements
+from jaxmodel.tracer.instructions import rounding
+from jaxmodel.tracer.instructions.floats import flush
+from jaxmodel.tracer.instructions.formats import FORMATS, INTEGERS, read_integer, read_real, widen, write_real
+from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.sass import Instruction
+from jaxmodel.tracer.warps import Group
 
 _WHOLE: dict[str, Any] = {"TRUNC": np.trunc, "FLOOR": np.floor, "CEIL": np.ceil}
 _TYPES = "B?F(16|32|64) [SU](8|16|32|64)"

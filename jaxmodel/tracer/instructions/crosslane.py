@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from ...traces.schema import LANES
-from ..sass import Instruction
-from ..warps import LANE, Group, first_lane, to_masks
-from .logic import JOINS
-from .table import implements
+from jaxmodel.tracer.instructions.logic import JOINS
+from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.sass import Instruction
+from jaxmodel.tracer.warps import LANE, Group, first_lane, to_masks
+from jaxmodel.traces.schema import LANES
 
 _REDUCTIONS: dict[str, Any] = {"SUM": np.add, "MIN": np.minimum, "MAX": np.maximum, **JOINS}
 

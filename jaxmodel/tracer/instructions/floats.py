@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from ..sass import Instruction
-from ..warps import Group
-from . import rounding
-from .formats import FORMATS, read_real, write_real
-from .logic import JOINS, ORDERS, set_predicates
-from .table import implements
+from jaxmodel.tracer.instructions import rounding
+from jaxmodel.tracer.instructions.formats import FORMATS, read_real, write_real
+from jaxmodel.tracer.instructions.logic import JOINS, ORDERS, set_predicates
+from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.sass import Instruction
+from jaxmodel.tracer.warps import Group
 
 COMPARISONS = "(LT|LE|GT|GE|EQ|NE)U? NAN NUM AND OR XOR FTZ"
 _SMALLEST_NORMAL = np.float32(2.0**-126)

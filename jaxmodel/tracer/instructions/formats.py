@@ -6,8 +6,8 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ..sass import Operand
-from ..warps import Group
+from jaxmodel.tracer.sass import Operand
+from jaxmodel.tracer.warps import Group
 
 FORMATS: dict[str, Any] = {
     "F64": np.float64,

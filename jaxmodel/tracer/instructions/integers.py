@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..sass import ZERO, Instruction, Operand
-from ..warps import Group
-from .table import implements
+from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.sass import ZERO, Instruction, Operand
+from jaxmodel.tracer.warps import Group
 
 _WORD = np.uint64(32)
 

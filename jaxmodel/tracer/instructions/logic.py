@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..faults import Unsupported
-from ..sass import ZERO, Instruction, operand
-from ..warps import ALL, NOUGHT, TRUE, Group
-from .integers import signed_unless_u32
-from .table import implements
+from jaxmodel.tracer.faults import Unsupported
+from jaxmodel.tracer.instructions.integers import signed_unless_u32
+from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.sass import ZERO, Instruction, operand
+from jaxmodel.tracer.warps import ALL, NOUGHT, TRUE, Group
 
 ORDERS = {
     "LT": np.less,

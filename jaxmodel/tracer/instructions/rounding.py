@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..sass import Instruction
+from jaxmodel.tracer.sass import Instruction
 
 MODES = {"RM": "down", "RP": "up", "RZ": "zero"}
 

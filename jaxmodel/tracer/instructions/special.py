@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..faults import Unsupported
-from ..loader import SMS
-from ..memory import LOCAL_WINDOW, SHARED_WINDOW
-from ..sass import Instruction
-from ..warps import ALL, LANE, Group
-from .table import implements
+from jaxmodel.tracer.faults import Unsupported
+from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.loader import SMS
+from jaxmodel.tracer.memory import LOCAL_WINDOW, SHARED_WINDOW
+from jaxmodel.tracer.sass import Instruction
+from jaxmodel.tracer.warps import ALL, LANE, Group
 
 CYCLES_A_STEP = 4  # clocks only have to advance
 

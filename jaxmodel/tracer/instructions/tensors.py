@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ...traces.schema import Space
-from ..addressing import Footprint, locate
-from ..faults import Unsupported
-from ..sass import Instruction, Operand
-from ..warps import Group
-from .formats import FORMATS, INTEGERS, widen
-from .table import implements
-from .transfers import gather
+from jaxmodel.tracer.addressing import Footprint, locate
+from jaxmodel.tracer.faults import Unsupported
+from jaxmodel.tracer.instructions.formats import FORMATS, INTEGERS, widen
+from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.instructions.transfers import gather
+from jaxmodel.tracer.sass import Instruction, Operand
+from jaxmodel.tracer.warps import Group
+from jaxmodel.traces.schema import Space
 
 _SHAPES = {"884": (8, 4), "8816": (8, 16), "1684": (16, 4), "1688": (16, 8), "16816": (16, 16), "16832": (16, 32)}
 

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from ...traces import opcodes
-from ...traces.schema import LANES, Space
-from ..addressing import Access, Footprint, Place, footprint, lane_addresses, locate, places, spaces_of
-from ..faults import Unsupported
-from ..sass import Instruction, Operand
-from ..warps import LANE, Group, to_masks
-from .table import implements
+from jaxmodel.tracer.addressing import Access, Footprint, Place, footprint, lane_addresses, locate, places, spaces_of
+from jaxmodel.tracer.faults import Unsupported
+from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.sass import Instruction, Operand
+from jaxmodel.tracer.warps import LANE, Group, to_masks
+from jaxmodel.traces import opcodes
+from jaxmodel.traces.schema import LANES, Space
 
 # Ordering, scope and caching change the time, which is the model's affair, and never the value.
 HINTS = r"E STRONG WEAK MMIO CONSTANT PRIVATE CTA SM GPU SYS EF EN EL EU LU NA LTC\d+B"

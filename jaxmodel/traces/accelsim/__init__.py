@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
-from ...errors import InputError
-from .. import streams
-from ..options import Options
-from ..places import Place
-from ..rows import chunked
-from ..schema import Chunk, Trace
-from . import tracez
-from .decoder import Decoder
-from .grouped import GroupedReader
-from .header import Header, Layout, read_header
-from .raw import RawReader
+from jaxmodel.errors import InputError
+from jaxmodel.traces import streams
+from jaxmodel.traces.accelsim import tracez
+from jaxmodel.traces.accelsim.decoder import Decoder
+from jaxmodel.traces.accelsim.grouped import GroupedReader
+from jaxmodel.traces.accelsim.header import Header, Layout, read_header
+from jaxmodel.traces.accelsim.raw import RawReader
+from jaxmodel.traces.options import Options
+from jaxmodel.traces.places import Place
+from jaxmodel.traces.rows import chunked
+from jaxmodel.traces.schema import Chunk, Trace
 
 
 def recognises(start: bytes) -> bool:

@@ -5,11 +5,11 @@ from contextlib import suppress
 
 import numpy as np
 
-from .. import lanes
-from ..arrays import factorize
-from ..schema import LANES
-from ..spans import SPACE, Spans
-from .instruction import LISTED, STRIDED
+from jaxmodel.traces import lanes
+from jaxmodel.traces.accelsim.instruction import LISTED, STRIDED
+from jaxmodel.traces.arrays import factorize
+from jaxmodel.traces.schema import LANES
+from jaxmodel.traces.spans import SPACE, Spans
 
 _PADDED = np.dtype([("space", "u1"), ("0x", "<u2"), ("digits", "V16")])  # " 0x%016lx"
 

@@ -8,15 +8,15 @@ import re
 
 import numpy as np
 
-from .. import limits, opcodes
-from ..arrays import factorize
-from ..rows import ADDRESSES_ROW_BYTES, Code, Runs, Steps, check_rows
-from ..schema import Space
-from ..spans import Spans
-from .addresses import parse_addresses
-from .header import Header
-from .instruction import BULK, DELTAS, MARKER, parse_head
-from .transfers import transfers
+from jaxmodel.traces import limits, opcodes
+from jaxmodel.traces.accelsim.addresses import parse_addresses
+from jaxmodel.traces.accelsim.header import Header
+from jaxmodel.traces.accelsim.instruction import BULK, DELTAS, MARKER, parse_head
+from jaxmodel.traces.accelsim.transfers import transfers
+from jaxmodel.traces.arrays import factorize
+from jaxmodel.traces.rows import ADDRESSES_ROW_BYTES, Code, Runs, Steps, check_rows
+from jaxmodel.traces.schema import Space
+from jaxmodel.traces.spans import Spans
 
 WINDOW_BYTES = 16 << 20  # of generic addresses, for shared memory and for local memory
 CLUSTER_BLOCKS = 64

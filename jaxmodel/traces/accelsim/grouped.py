@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from .. import limits
-from ..launches import checked_warps, linear_blocks
-from ..rows import WARP_BITS, Runs, Steps, Unfinished
-from ..spans import SPACE, Spans, garbled, parse_lines
-from ..streams import CutShort
-from .decoder import Decoder
+from jaxmodel.traces import limits
+from jaxmodel.traces.accelsim.decoder import Decoder
+from jaxmodel.traces.launches import checked_warps, linear_blocks
+from jaxmodel.traces.rows import WARP_BITS, Runs, Steps, Unfinished
+from jaxmodel.traces.spans import SPACE, Spans, garbled, parse_lines
+from jaxmodel.traces.streams import CutShort
 
 # The kinds of line. All but the first two are marks, which frame the instructions.
 INSTRUCTION, BLANK, BEGIN, BLOCK, CLUSTER, WARP, COUNT, END = range(8)

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import Enum
 
-from ...errors import InputError
-from .. import limits
-from ..launches import checked
-from ..schema import Launch
+from jaxmodel.errors import InputError
+from jaxmodel.traces import limits
+from jaxmodel.traces.launches import checked
+from jaxmodel.traces.schema import Launch
 
 Layout = Enum("Layout", ["GROUPED", "RAW", "PACKED"])
 

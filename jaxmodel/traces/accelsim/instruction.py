@@ -3,9 +3,9 @@
 import re
 from functools import lru_cache
 
-from .. import limits, opcodes
-from ..rows import Instruction
-from ..schema import Space
+from jaxmodel.traces import limits, opcodes
+from jaxmodel.traces.rows import Instruction
+from jaxmodel.traces.schema import Space
 
 # How a line gives its addresses. The first three are the trace's own numbers.
 LISTED, STRIDED, DELTAS, BULK, NO_ADDRESSES = range(5)

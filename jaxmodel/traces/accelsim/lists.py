@@ -4,12 +4,12 @@ import os
 import re
 from dataclasses import replace
 
-from ...errors import InputError
-from .. import streams
-from ..options import Options
-from ..places import Place, report_missing
-from ..schema import Trace
-from . import open_file as open_trace
+from jaxmodel.errors import InputError
+from jaxmodel.traces import streams
+from jaxmodel.traces.accelsim import open_file as open_trace
+from jaxmodel.traces.options import Options
+from jaxmodel.traces.places import Place, report_missing
+from jaxmodel.traces.schema import Trace
 
 _LIST = re.compile(r"kernelslist(_ctx_0x[0-9a-f]+)?(\.g)?", re.IGNORECASE)
 _FORMS = [kind + packing for kind in (".traceg", ".tracez", ".trace") for packing in ("", ".xz", ".gz")]  # best first

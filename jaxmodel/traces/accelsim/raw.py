@@ -4,14 +4,14 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from .. import opcodes
-from ..arrays import bounds
-from ..launches import checked_warps, linear_blocks, warps_per_block
-from ..rows import WARP_BITS, Runs
-from ..sorting import regrouped
-from ..spans import SPACE, Spans, parse_lines
-from ..streams import CutShort
-from .decoder import Decoder
+from jaxmodel.traces import opcodes
+from jaxmodel.traces.accelsim.decoder import Decoder
+from jaxmodel.traces.arrays import bounds
+from jaxmodel.traces.launches import checked_warps, linear_blocks, warps_per_block
+from jaxmodel.traces.rows import WARP_BITS, Runs
+from jaxmodel.traces.sorting import regrouped
+from jaxmodel.traces.spans import SPACE, Spans, parse_lines
+from jaxmodel.traces.streams import CutShort
 
 _RANK = 10  # the cluster rank's place in the longer prefix of Accel-Sim 2.0
 _ENDINGS = frozenset({"EXIT", "KILL"})

@@ -10,9 +10,9 @@ from typing import IO
 
 import zstandard
 
-from ...errors import InputError
-from .. import limits, streams
-from .header import Header
+from jaxmodel.errors import InputError
+from jaxmodel.traces import limits, streams
+from jaxmodel.traces.accelsim.header import Header
 
 _DICTIONARY_BYTES = 64 << 20
 

@@ -9,9 +9,9 @@ from functools import lru_cache
 
 import numpy as np
 
-from .. import lanes, limits, opcodes
-from ..schema import LANES
-from ..spans import Spans
+from jaxmodel.traces import lanes, limits, opcodes
+from jaxmodel.traces.schema import LANES
+from jaxmodel.traces.spans import Spans
 
 _FIELDS = re.compile(
     rb"\s*(?P<width>\d{1,9}) +\w+ +(?:0|1 +\w+) +(?P<bytes>\d{1,9}) +(?P<outside>\d{1,9}) +"

@@ -6,12 +6,12 @@ from collections import defaultdict
 from collections.abc import Iterator
 from functools import partial
 
-from ...errors import InputError
-from .. import streams
-from ..options import Options
-from ..places import Place, report_missing
-from ..schema import Chunk, Launch, Trace
-from . import config, grid, ptx, sass
+from jaxmodel.errors import InputError
+from jaxmodel.traces import streams
+from jaxmodel.traces.options import Options
+from jaxmodel.traces.places import Place, report_missing
+from jaxmodel.traces.pptgpu import config, grid, ptx, sass
+from jaxmodel.traces.schema import Chunk, Launch, Trace
 
 CONFIG = "app_config.py"
 

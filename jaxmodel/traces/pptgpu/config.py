@@ -5,12 +5,12 @@ import re
 import warnings
 from typing import Any
 
-from ...errors import InputError
-from .. import limits, streams
-from ..launches import checked
-from ..options import Options, flag, triple
-from ..places import Place
-from ..schema import Launch
+from jaxmodel.errors import InputError
+from jaxmodel.traces import limits, streams
+from jaxmodel.traces.launches import checked
+from jaxmodel.traces.options import Options, flag, triple
+from jaxmodel.traces.places import Place
+from jaxmodel.traces.schema import Launch
 
 _KEYS = {"grid": "grid_size", "block": "block_size", "registers": "num_registers", "shared_bytes": "shared_mem_bytes"}
 

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ...errors import InputError
-from .. import lanes, limits, opcodes
-from ..arrays import bounds
-from ..places import Place
-from ..rows import WARP_BITS, Instruction, Runs, Steps, chunked
-from ..schema import LANES, Chunk, Launch, Space
-from . import memory
-from .program import Program, instruction
+from jaxmodel.errors import InputError
+from jaxmodel.traces import lanes, limits, opcodes
+from jaxmodel.traces.arrays import bounds
+from jaxmodel.traces.places import Place
+from jaxmodel.traces.pptgpu import memory
+from jaxmodel.traces.pptgpu.program import Program, instruction
+from jaxmodel.traces.rows import WARP_BITS, Instruction, Runs, Steps, chunked
+from jaxmodel.traces.schema import LANES, Chunk, Launch, Space
 
 ASSUMED_STEPS = 8_000_000  # blocks with assumed addresses are all alike, so these stand for the rest
 _STEPS_AT_ONCE = 200_000

@@ -4,11 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .. import lanes, opcodes
-from ..places import Place
-from ..rows import Steps, check_block
-from ..schema import LANES
-from ..spans import Spans, parsed
+from jaxmodel.traces import lanes, opcodes
+from jaxmodel.traces.places import Place
+from jaxmodel.traces.rows import Steps, check_block
+from jaxmodel.traces.schema import LANES
+from jaxmodel.traces.spans import Spans, parsed
 
 
 class Records(NamedTuple):

@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...errors import InputError
-from .. import limits, opcodes
-from ..launches import warps_per_block
-from ..rows import Code, Instruction
-from ..schema import Launch, Space
+from jaxmodel.errors import InputError
+from jaxmodel.traces import limits, opcodes
+from jaxmodel.traces.launches import warps_per_block
+from jaxmodel.traces.rows import Code, Instruction
+from jaxmodel.traces.schema import Launch, Space
 
 INSTRUCTION_BYTES = 16
 _LOOP_INSTRUCTIONS = 256  # an unrolled list stands for a loop, so its addresses wrap

@@ -3,11 +3,11 @@
 import re
 from functools import lru_cache
 
-from ...errors import InputError
-from .. import limits, streams
-from ..places import Place
-from ..schema import Launch
-from .program import Program, Task, from_tasks
+from jaxmodel.errors import InputError
+from jaxmodel.traces import limits, streams
+from jaxmodel.traces.places import Place
+from jaxmodel.traces.pptgpu.program import Program, Task, from_tasks
+from jaxmodel.traces.schema import Launch
 
 _LINE = re.compile(r"([a-z][\w.:]{0,199})((?:\s+[0-9]{1,9})*)", re.ASCII)
 

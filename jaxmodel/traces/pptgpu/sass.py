@@ -4,14 +4,14 @@ import re
 
 import numpy as np
 
-from ...errors import InputError
-from .. import limits, opcodes
-from ..launches import warps_per_block
-from ..places import Place
-from ..rows import Code
-from ..schema import Launch
-from ..spans import Spans, parsed
-from .program import INSTRUCTION_BYTES, Program, instruction
+from jaxmodel.errors import InputError
+from jaxmodel.traces import limits, opcodes
+from jaxmodel.traces.launches import warps_per_block
+from jaxmodel.traces.places import Place
+from jaxmodel.traces.pptgpu.program import INSTRUCTION_BYTES, Program, instruction
+from jaxmodel.traces.rows import Code
+from jaxmodel.traces.schema import Launch
+from jaxmodel.traces.spans import Spans, parsed
 
 _NO_RESULT = re.compile(r"ST[GLS]?|STSM|REDG?|SUST|SURED|LDGSTS|BAR|BRA|BRX|JMX|CALL|RET|EXIT|WARPSYNC|NANOSLEEP")
 _LAST = {"EXIT", "KILL", "RET"}

@@ -7,13 +7,13 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from ...errors import InputError
-from .. import limits, streams
-from ..options import Options
-from ..places import Place
-from ..schema import Chunk, Launch, Trace
-from . import config, grid
-from .program import Task, from_tasks
+from jaxmodel.errors import InputError
+from jaxmodel.traces import limits, streams
+from jaxmodel.traces.options import Options
+from jaxmodel.traces.places import Place
+from jaxmodel.traces.pptgpu import config, grid
+from jaxmodel.traces.pptgpu.program import Task, from_tasks
+from jaxmodel.traces.schema import Chunk, Launch, Trace
 
 _UNITS = {"iALU": "IADD3", "fALU": "FFMA", "dALU": "DFMA", "SFU": "MUFU", "THREAD_SYNC": "BAR.SYNC"}
 # A load, then a store. That model has no L1, so global loads bypass it.

@@ -1,0 +1,1 @@
+"""The chains of dependent instructions that decide how long a block takes alone."""

@@ -1,0 +1,116 @@
+"""The intervals of one representative warp, which the published models start from.
+
+An interval is a run of instructions that issue back to back, and the stall after it. The warp is run alone once, at
+round latencies, and each stall is kept as a sum of latencies, so that a model can price it for any GPU.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxmodel.profiles.arrays import concatenate, stable_order, take
+from jaxmodel.profiles.critical_path.dependences import COSTS, FREE, Edges, Steps, within_warps
+from jaxmodel.profiles.isa.code import Code
+from jaxmodel.profiles.isa.opcodes import PIPES, Role
+
+KINDS = 24  # of interval; more are merged with their likes
+RESOURCES = (*PIPES, "wavefronts", "misses")
+
+_WINDOWS, _WINDOW = 8, 768  # of a long warp, these instructions are analysed
+# Cycles that only decide where intervals end. They lean high: a stall that a GPU does not have is priced at 0.
+_ROUND = {"issue": 1, "replay": 1, "memory": 400, "predicate": 13, "barrier": 20, "special": 25}
+_ROUND |= {f"{pipe}.latency": 30 for pipe in ("fp64", "xu", "tensor", "constant", "lsu")}
+_NOMINAL = np.array([*(_ROUND.get(name, 7) for name in COSTS), 0])
+_L1_OCTAVE = 9  # 64 KiB: it only spreads the misses over the intervals, and a model gives their number
+_ISSUE, _BARRIER = COSTS.index("issue"), COSTS.index("barrier")
+_IS_DELAY = np.array([*(not name.endswith(".interval") for name in COSTS), False])
+
+
+class Intervals(NamedTuple):
+    frequency: Any  # [KINDS] intervals of this kind, for each instruction of the warp; 0 for an unused row
+    instructions: Any  # [KINDS] in one interval
+    gap: Any  # [KINDS, COSTS] from its last issue to the next: delays awaited, less those that have passed already
+    demand: Any  # [KINDS, RESOURCES] share of the warp's demand that falls in intervals of this kind
+
+
+def intervals(block: Steps, code: Code, counts: dict[str, NDArray], l1_missed: NDArray) -> Intervals:
+    """`block` holds the distinct warps of a typical block. `counts` (see `DemandCounter`) and the missed sectors, which
+    have one entry an octave of capacity, are by row of `code`, for the whole grid."""
+    warp = _longest_warp(block)
+    gaps = np.vstack([np.diff(_issue_times(warp, code), axis=0), np.arange(FREE) == _ISSUE])
+    cycles = np.einsum("ic,c", gaps, _NOMINAL[:FREE])  # a matrix product would wake BLAS's threads
+    last = np.append(np.flatnonzero(cycles > 1.01), len(gaps) - 1)
+    lengths = np.diff(last, prepend=-1)
+    kind = _kinds(lengths, gaps[last], cycles[last])
+    number = np.bincount(kind, minlength=KINDS)
+    instructions = np.bincount(kind, lengths, KINDS)
+
+    loaded = l1_missed[warp.code, _L1_OCTAVE] / counts["executions"][warp.code] * (code.writes[warp.code, 0] >= 0)
+    slots = (code.pipe[warp.code, None] == np.arange(len(PIPES))) * code.slots[warp.code, None]
+    demand = _sum_by(np.repeat(kind, lengths), np.column_stack([slots, warp.wavefronts, loaded]))
+    # What only other warps ask for is spread evenly over this one.
+    demand = np.where(demand.any(axis=0), demand, instructions[:, None])
+    each = 1 / np.maximum(number, 1)
+    return Intervals(
+        number / len(gaps), instructions * each, _sum_by(kind, gaps[last]) * each[:, None], demand / demand.sum(axis=0)
+    )
+
+
+def _sum_by(kind: NDArray, rows: NDArray) -> NDArray:
+    width = rows.shape[1]
+    cells = kind[:, None] * width + np.arange(width)
+    return np.bincount(cells.ravel(), rows.ravel(), KINDS * width).reshape(KINDS, width)
+
+
+def _longest_warp(block: Steps) -> Steps:
+    """A block lasts as long as its longest warp. Of a very long one, evenly spaced windows stand for the whole."""
+    edges = np.searchsorted(block.warp, np.arange(block.warp[0], block.warp[-1] + 2, dtype=block.warp.dtype))
+    longest = np.diff(edges).argmax()
+    start, length = edges[longest], edges[longest + 1] - edges[longest]
+    if length <= _WINDOWS * _WINDOW:
+        return take(block, np.arange(start, start + length))
+    firsts = start + (2 * np.arange(_WINDOWS) + 1) * length // (2 * _WINDOWS) - _WINDOW // 2
+    return take(block, (firsts[:, None] + np.arange(_WINDOW)).ravel())
+
+
+def _issue_times(warp: Steps, code: Code) -> NDArray:
+    """[instructions, COSTS] how often each delay lies on the longest path to each instruction.
+
+    issue_i = max(issue_(i-1) + 1, issue_j + latency_j for each producer j)
+    """
+    from scipy.sparse import csgraph, csr_array  # slow to import, and a cached profile never needs it
+
+    size = len(warp.code)
+    at = np.flatnonzero(code.role[warp.code[:-1]] == Role.BARRIER)
+    barriers = Edges(at, at + 1, np.full(len(at), _BARRIER), np.full(len(at), FREE), np.zeros(len(at)))
+    edges = concatenate([*within_warps(warp, code), barriers])
+    edges = take(edges, _IS_DELAY[edges.cost])  # a busy pipe is the model's structural stall
+    edges = take(edges, stable_order(edges.before))
+    delays = _NOMINAL[edges.cost] + _NOMINAL[edges.extra] * edges.amount
+    # With this slope the longest path is the shortest one, as in `critical_paths`.
+    weights = (delays.max(initial=0) + 1) * (edges.after - edges.before) - delays
+    starts = np.searchsorted(edges.before, np.arange(size + 1)).astype(np.int32)
+    distance = csgraph.dijkstra(csr_array((weights, edges.after.astype(np.int32), starts), (size, size)), indices=0)
+
+    binding = np.flatnonzero(distance[edges.before] + weights <= distance[edges.after] + 1e-3)
+    edges = take(edges, binding[np.unique(edges.after[binding], return_index=True)[1]])
+    times, earlier = np.zeros((size, FREE + 1), np.float32), np.zeros(size, np.intp)
+    times[edges.after, edges.cost] = 1
+    times[edges.after, edges.extra] += edges.amount
+    earlier[edges.after] = edges.before
+    while earlier.any():  # each round doubles the stretch of path that is summed
+        times += times[earlier]
+        earlier = earlier[earlier]
+    return times[:, :FREE]
+
+
+def _kinds(lengths: NDArray, gaps: NDArray, cycles: NDArray) -> NDArray:
+    """Intervals are alike if they wait for the same thing, about as long, and are about as long themselves."""
+    cause = (gaps * _NOMINAL[:FREE]).argmax(axis=1)
+    for octaves in (0.25, 0.5, 1, 2, 4):
+        stall, length = (np.log2([cycles, lengths]) // octaves).astype(np.int64)
+        keys, kind = np.unique(cause << 16 | stall << 8 | length, return_inverse=True)
+        if len(keys) <= KINDS:
+            break
+    return kind * KINDS // max(len(keys), KINDS)

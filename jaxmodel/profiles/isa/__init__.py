@@ -1,0 +1,1 @@
+"""What each instruction of the machine code asks of the hardware."""

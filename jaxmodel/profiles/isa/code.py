@@ -1,0 +1,104 @@
+"""A kernel's table of distinct instructions, decoded into the arrays that the profile's passes index."""
+
+from typing import NamedTuple
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from jaxmodel.profiles.arrays import column, encode, offsets
+from jaxmodel.profiles.isa.opcodes import PIPES, Role, Timing, timing
+from jaxmodel.traces.arrays import ranges, to_numpy
+from jaxmodel.traces.schema import PREDICATE, REGISTERS, UNIFORM_REGISTER, Space
+
+# Stand-ins for what traces do not list: the latest predicate, uniform result, copy and asynchronous product.
+LAST_PREDICATE, LAST_UNIFORM, LAST_COPY, LAST_MMA = range(REGISTERS, REGISTERS + 4)
+_SOURCES = 4
+_REGISTER_BANKS = 2
+_QUEUED = 2  # instructions whose operands are fetched together
+
+
+class Code(NamedTuple):
+    pc: NDArray
+    space: NDArray
+    width: NDArray
+    immediate: NDArray
+    known: NDArray
+    pipe: NDArray
+    slots: NDArray
+    role: NDArray
+    access: NDArray
+    serial_lanes: NDArray
+    writes: NDArray  # [rows, 6] registers, -1 where there is none
+    reads: NDArray  # [rows, 6]
+    bank_conflicts: NDArray  # extra cycles to read the operands
+
+
+def decode(table: pa.RecordBatch) -> Code:
+    opcodes = table.column("opcode").dictionary_encode()
+    space = column(table, "space")
+    distinct, index = encode(to_numpy(opcodes.indices).astype(np.int64) << 8 | space)
+    names = opcodes.dictionary.to_pylist()
+    timings = [timing(names[key >> 8], key & 255) for key in distinct.tolist()]
+    facts = Timing(*(np.array(field)[index] for field in zip(*timings, strict=True)))  # type: ignore[arg-type]
+    pipe, role, pc = np.asarray(facts.pipe), np.asarray(facts.role), column(table, "pc").astype(np.int64)
+
+    results, sources = _matrix(table.column("destinations"), 2), _matrix(table.column("sources"), _SOURCES)
+    # A shuffle's first result is a predicate, so older tracers list its register result as the first source.
+    shuffle = np.array([names[key >> 8].startswith("SHFL") for key in distinct.tolist()])[index] & (results[:, 0] < 0)
+    results[shuffle, 0], sources[shuffle, 0] = sources[shuffle, 0], -1
+    # The accumulators of consecutive asynchronous products pass inside the tensor core.
+    results[role == Role.ASYNC_MMA] = sources[role == Role.ASYNC_MMA] = -1
+
+    first, word = results[:, :1], np.arange(4)
+    wide = np.where(first < PREDICATE, np.asarray(facts.result_registers)[:, None], 1)
+    high_address = np.where((space == Space.GLOBAL) & (sources[:, 0] >= 0), sources[:, 0] + 1, -1)
+    hidden_write, hidden_read = _hidden_operands(role, sources)
+    return Code(
+        pc=pc,
+        space=space,
+        width=column(table, "width").astype(np.int64),
+        immediate=column(table, "immediate"),
+        known=np.asarray(facts.known),
+        pipe=pipe,
+        slots=np.asarray(facts.slots, float),
+        role=role,
+        access=np.asarray(facts.access, np.int8),
+        serial_lanes=np.asarray(facts.serial_lanes),
+        writes=np.column_stack([np.where((first >= 0) & (word < wide), first + word, -1), results[:, 1], hidden_write]),
+        reads=np.column_stack([sources, high_address, hidden_read]),
+        bank_conflicts=_bank_conflicts(pc, np.where((pipe <= PIPES.index("fp16"))[:, None], sources, -1)),
+    )
+
+
+def _matrix(lists: pa.ListArray, width: int) -> NDArray:
+    lengths = to_numpy(lists.value_lengths())
+    kept = np.minimum(lengths, width)
+    matrix = np.full((len(lists), width), -1)
+    matrix[np.arange(width) < kept[:, None]] = to_numpy(lists.flatten())[ranges(offsets(lengths), kept)]
+    return matrix
+
+
+def _hidden_operands(role: NDArray, sources: NDArray) -> tuple[NDArray, NDArray]:
+    """Branches and selects follow the latest comparison, and a comparison of no register the latest uniform result."""
+    writes, reads = np.full((2, len(Role)), -1)
+    writes[[Role.COMPARE, Role.UNIFORM, Role.ASYNC_MMA]] = LAST_PREDICATE, LAST_UNIFORM, LAST_MMA
+    writes[[Role.COMMIT, Role.BULK_COPY]] = LAST_COPY
+    reads[[Role.BRANCH, Role.SELECT]] = LAST_PREDICATE
+    reads[[Role.AWAIT_COPY, Role.AWAIT_MMA]] = LAST_COPY, LAST_MMA
+    compares_uniform = (role == Role.COMPARE) & (sources[:, 0] < 0)
+    return writes[role], np.where(compares_uniform, LAST_UNIFORM, reads[role])
+
+
+def _bank_conflicts(pc: NDArray, sources: NDArray) -> NDArray:
+    """A bank gives one operand a cycle, and a short queue evens that out over neighbouring instructions. An operand
+    that the previous instruction read in the same place is cached."""
+    order = np.argsort(pc, kind="stable")
+    sources = sources[order]
+    fetched = np.sort(np.where((sources != np.roll(sources, 1, axis=0)) & (sources < UNIFORM_REGISTER), sources, -1))
+    counted = (fetched >= 0) & (np.diff(fetched, axis=1, prepend=-1) != 0)
+    reads = [(counted & (fetched % _REGISTER_BANKS == bank)).sum(axis=1) for bank in range(_REGISTER_BANKS)]
+    busiest = np.max([np.convolve(bank, np.ones(_QUEUED) / _QUEUED)[: len(pc)] for bank in reads], axis=0)
+    conflicts = np.empty(len(pc))
+    conflicts[order] = np.maximum(busiest - 1, 0)
+    return conflicts

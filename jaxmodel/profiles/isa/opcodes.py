@@ -1,0 +1,149 @@
+"""How each SASS opcode is timed: its pipe, its share of that pipe, and the operands that a trace leaves out."""
+
+import re
+from enum import IntEnum
+from functools import cache
+from math import prod
+from typing import NamedTuple
+
+from jaxmodel.traces.schema import Space
+
+PIPES = ("fp32", "imad", "alu", "fp16", "fp64", "xu", "tensor", "uniform", "constant", "lsu")
+NO_PIPE = len(PIPES)
+MMA_16816 = 16 * 8 * 16  # the multiply-adds of one tensor slot
+
+
+class Access(IntEnum):
+    """Kinds of access to L1 and L2."""
+
+    LOAD = 0
+    STORE = 1
+    LOCAL_LOAD = 2
+    LOCAL_STORE = 3
+    BYPASS = 4  # a global load that skips L1
+    ATOMIC = 5
+
+
+class Role(IntEnum):
+    """What an instruction means to the order of issue, beyond its registers."""
+
+    PLAIN = 0
+    COMPARE = 1  # sets a predicate
+    SELECT = 2  # reads a predicate as data
+    BRANCH = 3
+    CONVERGE = 4
+    BARRIER = 5
+    SPECIAL = 6  # reads a special register
+    UNIFORM = 7  # computes on uniform registers
+    COPY = 8  # an asynchronous copy from global memory
+    COMMIT = 9  # closes a group of copies
+    AWAIT_COPY = 10
+    ASYNC_MMA = 11
+    AWAIT_MMA = 12
+    FENCE = 13
+    BULK_COPY = 14
+    CLUSTER_BARRIER = 15
+
+
+_BY_PIPE = {
+    "fp32": "FADD FMUL FFMA FADD32I FMUL32I FFMA32I FSWZADD RRO",
+    "imad": "IMAD IMUL IMAD32I IMUL32I IDP IDP4A XMAD IMADSP VIADD",
+    "alu": "IADD IADD3 IADD32I ISCADD ISCADD32I LOP LOP3 LOP32I PLOP3 SHF SHL SHR LEA PRMT SEL MOV MOV32I ISETP ISET "
+    "ICMP IMNMX IABS FSETP FSET FCMP FSEL FMNMX FMNMX3 P2R R2P VOTE CS2R I2FP F2FP F2IP I2IP VIMNMX VIMNMX3 VIADDMNMX "
+    "VABSDIFF VABSDIFF4 VADD VMAD VMNMX BFE BFI BMSK SGXT PSETP PSET CSETP CSET LEPC ELECT MOVM RPCMOV",
+    "fp16": "HADD2 HMUL2 HFMA2 HSETP2 HSET2 HMNMX2 VHMNMX HADD2_32I HMUL2_32I HFMA2_32I",
+    "fp64": "DADD DMUL DFMA DSETP DSET DMNMX",
+    "xu": "MUFU F2F F2I I2F I2I FRND POPC FLO BREV FCHK",
+    "tensor": "HMMA IMMA BMMA DMMA QMMA HGMMA IGMMA QGMMA BGMMA",
+    "uniform": "UMOV UIADD3 UIMAD ULOP ULOP3 ULOP32I ULEA USHF USHL USHR UISETP USEL ULDC UPLOP3 UPRMT UPOPC UFLO "
+    "UBREV UBMSK USGXT UP2UR UR2UP UPSETP UCLEA UF2FP ULEPC VOTEU R2UR S2UR LDCU USETMAXREG UTMALDG UTMASTG UTMAPF "
+    "UTMAREDG UBLKCP UBLKPF UBLKRED UTMACMDFLUSH UTMACCTL",
+    "constant": "LDC",
+    "lsu": "LD ST LDG STG LDL STL LDS STS LDSM STSM STAS LDGSTS ATOM ATOMG ATOMS RED REDG REDAS REDUX SHFL MATCH "
+    "TEX TEXS TLD TLDS TLD4 TLD4S TXQ TXD TMML SULD SUST SUATOM SURED SYNCS ARRIVES CCTL CCTLL QSPC",
+    "": "BRA BRX BRXU JMP JMX JMXU CALL CAL JCAL RET EXIT KILL BSSY BSYNC BREAK BMOV WARPSYNC SSY SYNC PBK BRK PCNT "
+    "CONT PRET YIELD NANOSLEEP NOP BPT BAR B2R R2B DEPBAR LDGDEPBAR MEMBAR ERRBAR FENCE S2R WARPGROUP WARPGROUPSET "
+    "UCGABAR_ARV UCGABAR_WAIT CGAERRBAR ENDCOLLECTIVE ACQBULK PREEXIT PMTRIG REPLAY_START REPLAY_END",
+}
+_PIPE_OF = {name: pipe for pipe, names in _BY_PIPE.items() for name in names.split()}
+
+# The first pattern that matches the start of the opcode gives the role.
+_ROLES = {
+    r"[IFDHPC]SETP|PLOP3|FCHK|R2P": Role.COMPARE,
+    r"F?SEL": Role.SELECT,
+    r"(BRA|BRX|JMP|JMX|CALL|J?CAL|RET|EXIT|BRK|CONT)U?\b": Role.BRANCH,
+    r"(BSYNC|SYNC|WARPSYNC)\b": Role.CONVERGE,
+    r"BAR\b(?!\.ARV)": Role.BARRIER,
+    r"UCGABAR_WAIT": Role.CLUSTER_BARRIER,
+    r"S2U?R": Role.SPECIAL,
+    r"LDGSTS": Role.COPY,
+    r"UTMALDG|UBLKCP\.S\.G": Role.BULK_COPY,
+    r"LDGDEPBAR|ARRIVES\.LDGSTSBAR": Role.COMMIT,
+    r"DEPBAR|SYNCS\.PHASECHK": Role.AWAIT_COPY,
+    r".GMMA": Role.ASYNC_MMA,
+    r"WARPGROUP\.DEPBAR": Role.AWAIT_MMA,
+    r"MEMBAR\b(?!.*CTA)": Role.FENCE,
+    r"U(IADD3|IMAD|LOP|LEA|SH[FLR]|ISETP|SEL|PRMT)": Role.UNIFORM,
+}
+
+# Multiply-adds of each operand type, as a multiple of what a half-precision one costs.
+_TENSOR_COSTS = {r"DMMA": 16.0, r".*TF32": 2.0, r"B": 1 / 16, r"I.*[SU]4": 0.25, r"[IQ]": 0.5, r"": 1.0}
+
+
+class Timing(NamedTuple):
+    known: bool
+    pipe: int  # index into PIPES, or NO_PIPE
+    slots: float  # of its pipe; an ordinary instruction takes one
+    role: int
+    result_registers: int
+    access: int  # an Access, or -1
+    serial_lanes: bool  # lanes with one address take turns
+
+
+@cache
+def timing(opcode: str, space: int) -> Timing:
+    """An unknown opcode is timed as a memory access if it has addresses, and otherwise as an integer ALU operation."""
+    name = opcode.partition(".")[0]
+    pipe = _PIPE_OF.get(name, "lsu" if space in (Space.GLOBAL, Space.LOCAL, Space.SHARED) else "alu")
+    role = next((role for pattern, role in _ROLES.items() if re.match(pattern, opcode)), Role.PLAIN)
+    atomic = bool(re.match(r"ATOM|RED(?!UX)|SUATOM|SURED|UTMARED|UBLKRED", name))
+    return Timing(
+        known=name in _PIPE_OF,
+        pipe=PIPES.index(pipe) if pipe else NO_PIPE,
+        slots=_tensor_slots(opcode) if pipe == "tensor" else 1 + bool(re.match(r"IMAD\.(WIDE|HI)", opcode)),
+        role=role,
+        result_registers=_result_registers(opcode, pipe),
+        access=_access(opcode, space, atomic),
+        serial_lanes=atomic and "POPC" not in opcode,
+    )
+
+
+def _access(opcode: str, space: int, atomic: bool) -> int:
+    store = bool(re.match(r"ST|SUST|UTMASTG|UBLKCP\.G", opcode))
+    if space == Space.LOCAL:
+        return Access.LOCAL_STORE if store else Access.LOCAL_LOAD
+    if space != Space.GLOBAL:
+        return -1
+    if atomic or store:
+        return Access.ATOMIC if atomic else Access.STORE
+    return Access.BYPASS if re.search(r"STRONG\.(GPU|SYS)|BYPASS|\.C[GV]\b|^U", opcode) else Access.LOAD
+
+
+def _tensor_slots(opcode: str) -> float:
+    """m n k, weighted by operand type, over that of HMMA.16816. A GMMA is shared by four warps."""
+    cost = next(cost for pattern, cost in _TENSOR_COSTS.items() if re.match(pattern, opcode))
+    if shape := re.search(r"\.(\d{1,3})x(\d{1,3})x(\d{1,3})", opcode):
+        return cost * prod(map(int, shape.groups())) / MMA_16816 / (4 if "GMMA" in opcode else 1)
+    if "STEP" in opcode:  # Volta does four 8x8x4 products in four steps, or in two when it sums in half precision
+        return (256 if ".F32" in opcode else 512) / MMA_16816
+    shape = re.search(r"\.(16|8)(8)(\d{1,3})\b", opcode)
+    return cost * prod(map(int, shape.groups())) / MMA_16816 if shape else 1.0
+
+
+def _result_registers(opcode: str, pipe: str) -> int:
+    if re.search(r"\.128\b|^LDSM.*\.4$", opcode):
+        return 4
+    if pipe == "tensor":
+        return 2 if re.search(r"STEP|^HMMA\.\d+\.F16|^IMMA\.88", opcode) else 4
+    wide = r"\.64\b|\.WIDE|^CS2R$|^LDSM.*\.2$|^(F2F|I2F|FRND)\.F64|^F2I.*\.[SU]64"
+    return 2 if pipe == "fp64" or re.search(wide, opcode) else 1

@@ -1,0 +1,135 @@
+"""One pass over a kernel's trace, into its profile."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxmodel.profiles.arrays import column, run_starts
+from jaxmodel.profiles.critical_path.intervals import intervals
+from jaxmodel.profiles.critical_path.paths import PathSampler
+from jaxmodel.profiles.critical_path.phases import critical_share, stage_shares
+from jaxmodel.profiles.demand.blocks import roomy_occupancy, spread_of_work, warps_of
+from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, Coalescer
+from jaxmodel.profiles.demand.counts import DemandCounter
+from jaxmodel.profiles.isa.code import decode
+from jaxmodel.profiles.isa.opcodes import Role
+from jaxmodel.profiles.reuse.accesses import Clock, merge
+from jaxmodel.profiles.reuse.anchors import Fidelity, ReuseCollector, ReuseResult
+from jaxmodel.profiles.reuse.warm import Touches
+from jaxmodel.profiles.schema import HOTSPOTS, Arrays, Hotspots
+from jaxmodel.traces.arrays import bounds
+from jaxmodel.traces.schema import Chunk, Trace
+
+_OFTEN = 0.3  # share of waits in phase from which a block's warps count as waiting together
+_STACK_OWNERS = 144  # SMs whose warp slots have local memory of their own; later blocks use it again
+
+
+class Facts(NamedTuple):
+    """What a profile knows exactly, or in words."""
+
+    warp_instructions: int
+    thread_instructions: int
+    sampled: float  # share of the grid's blocks that were traced
+    unknown_opcodes: dict[str, float]  # their shares of the instructions
+    hotspots: list[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
+
+
+class Built(NamedTuple):
+    facts: Facts
+    arrays: Arrays
+    touches: Touches
+
+
+def one_pass(trace: Trace, fidelity: Fidelity, chunks: Iterable[Chunk]) -> Built:
+    builder = _Builder(trace, fidelity)
+    for chunk in chunks:
+        builder.add(chunk)
+    return builder.finish()
+
+
+class _Builder:
+    def __init__(self, trace: Trace, fidelity: Fidelity) -> None:
+        self._trace, self._launch = trace, trace.launch
+        self._demand, self._paths, self._clock = DemandCounter(), PathSampler(), Clock()
+        self._reuse = ReuseCollector(trace.launch, fidelity)
+        self._work: list[NDArray] = []
+        self._longest: list[NDArray] = []
+        self._by_slot = np.zeros(64)
+        self._blocks = self._rows = 0
+
+    def add(self, chunk: Chunk) -> None:
+        launch = self._launch = replace(self._launch, cluster=max(self._launch.cluster, chunk.cluster))
+        if chunk.code.num_rows != self._rows:
+            self._rows, self._table, self._code = chunk.code.num_rows, chunk.code, decode(chunk.code)
+        code, steps, masks = self._code, column(chunk.steps, "code"), column(chunk.steps, "mask")
+        lengths, slot = column(chunk.warps, "steps"), column(chunk.warps, "warp") % len(self._by_slot)
+        edges, new_block = bounds(lengths), run_starts(column(chunk.warps, "block"))
+        first_warps, block = np.flatnonzero(new_block), np.cumsum(new_block) - 1 + self._blocks
+
+        coalescer = Coalescer(chunk, code)
+        stacks = block % (_STACK_OWNERS * roomy_occupancy(launch)) * warps_of(launch) + slot
+        shared, (requests, lines) = coalescer.shared(), coalescer.cached(edges, stacks)
+        self._demand.add(code, steps, masks, shared, requests, lines)
+
+        longest = np.maximum.reduceat(lengths, first_warps)
+        self._work.append(np.add.reduceat(lengths, first_warps))
+        self._longest.append(longest)
+        self._by_slot += np.bincount(slot, lengths, len(self._by_slot))
+        wavefronts = np.zeros(len(steps), np.float32)
+        wavefronts[shared.step] = shared.wavefronts[:, BANK_COUNTS.index(32)]
+        wavefronts[requests.step] = requests.wavefronts
+        self._paths.add(code, np.append(first_warps, len(lengths)), longest, edges, steps, masks, wavefronts)
+
+        warp = np.repeat(np.arange(len(lengths)), np.diff(np.searchsorted(requests.step, edges)))
+        tick = self._clock.ticks(requests, warp, edges[1:], steps, code)
+        block_ticks = np.ones(len(first_warps), np.int64)
+        np.maximum.at(block_ticks, block[warp] - self._blocks, tick + 1)
+        self._reuse.add(merge(requests, lines, code, block[warp], slot[warp], tick), code, block_ticks)
+        self._blocks += len(first_warps)
+
+    def finish(self) -> Built:
+        trace = self._trace
+        code, scale = self._code, trace.launch.blocks / self._blocks if trace.sampled else 1.0
+        work, longest = np.concatenate(self._work), np.concatenate(self._longest)
+        paths, alone, stalls = self._paths.finish(code, longest)
+        traced = scale * self._blocks / trace.launch.blocks  # below 1 where blocks were empty
+        paths = paths._replace(mean=paths.mean * traced, waits=paths.waits * [traced, 1])
+        reuse = self._reuse.finish(code, scale, together=paths.in_phase > _OFTEN and (code.role == Role.BARRIER).any())
+        counts = {name: scale * values for name, values in self._demand.by_code.items()}
+        rows, hotspots = self._hotspots(stalls, reuse, counts)
+
+        executions, opcodes = self._demand.by_code["executions"], self._table.column("opcode")
+        unknown: dict[str, float] = {}
+        for row in np.flatnonzero(~code.known).tolist():
+            name = opcodes[row].as_py().partition(".")[0]
+            unknown[name] = unknown.get(name, 0.0) + executions[row] / work.sum()
+        source_lines = column(self._table, "line")
+        facts = Facts(
+            warp_instructions=round(int(work.sum()) * scale),
+            thread_instructions=round(self._demand.thread_instructions * scale),
+            sampled=1 / scale,
+            unknown_opcodes=unknown,
+            hotspots=[(int(code.pc[row]), opcodes[row].as_py(), int(source_lines[row])) for row in rows.tolist()],
+        )
+        typical = self._paths.typical(longest)
+        stages = stage_shares(typical, code, counts, reuse.l1_by_code[:, -1])
+        grid = spread_of_work(self._launch, work, longest, alone, self._by_slot, stages, critical_share(typical))
+        warp = intervals(typical, code, counts, reuse.l1_by_code)
+        arrays = Arrays(grid, self._demand.finish(code, scale), paths, reuse.reuse, hotspots, warp)
+        return Built(facts, arrays, reuse.touches)
+
+    def _hotspots(self, stalls: NDArray, reuse: ReuseResult, counts: dict[str, NDArray]) -> tuple[NDArray, Hotspots]:
+        """The rows with the largest share of the stalls, the sectors or the wavefronts."""
+        wavefronts = counts["wavefronts"] + counts["shared_32"]
+        shares = [values / max(values.sum(), 1e-9) for values in (stalls, counts["sectors"], wavefronts)]
+        rows = np.lexsort((self._code.pc, -np.max(shares, axis=0)))[:HOTSPOTS]
+        requests = counts["requests"] + counts["shared_requests"]
+        columns = counts["executions"], stalls, requests, counts["sectors"], counts["bytes"], wavefronts
+        padded = []
+        for values in (*columns, reuse.l1_by_code, reuse.l2_by_code):
+            padded.append(np.zeros((HOTSPOTS, *values.shape[1:])))
+            padded[-1][: len(rows)] = values[rows]
+        return rows, Hotspots(*padded)

@@ -1,0 +1,1 @@
+"""Hit rates and traffic at every cache size, and the instructions behind them."""

@@ -1,0 +1,1 @@
+"""Predictions against measurements: reading and pairing them, their errors, and fitting a spec."""

@@ -1,0 +1,138 @@
+"""Measured launches, laid out so that one call of the model predicts each under its own clock and settings."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jaxmodel.compiled import in_batches, is_concrete
+from jaxmodel.errors import InputError
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.keys import KEYS
+from jaxmodel.hardware.values import find_key, parse_value
+from jaxmodel.model.predict import predict
+from jaxmodel.model.prediction import Prediction
+from jaxmodel.names import short_name
+from jaxmodel.profiles.profile import Profile
+from jaxmodel.study.calibrate.measurements import Measured, Measurement, read_measurements
+from jaxmodel.study.calibrate.pairing import Pairing, Traced, pair
+from jaxmodel.study.explore.evaluate import seconds_and_slopes
+from jaxmodel.text import first_few
+
+# Files; or cycles, by kernel name or one for each kernel of the profile.
+Observed = Measured | Mapping[str, float] | Iterable[float]
+
+
+@dataclass(frozen=True)
+class Cases:
+    """Every array has an entry for each measured launch. A kernel that was measured twice is here twice."""
+
+    profile: Profile
+    settings: dict[str, np.ndarray]  # by key; NaN where the GPU's own value holds
+    warm: np.ndarray
+    log_cycles: np.ndarray  # measured
+    clock_power: np.ndarray  # a time without a clock is converted at the GPU's own, even while that is being fitted
+    model: str
+
+    @property
+    def modes(self) -> list[bool]:
+        """The values that `warm` takes."""
+        return np.unique(self.warm).tolist()
+
+    def own_gpus(self, gpu: Gpu) -> Gpu:
+        where = np.where if is_concrete(gpu) else jnp.where
+        return gpu.set({key: where(np.isnan(value), gpu[key], value) for key, value in self.settings.items()})
+
+    def predict(self, gpu: Gpu) -> dict[bool, Prediction]:
+        """By mode. Case i is entry i of the prediction for `warm[i]`."""
+        return {warm: predict(self.profile, self.own_gpus(gpu), self.model, warm) for warm in self.modes}
+
+    def __call__(self, gpu: Gpu) -> jax.Array:
+        """The residuals, log(predicted / measured), for a caller who differentiates them along with others."""
+        cycles = sum(jnp.where(self.warm == warm, p.cycles, 0) for warm, p in self.predict(gpu).items())
+        return jnp.log(cycles) - self.log_cycles - self.clock_power * jnp.log(gpu["clock"])
+
+    def linearize(self, gpu: Gpu, keys: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
+        """The Jacobian [cases, keys] and the residuals, from the backward pass that `sensitivity` compiles."""
+        own = self.own_gpus(gpu)
+        values = np.stack([np.broadcast_to(np.float32(own[name]), len(self.warm)) for name in KEYS], axis=1)
+        seconds, slopes = np.zeros(len(values)), np.zeros(values.shape)
+        for warm in self.modes:
+            both = in_batches(
+                lambda rows, w=warm: seconds_and_slopes(*rows, self.model, w), (self.profile.arrays, values)
+            )
+            seconds[self.warm == warm], slopes[self.warm == warm] = (part[self.warm == warm] for part in both)
+        columns = dict(zip(KEYS, slopes.T, strict=True))
+        columns["clock"] += (1 - self.clock_power) / own["clock"]  # of cycles, not seconds
+        jacobian = [columns[key] * np.isnan(self.settings.get(key, np.nan)) for key in keys]
+        residuals = np.log(seconds * own["clock"]) - self.log_cycles - self.clock_power * np.log(gpu["clock"])
+        return np.stack(jacobian, axis=1), residuals
+
+
+def pair_with(profile: Profile, measured: Observed) -> Pairing:
+    """Read the measurements and pair them with the profile's kernels. It is an error if none pairs."""
+    traces = [Traced(kernel.launch.name, kernel.source) for kernel in profile.kernels]
+    items: list[Any]
+    if isinstance(measured, Mapping):
+        items = [Measurement(name, _positive(cycles)) for name, cycles in measured.items()]
+    else:
+        items = [measured] if isinstance(measured, str | os.PathLike | Measurement) else list(measured)
+    if items and not isinstance(items[0], str | os.PathLike | Measurement):
+        if len(items) != len(traces):
+            raise InputError(f"{len(items)} measured cycles for {len(traces)} kernels; give one for each")
+        return Pairing([(i, Measurement(traces[i].name, _positive(cycles))) for i, cycles in enumerate(items)], [], [])
+    rows = read_measurements(items)
+    if not rows:
+        raise InputError("no measurements were given")
+    pairing = pair(traces, rows)
+    if not pairing.pairs:
+        raise InputError(
+            f"{rows[0].file or 'measurements'}: no measurement pairs with a trace: measured "
+            f"{_some(' '.join(filter(None, (row.workload, short_name(row.name)))) for row in rows)}; "
+            f"traced {_some(short_name(trace.name) for trace in traces)}"
+        )
+    return pairing
+
+
+def _positive(cycles: Any) -> float:
+    if not 0 < float(cycles) < np.inf:
+        raise InputError(f"measured cycles must be positive, not {cycles}")
+    return float(cycles)
+
+
+def _some(names: Iterable[str]) -> str:
+    return first_few(list(dict.fromkeys(names)))
+
+
+def settings_of(row: Measurement, gpu: Gpu) -> dict[str, float]:
+    """The keys that the measurement fixes. Its clock is the stated one, or else its cycles over its time."""
+    clock = row.clock or (row.cycles / row.seconds if row.cycles and row.seconds else None)
+    stated = {**row.settings, **({"clock": clock} if clock else {})}
+    try:
+        return {(key := find_key(name)).name: parse_value(key, value, gpu[key.name]) for name, value in stated.items()}
+    except InputError as error:
+        raise InputError(f"{row.place}: {error}") from None
+
+
+def lay_out(profile: Profile, gpu: Gpu, pairing: Pairing, model: str, warm: bool | None) -> Cases:
+    """`warm` overrides what each measurement's format implies."""
+    indices, rows = zip(*pairing.pairs, strict=True)
+    own = [settings_of(row, gpu) for row in rows]
+    cycles, powers = [], []
+    for row, settings in zip(rows, own, strict=True):
+        known = row.cycles or (row.sm_cycles and row.sm_cycles / settings.get("sms", float(gpu["sms"])))
+        cycles.append(known or row.seconds * settings.get("clock", 1))
+        powers.append(not known and "clock" not in settings)
+    flags = [row.warm if warm is None else warm for row in rows]
+    return Cases(
+        profile.take(indices),
+        {key: np.array([settings.get(key, np.nan) for settings in own]) for key in set().union(*own)},
+        np.array(flags),
+        np.log(cycles),
+        np.array(powers),
+        model,
+    )

@@ -1,0 +1,146 @@
+"""Predicted against measured."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import jax
+import numpy as np
+
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
+from jaxmodel.names import folder_name, short_name
+from jaxmodel.notebook import html_table
+from jaxmodel.study.calibrate.cases import Cases, Observed, lay_out, pair_with, settings_of
+from jaxmodel.study.calibrate.measurements import COUNTERS
+from jaxmodel.study.calibrate.pairing import Pairing
+from jaxmodel.study.refusals import require_launch
+from jaxmodel.text import percent
+
+if TYPE_CHECKING:
+    from jaxmodel.profiles import Profile
+
+Record = dict[str, Any]
+
+# With less traffic than this, a counter mostly sees instruction fetches and the profiler itself.
+FEWEST_SECTORS = 1000
+
+
+@dataclass(frozen=True)
+class Validation:
+    """`kernels` has a row for each measurement that was paired. Its `error` is predicted / measured - 1."""
+
+    gpu: str
+    model: str
+    kernels: list[Record]
+    unpaired_traces: list[Record]
+    unpaired_measurements: list[Record]
+
+    def column(self, name: str) -> np.ndarray:
+        return np.array([kernel[name] for kernel in self.kernels])
+
+    @property
+    def mape(self) -> float:
+        """The mean absolute error, as a fraction."""
+        return float(np.abs(self.column("error")).mean())
+
+    @property
+    def worst(self) -> float:
+        return float(np.abs(self.column("error")).max())
+
+    @property
+    def bias(self) -> float:
+        """The geometric mean of predicted / measured, less 1."""
+        return float(np.expm1(np.log1p(self.column("error")).mean()))
+
+    @property
+    def correlation(self) -> float | None:
+        """Pearson's, of the logarithms of the cycles, so that the longest kernel does not decide it."""
+        logs = np.log([self.column("measured_cycles"), self.column("predicted_cycles")])
+        return float(np.corrcoef(logs)[0, 1]) if len(self.kernels) > 2 and np.ptp(logs, axis=1).all() else None
+
+    @property
+    def counter_errors(self) -> dict[str, Record]:
+        """For each measured counter, the mean absolute error: a difference for hit rates, a fraction for traffic."""
+        result = {}
+        for name in COUNTERS:
+            pairs = [kernel["counters"][name] for kernel in self.kernels if name in kernel["counters"]]
+            measured, predicted = np.array([(p["measured"], p["predicted"]) for p in pairs], float).reshape(-1, 2).T
+            is_rate = name.endswith("_rate")
+            kept = ~np.isnan(predicted) & (measured <= 1 if is_rate else measured >= FEWEST_SECTORS)
+            if kept.any():
+                errors = np.abs(predicted - measured)[kept] / (1 if is_rate else measured[kept])
+                result[name] = {"error": float(errors.mean()), "kernels": int(kept.sum())}
+        return result
+
+    def to_dict(self) -> Record:
+        figures = ("gpu", "model", "mape", "worst", "bias", "correlation", "counter_errors")
+        lists = ("kernels", "unpaired_traces", "unpaired_measurements")
+        return {name: getattr(self, name) for name in figures + lists}
+
+    def __repr__(self) -> str:
+        return f"<Validation of {len(self.kernels):,} launches on {self.gpu}: mean error {percent(self.mape, 1)}>"
+
+    def _repr_html_(self) -> str:
+        names = ("workload", "short_name", "measured_cycles", "predicted_cycles", "error", "bottleneck")
+        caption = f"{self.gpu}: mean error {percent(self.mape, 1)}, worst {percent(self.worst, 1)}"
+        return html_table({name: self.column(name) for name in names}, caption)
+
+
+def validate(
+    profile: ProfileLike, gpu: GpuLike, measured: Observed, *, model: str = "default", warm: bool | None = None
+) -> Validation:
+    """Compare predictions with measurements.
+
+    `measured` is one or more files, or cycles: a mapping by kernel name, or one number for each kernel. By default
+    Nsight Compute's launches and plain tables count as flushed, and nvprof's and Accel-Sim's as warm.
+    """
+    profile, gpu = loaded(profile, gpu)
+    pairing = pair_with(profile, measured)
+    return compare(profile, gpu, pairing, lay_out(profile, gpu, pairing, model, warm))
+
+
+def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases) -> Validation:
+    predictions = jax.device_get(cases.predict(gpu))
+    prediction = predictions[cases.modes[0]]
+    for case in np.flatnonzero(prediction.refusal)[:1]:
+        index, row = pairing.pairs[case]
+        alone = prediction._replace(refusal=prediction.refusal[case : case + 1])
+        require_launch(profile.take([index]), gpu.set(settings_of(row, gpu)), alone)
+    measured = np.exp(cases.log_cycles) * float(gpu["clock"]) ** cases.clock_power
+    kernels = []
+    for case, (index, row) in enumerate(pairing.pairs):
+        kernel, settings = profile.kernels[index], settings_of(row, gpu)
+        prediction = predictions[bool(cases.warm[case])]
+        clock = settings.pop("clock", float(gpu["clock"]))
+        cycles, measured_cycles = float(prediction.cycles[case]), row.cycles or float(measured[case])
+        counters = {name: (value, float(getattr(prediction, name)[case])) for name, value in row.counters.items()}
+        kernels.append(
+            {
+                **_identity(kernel),
+                "workload": row.workload or folder_name(kernel.source),
+                "measured_cycles": measured_cycles,
+                "predicted_cycles": cycles,
+                "error": cycles / measured_cycles - 1,
+                "measured_seconds": row.seconds or measured_cycles / clock,
+                "predicted_seconds": cycles / clock,
+                "clock": clock,
+                "settings": {key: value for key, value in settings.items() if value != gpu[key]},
+                "warm": bool(cases.warm[case]),
+                "bottleneck": sorted(prediction.time_shares)[int(prediction.bottleneck[case])],
+                "counters": {name: {"measured": m, "predicted": p} for name, (m, p) in counters.items()},
+                "grid_differs": row.blocks not in (None, kernel.launch.blocks),
+                "measured_in": row.place,
+            }
+        )
+    return Validation(
+        gpu.name,
+        cases.model,
+        kernels,
+        [_identity(profile.kernels[index]) for index in pairing.lone_traces],
+        [{"name": row.name, "workload": row.workload, "measured_in": row.place} for row in pairing.lone_rows],
+    )
+
+
+def _identity(kernel: Any) -> Record:
+    name = kernel.launch.name
+    return {"source": kernel.source, "id": kernel.launch.id, "name": name, "short_name": short_name(name)}

@@ -1,0 +1,128 @@
+"""Predicts many designs at once. Sweeps, sensitivity and optimize all go through a `Study`.
+
+The model runs on tiles of kernels by designs. Their few shapes depend on no profile, so what is compiled serves all.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from operator import itemgetter
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from jaxmodel.compiled import in_batches, persistent_jit
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.keys import KEYS
+from jaxmodel.model.predict import predict
+from jaxmodel.profiles.profile import Profile
+from jaxmodel.profiles.schema import Arrays
+from jaxmodel.study.explore.axes import Columns
+from jaxmodel.study.explore.objective import Totals
+
+LARGE_PAIRS = 2**18  # a study of more design-kernel pairs repays optimised code, made for the keys that it varies
+TILE_PAIRS = {"small": 2**8, "cpu": 2**13, "accelerator": 2**16}  # on a CPU, a tile's arrays stay in cache
+MANY_KERNELS = 128
+TILE_KERNELS = 64  # of that many; fewer go one at a time
+
+
+@dataclass(frozen=True)
+class Study:
+    """What stays the same from one design to the next."""
+
+    profile: Profile
+    gpu: Gpu
+    weights: np.ndarray
+    model: str = "default"
+    warm: bool = False
+    geomean: bool = False
+    per_kernel: bool = False
+    designs: int = 1  # about how many it will see in one go
+
+    @property
+    def is_large(self) -> bool:
+        return self.designs * len(self.profile) > LARGE_PAIRS
+
+    @property
+    def tile(self) -> tuple[int, int]:
+        """Kernels and designs."""
+        kind = "small" if not self.is_large else "cpu" if jax.default_backend() == "cpu" else "accelerator"
+        kernels = TILE_KERNELS if len(self.profile) >= MANY_KERNELS else 1
+        return kernels, TILE_PAIRS[kind] // kernels
+
+    def evaluate(self, designs: Columns) -> Columns:
+        """Outputs by name, with a row for each design and, if `per_kernel`, a column for each kernel.
+
+        `cost` is always of the whole mix. `bottleneck` indexes `KEYS`.
+        """
+        keys = tuple(name for name in KEYS if name in designs or not self.is_large)
+        values = np.array(np.broadcast_arrays(*(designs.get(name, self.gpu[name]) for name in keys)), np.float32)
+        total, width = values.shape[1], self.tile[1]
+        batches = []
+        for start in range(0, total, width):
+            totals = Totals(self.geomean, self.per_kernel)
+            for kernels, outputs in self._tiles(keys, values.take(np.arange(start, start + width), 1, mode="clip")):
+                totals.add(self.weights[kernels], outputs)
+            batches.append(totals.result())
+        return {name: np.concatenate([batch[name] for batch in batches])[:total] for name in batches[0]}
+
+    def evaluate_own(self, keys: list[str]) -> Columns:
+        """The GPU as it is, through the function that serves designs of these keys."""
+        return self.evaluate({name: np.array([float(self.gpu[name])]) for name in keys})
+
+    def slopes(self, design: dict[str, float]) -> tuple[np.ndarray, np.ndarray]:
+        """Each kernel's seconds, and d log(seconds) / d key as [kernels, keys]."""
+        rows = self.profile.arrays, np.broadcast_to(self._values(design), (len(self.profile), len(KEYS)))
+        seconds, slopes = in_batches(lambda batch: seconds_and_slopes(*batch, self.model, self.warm), rows)
+        return seconds.astype(np.float64), slopes.astype(np.float64)
+
+    def _values(self, design: dict[str, float]) -> np.ndarray:
+        return np.array([*(self.gpu.parameters | design).values()], np.float32)
+
+    def _tiles(self, keys: tuple[str, ...], values: np.ndarray) -> Iterator[tuple[np.ndarray, dict]]:
+        """Some kernels' indices, and their outputs as [kernels, designs]."""
+        run, own, height = _optimised if self.is_large else _quick, self._values({}), self.tile[0]
+        for first in range(0, len(self.profile), height):
+            kernels = np.arange(first, min(first + height, len(self.profile)))
+            arrays = jax.tree.map(partial(np.take, indices=np.resize(kernels, height), axis=0), self.profile.arrays)
+            outputs = run(arrays, own, values, keys, self.model, self.warm)
+            yield kernels, jax.tree.map(itemgetter(slice(len(kernels))), jax.tree.map(np.asarray, outputs))
+
+
+def power_of_two(most: int) -> int:
+    """The largest that is at most `most`, or 1."""
+    return 1 << max(int(most).bit_length() - 1, 0)
+
+
+def _tile(arrays: Arrays, own: Array, values: Array, keys: tuple[str, ...], model: str, warm: bool) -> dict:
+    """`values` has a row for each of `keys`. Whatever depends on no such key is computed once."""
+    gpu = Gpu(dict(zip(KEYS, own, strict=True)))
+
+    def one(design: dict[str, Array]) -> dict:
+        prediction = predict(Profile(arrays, ()), gpu.set(design), model=model, warm=warm)
+        traffic = prediction.traffic
+        return {
+            **{name: getattr(prediction, name) for name in ("cycles", "seconds", "refusal", "time_shares")},
+            "l1_hit_rate": (traffic.l1_hit_rate, traffic.global_load_sectors + traffic.global_store_sectors),
+            "l2_hit_rate": (traffic.l2_hit_rate, traffic.l2_read_sectors + traffic.l2_write_sectors),
+        }
+
+    return jax.vmap(one, out_axes=1)(dict(zip(keys, values, strict=True)))
+
+
+_quick, _optimised = (persistent_jit(_tile, ("keys", "model", "warm"), quick) for quick in (True, False))
+
+
+@partial(persistent_jit, static_argnames=("model", "warm"), quick=True)
+def seconds_and_slopes(arrays: Arrays, values: Array, model: str, warm: bool) -> tuple[Array, Array]:
+    """As `Study.slopes`. Each kernel has its own GPU, a row of `values`, so one backward pass serves them all."""
+
+    def log_time(columns: list[Array]) -> tuple[Array, Array]:
+        gpu = Gpu(dict(zip(KEYS, columns, strict=True)))
+        seconds = predict(Profile(arrays, ()), gpu, model=model, warm=warm).seconds
+        return jnp.log(seconds).sum(), seconds
+
+    slopes, seconds = jax.grad(log_time, has_aux=True)(list(values.T))
+    return seconds, jnp.stack(slopes, axis=1)
