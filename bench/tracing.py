@@ -17,7 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import jaxmodel as jm
-from jaxmodel.tracer import compiler
+from jaxmodel.tracer.compile import compiler
 
 HERE = Path(__file__).resolve().parent
 SAMPLED = [

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxmodel.tracer.compile.sass import ZERO, Operand
 from jaxmodel.tracer.faults import Fault
 from jaxmodel.tracer.loader import STACK_TOP
 from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BITS
-from jaxmodel.tracer.sass import ZERO, Operand
 from jaxmodel.tracer.warps import Group, to_masks
 from jaxmodel.traces import lanes as lane_patterns
 from jaxmodel.traces.schema import Space

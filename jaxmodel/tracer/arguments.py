@@ -9,8 +9,8 @@ import numpy as np
 from jaxmodel.errors import InputError
 from jaxmodel.names import name_parts
 from jaxmodel.tracer import values
+from jaxmodel.tracer.compile.signatures import Parameter, numba_arrays, readable, split_list
 from jaxmodel.tracer.memory import GlobalMemory
-from jaxmodel.tracer.signatures import Parameter, numba_arrays, readable, split_list
 
 
 def resolve(argument: Any, random: np.random.Generator) -> Any:

@@ -3,10 +3,10 @@
 import numpy as np
 
 from jaxmodel.tracer.barriers import BARRIERS, Barriers
+from jaxmodel.tracer.compile.sass import INSTRUCTION_BYTES, Instruction
 from jaxmodel.tracer.faults import Fault, Unsupported
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.paths import AT_BARRIER, BLOCK_SYNC, COLLECTIVE, POLLING, WARP_SYNC, Paths
-from jaxmodel.tracer.sass import INSTRUCTION_BYTES, Instruction
 from jaxmodel.tracer.warps import EVERY_LANE, Group, Warps, first_lane, to_masks
 
 NAMES = frozenset({"BRA", "BRX", "BRXU", "CALL", "RET", "EXIT", "BPT", "BSYNC", "BREAK", "WARPSYNC", "BAR"})

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from jaxmodel.tracer import sampling
-from jaxmodel.tracer.cubin import RESERVED_SHARED
+from jaxmodel.tracer.compile.cubin import RESERVED_SHARED
 from jaxmodel.tracer.interpreter import execute
 from jaxmodel.tracer.loader import SM_BLOCKS, SM_REGISTERS, SM_SHARED, SM_WARPS, SMS, Image
 from jaxmodel.tracer.packing import Packed, pack

@@ -4,12 +4,12 @@ import numpy as np
 
 from jaxmodel.errors import InputError
 from jaxmodel.tracer import control
+from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.faults import Fault
 from jaxmodel.tracer.loader import Image
 from jaxmodel.tracer.paths import DONE, POLLING, RUNNING
 from jaxmodel.tracer.program import Program, Run
 from jaxmodel.tracer.recording import Recording
-from jaxmodel.tracer.sass import Instruction
 from jaxmodel.tracer.warps import Group, Warps
 from jaxmodel.traces.lanes import active
 

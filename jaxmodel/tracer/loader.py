@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer.cubin import RESERVED_SHARED, Cubin, Kernel
+from jaxmodel.tracer.compile.cubin import RESERVED_SHARED, Cubin, Kernel
+from jaxmodel.tracer.compile.signatures import readable
 from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, GlobalMemory
-from jaxmodel.tracer.signatures import readable
 from jaxmodel.traces.launches import checked
 from jaxmodel.traces.schema import Launch
 

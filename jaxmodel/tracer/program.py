@@ -6,10 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmodel.tracer import control
-from jaxmodel.tracer.cubin import RESERVED_SHARED
+from jaxmodel.tracer.compile.cubin import RESERVED_SHARED
+from jaxmodel.tracer.compile.sass import INSTRUCTION_BYTES, ZERO, Instruction
 from jaxmodel.tracer.instructions import semantics
-from jaxmodel.tracer.recording import Listing
-from jaxmodel.tracer.sass import INSTRUCTION_BYTES, ZERO, Instruction
+from jaxmodel.tracer.listing import Listing
 
 RECURSION_BYTES = 2048  # of stack beyond what the compiler asks for, twice CUDA's default
 _RESERVE_OFFSET = 0, 0x6C  # bank and offset

@@ -7,7 +7,8 @@ from typing import Any, Literal
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer import arguments, compiler, cubin, loader, packing, sass, signatures, toolkit
+from jaxmodel.tracer import arguments, loader, packing
+from jaxmodel.tracer.compile import compiler, cubin, sass, signatures, toolkit
 from jaxmodel.tracer.grid import Runner
 from jaxmodel.tracer.memory import GlobalMemory
 from jaxmodel.tracer.program import Program

@@ -9,7 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer.signatures import split_list
+from jaxmodel.tracer.compile.signatures import split_list
 
 ARRAY_BYTES = 16 << 30
 

@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxmodel.tracer.cubin import RESERVED_SHARED
+from jaxmodel.tracer.compile.cubin import RESERVED_SHARED
+from jaxmodel.tracer.compile.sass import ZERO, Operand
 from jaxmodel.tracer.faults import Fault, Unsupported
 from jaxmodel.tracer.loader import Image
-from jaxmodel.tracer.sass import ZERO, Operand
 from jaxmodel.traces.lanes import active
 from jaxmodel.traces.launches import warps_per_block
 from jaxmodel.traces.schema import LANES

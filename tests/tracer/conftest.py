@@ -11,7 +11,7 @@ KERNELS = Path(__file__).parent / "kernels"
 
 @pytest.fixture(scope="session", autouse=True)
 def _needs_the_extra():
-    from jaxmodel.tracer import toolkit
+    from jaxmodel.tracer.compile import toolkit
 
     try:
         toolkit.root()
@@ -22,7 +22,7 @@ def _needs_the_extra():
 @pytest.fixture(scope="session")
 def cubin():
     """Compiles a file of `kernels/` or of the workloads, once."""
-    from jaxmodel.tracer import compiler
+    from jaxmodel.tracer.compile import compiler
 
     @cache
     def compiled(name):

@@ -11,7 +11,7 @@ import jaxmodel as jm
 
 @pytest.fixture(scope="module")
 def maps():
-    from jaxmodel.tracer import compiler
+    from jaxmodel.tracer.compile import compiler
 
     return compiler.build(source(), None, {}, [Path(__file__).parent / "kernels"], False).cubin
 

@@ -28,7 +28,7 @@ NUMBA = f"""
 
 
 def test_source_ptx_and_cubin_agree():
-    from jaxmodel.tracer import compiler
+    from jaxmodel.tracer.compile import compiler
 
     module, digests = compiler.build(SCALE, None, {}, (), False), set()
     for program, factor in ((SCALE, 3), (module.ptx, 3), (module.cubin, 3.0)):

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 
 from jaxmodel.tracer.addressing import Place, lane_addresses, places, spaces_of
+from jaxmodel.tracer.compile.sass import ZERO, Instruction
 from jaxmodel.tracer.instructions.formats import FORMATS, INTEGERS
 from jaxmodel.tracer.instructions.logic import JOINS
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.instructions.transfers import HINTS, gather, read_cells, space, write_cells
-from jaxmodel.tracer.sass import ZERO, Instruction
 from jaxmodel.tracer.warps import Group
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.arrays import ranges

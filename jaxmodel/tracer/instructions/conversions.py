@@ -5,11 +5,11 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
+from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.instructions import rounding
 from jaxmodel.tracer.instructions.floats import flush
 from jaxmodel.tracer.instructions.formats import FORMATS, INTEGERS, read_integer, read_real, widen, write_real
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.sass import Instruction
 from jaxmodel.tracer.warps import Group
 
 _WHOLE: dict[str, Any] = {"TRUNC": np.trunc, "FLOOR": np.floor, "CEIL": np.ceil}

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.instructions.logic import JOINS
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.sass import Instruction
 from jaxmodel.tracer.warps import LANE, Group, first_lane, to_masks
 from jaxmodel.traces.schema import LANES
 

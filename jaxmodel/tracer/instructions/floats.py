@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.instructions import rounding
 from jaxmodel.tracer.instructions.formats import FORMATS, read_real, write_real
 from jaxmodel.tracer.instructions.logic import JOINS, ORDERS, set_predicates
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.sass import Instruction
 from jaxmodel.tracer.warps import Group
 
 COMPARISONS = "(LT|LE|GT|GE|EQ|NE)U? NAN NUM AND OR XOR FTZ"

@@ -6,7 +6,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from jaxmodel.tracer.sass import Operand
+from jaxmodel.tracer.compile.sass import Operand
 from jaxmodel.tracer.warps import Group
 
 FORMATS: dict[str, Any] = {

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
+from jaxmodel.tracer.compile.sass import Instruction, Operand
 from jaxmodel.tracer.faults import Unsupported
 from jaxmodel.tracer.instructions.floats import COMPARISONS, extreme, holds, saturate
 from jaxmodel.tracer.instructions.formats import FORMATS, signed, widen
 from jaxmodel.tracer.instructions.logic import JOINS, set_predicates
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.sass import Instruction, Operand
 from jaxmodel.tracer.warps import Group
 
 _ORDERS: dict[str, Any] = {"": slice(None), "H1_H0": slice(None), "H0_H0": [0, 0], "H1_H1": [1, 1], "H0_H1": [1, 0]}

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from jaxmodel.tracer.compile.sass import ZERO, Instruction, Operand
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.sass import ZERO, Instruction, Operand
 from jaxmodel.tracer.warps import Group
 
 _WORD = np.uint64(32)

@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from jaxmodel.tracer.compile.sass import ZERO, Instruction, operand
 from jaxmodel.tracer.faults import Unsupported
 from jaxmodel.tracer.instructions.integers import signed_unless_u32
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.sass import ZERO, Instruction, operand
 from jaxmodel.tracer.warps import ALL, NOUGHT, TRUE, Group
 
 ORDERS = {

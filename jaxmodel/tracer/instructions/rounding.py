@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxmodel.tracer.sass import Instruction
+from jaxmodel.tracer.compile.sass import Instruction
 
 MODES = {"RM": "down", "RP": "up", "RZ": "zero"}
 

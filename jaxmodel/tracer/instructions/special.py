@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.faults import Unsupported
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.loader import SMS
 from jaxmodel.tracer.memory import LOCAL_WINDOW, SHARED_WINDOW
-from jaxmodel.tracer.sass import Instruction
 from jaxmodel.tracer.warps import ALL, LANE, Group
 
 CYCLES_A_STEP = 4  # clocks only have to advance

@@ -4,8 +4,8 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeVar
 
+from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.faults import Unsupported
-from jaxmodel.tracer.sass import Instruction
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

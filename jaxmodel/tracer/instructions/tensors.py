@@ -9,11 +9,11 @@ from typing import Any
 import numpy as np
 
 from jaxmodel.tracer.addressing import Footprint, locate
+from jaxmodel.tracer.compile.sass import Instruction, Operand
 from jaxmodel.tracer.faults import Unsupported
 from jaxmodel.tracer.instructions.formats import FORMATS, INTEGERS, widen
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.instructions.transfers import gather
-from jaxmodel.tracer.sass import Instruction, Operand
 from jaxmodel.tracer.warps import Group
 from jaxmodel.traces.schema import Space
 

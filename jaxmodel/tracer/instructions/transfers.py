@@ -3,9 +3,9 @@
 import numpy as np
 
 from jaxmodel.tracer.addressing import Access, Footprint, Place, footprint, lane_addresses, locate, places, spaces_of
+from jaxmodel.tracer.compile.sass import Instruction, Operand
 from jaxmodel.tracer.faults import Unsupported
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.sass import Instruction, Operand
 from jaxmodel.tracer.warps import LANE, Group, to_masks
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.schema import LANES, Space

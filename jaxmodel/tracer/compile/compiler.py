@@ -10,12 +10,12 @@ from typing import NamedTuple
 
 from jaxmodel.errors import InputError
 from jaxmodel.names import demangle
-from jaxmodel.tracer import toolkit
+from jaxmodel.tracer.compile import toolkit
 
 PROGRAM_BYTES = 256 << 20
 PTX_VERSION = (9, 0)  # the newest that the pinned ptxas reads
 TEXT_NAME = "<program>"
-EXAMPLES = {f"example:{path.name}": path for path in (Path(__file__).parent / "examples").glob("*.cu")}
+EXAMPLES = {f"example:{path.name}": path for path in (Path(__file__).parents[1] / "examples").glob("*.cu")}
 
 # Appended to the source: instantiates a template, and has the compiler say which function a name means and its type.
 _PROBE = """

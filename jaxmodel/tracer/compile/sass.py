@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import TypeVar
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer import toolkit
-from jaxmodel.tracer.compiler import Module
-from jaxmodel.tracer.cubin import Kernel
+from jaxmodel.tracer.compile import toolkit
+from jaxmodel.tracer.compile.compiler import Module
+from jaxmodel.tracer.compile.cubin import Kernel
 
 T = TypeVar("T")
 

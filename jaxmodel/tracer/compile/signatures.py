@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxmodel.errors import InputError
 from jaxmodel.names import name_parts
-from jaxmodel.tracer.compiler import Module
-from jaxmodel.tracer.cubin import Kernel
+from jaxmodel.tracer.compile.compiler import Module
+from jaxmodel.tracer.compile.cubin import Kernel
 
 _SCALARS = {
     "bool": np.bool_,
