@@ -22,7 +22,8 @@ from typing import NamedTuple
 import numba
 import numpy as np
 
-from jaxmodel.files import atomic, cache_folder
+from jaxmodel.disk_cache import cache_folder
+from jaxmodel.files import atomic
 from jaxmodel.traces.schema import REGISTERS, Space
 
 LOAD, STORE, BYPASS, ATOMIC, BARRIER, AWAIT_COPIES, OTHER = range(7)

@@ -8,27 +8,27 @@ import inspect
 import os
 import pickle
 import platform
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from functools import cache, partial, wraps
-from pathlib import Path
 from typing import Any
 
 import jax
 import jaxlib
 import numpy as np
-import xxhash
 from jax.experimental.serialize_executable import deserialize_and_load, serialize
-from jax.stages import Compiled
+from jax.stages import Compiled, Lowered
 
-from jaxmodel.files import atomic, cache_folder
+from jaxmodel.disk_cache import Shelf, key_of, source_version
+from jaxmodel.own_code import describe
 
 Function = Callable[..., Any]
 
 BATCH = 64  # rows of one call in `in_batches`
-MOST_ENTRIES = 64
-_PACKAGE = Path(__file__).parent
-_CHECKSUM_BYTES = 16
+COMPILED = Shelf("compiled", most_bytes=2**29, programs=True)
+_MOST_LOADED = 64  # executables of one function that stay in memory
 
 # The model is thousands of tiny operations, and optimising their machine code takes longer than small work runs.
 # Leave XLA's passes on: without fusion, this emitter drops transposes and gives wrong results.
@@ -53,36 +53,100 @@ def in_batches(function: Function, rows: Any) -> Any:
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:count], *batches)
 
 
-def persistent_jit(function: Function, static_argnames: Sequence[str] = (), quick: bool = False) -> Function:
-    """As `jax.jit`, for a function of this package. Inside another JAX transformation it is plain `jax.jit`.
+@dataclass(frozen=True)
+class Pinned:
+    """A static argument that is taken not to change for as long as this wrapper is used. See `pinned`."""
 
+    value: Any = field(compare=False)
+    token: uuid.UUID = field(default_factory=uuid.uuid4)  # so that a copy in another process is equal
+
+
+def pinned(value: Any) -> Any:
+    """A static argument for many calls of one study: a user's code in it is traced once, and not at each call.
+
+    `persistent_jit` hands its function the value itself. Pin anew for each study, since the code may have been edited.
+    """
+    return value if isinstance(value, Pinned) or describe(value) else Pinned(value)
+
+
+def unpinned(value: Any) -> Any:
+    return value.value if isinstance(value, Pinned) else value
+
+
+@contextmanager
+def own_conventions() -> Iterator[None]:
+    """Exempt the model from JAX's checks of a user's program. Also a decorator.
+
+    A rate with no access is NaN by design, and the model broadcasts, mixes types and takes NumPy arrays.
+    """
+    with (
+        jax.debug_nans(False),
+        jax.debug_infs(False),
+        jax.numpy_rank_promotion("allow"),
+        jax.numpy_dtype_promotion("standard"),
+        jax.transfer_guard("allow"),
+    ):
+        yield
+
+
+def persistent_jit(function: Function, static_argnames: Sequence[str] = (), quick: bool = False) -> Function:
+    """As `jax.jit`, but code is kept for later runs, and never reused for a function that has changed.
+
+    If the function and its static arguments are wholly the package's own, their source is the key, and a later run
+    does not trace. Anything else can read any global, so it is traced at each call, and keyed on what it traces to.
     `quick` code is ready several times sooner, and runs slower: it suits fewer than about 100,000 predictions.
     """
     jitted = jax.jit(function, static_argnames=static_argnames)
-    signature = inspect.signature(function)
+    signature, own_function = inspect.signature(function), describe(function)
     loaded: dict[Any, Compiled] = {}
 
+    def once(key: Any, make: Callable[[], Compiled]) -> Compiled:
+        executable = loaded[key] = loaded.pop(key, None) or make()
+        for oldest in list(loaded)[:-_MOST_LOADED]:
+            loaded.pop(oldest, None)
+        return executable
+
     @wraps(function)
+    @own_conventions()
     def call(*args: Any, **kwargs: Any) -> Any:
         bound = signature.bind(*args, **kwargs)
         bound.apply_defaults()
         arguments = dict(bound.arguments)
         static = {name: arguments.pop(name) for name in static_argnames}
         leaves, structure = jax.tree.flatten(arguments)
+        # A new function each time, since JAX would answer an old one from its own cache.
+        closed = partial(function, **{name: unpinned(value) for name, value in static.items()})
+        own = own_function and describe((tuple(static.values()), structure))
         if jax.config.values["jax_disable_jit"] or not all(map(_on_default_device, leaves)):
-            return jitted(*args, **kwargs)
-        key = (tuple(static.items()), structure, tuple(map(jax.typeof, leaves)), jax.enable_x64.value)
-        if key not in loaded:
-            label = f"{function.__module__}.{function.__qualname__} {quick} {key}"
-            loaded[key] = _remembered(label, lambda: compile_for(partial(jitted, **static), arguments, quick))
-        return loaded[key](**arguments)
+            return jitted(*args, **kwargs) if own else closed(**arguments)
+
+        def traced() -> Compiled:
+            lowered = jax.jit(closed, keep_unused=True).lower(**arguments)
+            if not (key := _key_of_program(lowered, quick)):
+                return _compile(lowered, quick)
+            trees = lowered.in_tree, lowered.out_tree
+            return once((key, trees), lambda: _remembered(key, lambda: _compile(lowered, quick), trees))
+
+        types = tuple(map(jax.typeof, leaves)), jax.enable_x64.value
+        if own:
+            compile_now = partial(compile_for, closed, arguments, quick)
+            executable = once((own, types), lambda: _remembered((own_function, own, types, quick), compile_now))
+        elif own_function and describe(([v for v in static.values() if not isinstance(v, Pinned)], structure)):
+            executable = once((tuple(static.values()), structure, types), traced)
+        else:
+            executable = traced()
+        return executable(**arguments)
 
     return call
 
 
+@own_conventions()
 def compile_for(function: Function, arguments: dict[str, Any], quick: bool) -> Compiled:
     """Code for keyword arguments of these shapes."""
-    lowered = jax.jit(function).lower(**arguments)
+    return _compile(jax.jit(function).lower(**arguments), quick)
+
+
+def _compile(lowered: Lowered, quick: bool) -> Compiled:
     if jax.default_backend() == "cpu":
         with suppress(jax.errors.JaxRuntimeError):  # another release of XLA may not know these options
             return lowered.compile(_OWN_SUMS | (_UNOPTIMISED if quick else {}))
@@ -93,53 +157,34 @@ def _on_default_device(leaf: Any) -> bool:
     return not isinstance(leaf, jax.Array) or (is_concrete(leaf) and leaf.devices() == {jax.devices()[0]})
 
 
-def _remembered(label: str, compile_now: Callable[[], Compiled]) -> Compiled:
-    path = cache_folder() / "compiled" / xxhash.xxh3_128_hexdigest(_fingerprint() + label.encode())
-    with suppress(Exception):  # absent, damaged, or refused by XLA
-        return _load(path)
+def _key_of_program(lowered: Lowered, quick: bool) -> str | None:
+    """None if the text is not the whole program: it calls back into Python, or its constants are passed to it."""
+    text = lowered.as_text()
+    if "callback" in text or jax.config.values.get("jax_use_simplified_jaxpr_constants"):
+        return None
+    return key_of(text.encode(), quick)
+
+
+def _remembered(label: object, compile_now: Callable[[], Compiled], trees: tuple = ()) -> Compiled:
+    """`trees` are those of the inputs and outputs. If the caller does not know them, they are kept with the code."""
+    key = key_of(_fingerprint(), label)
+    if entry := COMPILED.load(key):
+        with suppress(Exception):  # refused by XLA
+            return deserialize_and_load(*pickle.loads(entry), *trees, execution_devices=jax.devices()[:1])
     executable = compile_now()
-    with suppress(Exception):  # a full or read-only disk only costs time
-        _save(path, executable)
+    with suppress(Exception):  # not every backend can serialize
+        parts = serialize(executable)
+        COMPILED.save(key, pickle.dumps(parts[:1] if trees else parts))  # the form that JAX's serialization takes
+        COMPILED.trim()
     return executable
 
 
 @cache
-def _fingerprint() -> bytes:
+def _fingerprint() -> str:
     """All that decides the machine code, besides the function and its arguments."""
     device = jax.devices()[0]
     processor = platform.machine(), np.show_config(mode="dicts").get("SIMD Extensions")  # type: ignore[union-attr]
     flags = sorted(item for item in os.environ.items() if item[0].startswith(("XLA_", "JAX_")))
     versions = jax.__version__, jaxlib.__version__, platform.python_version(), device.client.platform_version
-    digest = xxhash.xxh3_128(repr((versions, device.device_kind, processor, flags)).encode())
-    for pattern in ("compiled.py", "hardware/*.py", "profiles/*.py", "model/*.py", "study/*.py"):
-        for source in sorted(_PACKAGE.glob(pattern)):
-            digest.update(source.read_bytes())
-    return digest.digest()
-
-
-def _checksum(path: Path, payload: bytes) -> bytes:
-    return xxhash.xxh3_128_digest(path.name.encode() + payload)
-
-
-def _load(path: Path) -> Compiled:
-    with path.open("rb") as file:
-        # An entry is a program. In a folder that others share, only run what nobody else could have written.
-        status = os.fstat(file.fileno())
-        if hasattr(os, "getuid") and (status.st_uid != os.getuid() or status.st_mode & 0o022):
-            raise PermissionError(path)
-        checksum, payload = file.read(_CHECKSUM_BYTES), file.read()
-    if checksum != _checksum(path, payload):
-        raise ValueError(path)
-    with suppress(OSError):
-        os.utime(path)
-    code, inputs, outputs = pickle.loads(payload)
-    return deserialize_and_load(code, inputs, outputs, execution_devices=jax.devices()[:1])
-
-
-def _save(path: Path, executable: Compiled) -> None:
-    payload = pickle.dumps(serialize(executable))  # the form that JAX's own serialization takes
-    with atomic(path) as scratch:
-        scratch.write_bytes(_checksum(path, payload) + payload)
-        scratch.chmod(0o600)
-    for entry in sorted(path.parent.glob("[!.]*"), key=lambda entry: entry.stat().st_mtime)[:-MOST_ENTRIES]:
-        entry.unlink(missing_ok=True)
+    source = source_version("*.py", *(f"{layer}/**/*.py" for layer in ("hardware", "profiles", "model", "study")))
+    return key_of(versions, device.device_kind, processor, flags, source)

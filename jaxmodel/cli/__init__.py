@@ -14,6 +14,7 @@ from jaxmodel import __version__
 from jaxmodel.cli.output import WarningHandler
 from jaxmodel.cli.parsing import repeat_options, spread_groups
 from jaxmodel.errors import InputError
+from jaxmodel.files import job
 from jaxmodel.text import plain
 
 # In the order of `--help`. Their files import JAX, Arrow and Rich only inside `command`.
@@ -66,6 +67,7 @@ def build(names: Sequence[str] = COMMANDS) -> typer.Typer:
     return app
 
 
+@job()
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0, 1 for bad input, 2 for bad usage, or 130 after Ctrl-C."""
     arguments = repeat_options(sys.argv[1:] if arguments is None else arguments)

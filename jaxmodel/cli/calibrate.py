@@ -7,7 +7,8 @@ import typer
 
 import jaxmodel as jm
 from jaxmodel.cli.options import Hardware, Json, Measured, MeasuredWarm, Model, Traces, load
-from jaxmodel.cli.output import check_output, print_json, progress_bar, show, warn
+from jaxmodel.cli.output import print_json, progress_bar, show, warn
+from jaxmodel.files import will_write
 
 FIT_HELP = "A key to fit, or a pattern such as 'pipes.*.latency'. Default: all that only measurement can tell."
 
@@ -29,7 +30,7 @@ def command(
     from jaxmodel.reports.accuracy import calibration_view, pairing_notes
     from jaxmodel.study.calibrate.fitting import fittable
 
-    check_output(output, inputs=[*measured, *traces.paths])
+    will_write(output)
     keys = fittable([key for listed in fit or () for key in listed.split(",")])
     rows = jm.read_measurements(measured)
     profile, gpu = load(traces, hardware, measured=rows)

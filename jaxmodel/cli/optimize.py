@@ -8,7 +8,8 @@ import typer
 import jaxmodel as jm
 from jaxmodel.cli.exploring import Mix, Seed, varied
 from jaxmodel.cli.options import Hardware, Json, Model, Traces, Warm, load
-from jaxmodel.cli.output import check_output, print_json, show
+from jaxmodel.cli.output import print_json, show
+from jaxmodel.files import will_write
 
 
 def command(
@@ -33,7 +34,7 @@ def command(
     from jaxmodel.reports.study_tables import optimum_view, subject
 
     if output:
-        check_output(output, [*traces.paths, hardware.gpu or ""])
+        will_write(output)
     ranges, options = varied(vary), mix.options()
     profile, gpu = load(traces, hardware)
     table = jm.optimize(profile, gpu, ranges, max_area, starts=starts, seed=seed, model=model, warm=warm, **options)

@@ -8,6 +8,7 @@ import typer
 
 import jaxmodel as jm
 from jaxmodel.cli.output import progress_bar, warn
+from jaxmodel.files import will_write
 from jaxmodel.reports.figures import require_plot_suffix
 
 if TYPE_CHECKING:
@@ -39,6 +40,7 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and no
 def _plot_file(path: Path | None) -> Path | None:
     if path is not None:
         require_plot_suffix(path)
+        will_write(path)
     return path
 
 

@@ -2,15 +2,12 @@
 
 import json
 import logging
-import os
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
-from jaxmodel.errors import InputError
 from jaxmodel.text import plain
 
 QUIET_SECONDS = 0.5  # shorter work shows no bar
@@ -25,14 +22,6 @@ class WarningHandler(logging.Handler):
 
     def emit(self, record: logging.LogRecord) -> None:
         warn(record.getMessage())
-
-
-def check_output(path: Path, inputs: Iterable[str]) -> None:
-    """Refuse, before the long work, to write over a folder or one of the inputs."""
-    if path.is_dir():
-        raise InputError(f"{path}: is a folder; name a file to write")
-    if path.exists() and any(os.path.exists(other) and path.samefile(other) for other in inputs):
-        raise InputError(f"{path}: is one of the inputs; name another file to write")
 
 
 def print_json(result: dict[str, Any]) -> None:

@@ -8,7 +8,8 @@ import typer
 
 import jaxmodel as jm
 from jaxmodel.cli.options import GPU_HELP, MEASURED, Hardware, MeasuredWarm, Model, Settings, Traces, load
-from jaxmodel.cli.output import check_output, progress_bar
+from jaxmodel.cli.output import progress_bar
+from jaxmodel.files import will_write
 from jaxmodel.text import plain
 
 
@@ -23,7 +24,7 @@ def command(
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The page's heading.")] = None,
 ) -> None:
     """Write one HTML page that explains the prediction, and opens offline."""
-    check_output(output, inputs=[*traces.paths, *(gpu or ()), *(measured or ())])
+    will_write(output)
     first = Hardware(gpu[0] if gpu else None, settings)
     others = [replace(first, gpu=name).load() for name in (gpu or [])[1:]]
     rows = jm.read_measurements(measured) if measured else None

@@ -9,7 +9,8 @@ import typer
 import jaxmodel as jm
 from jaxmodel.cli.exploring import Mix, Seed, varied
 from jaxmodel.cli.options import Hardware, Model, Plot, Traces, Warm, load
-from jaxmodel.cli.output import check_output, progress_bar, show
+from jaxmodel.cli.output import progress_bar, show
+from jaxmodel.files import will_write
 
 VARY_HELP = "a,b,c or low:high:step; with --samples, low:high. KEY+KEY moves keys together. Repeatable."
 
@@ -46,7 +47,7 @@ def command(
     from jaxmodel.study.explore.results import require_table_suffix
 
     require_table_suffix(output)
-    check_output(output, [*traces.paths, str(designs or "")])
+    will_write(output)
     options = mix.options() | {"samples": samples, "seed": seed, "per_kernel": per_kernel, "pareto": pareto}
     options |= {"model": model, "warm": warm, "max_designs": max_designs}
     if vary:  # refuse a bad or endless sweep before the long work of reading traces

@@ -43,9 +43,11 @@ def command(
 ) -> None:
     """Compile a kernel, run it on the CPU, and store its trace. Needs no GPU."""
     from jaxmodel.names import short_name
+    from jaxmodel.traces.conversion import will_convert_to
 
     if blocks is not None and blocks.lower() != "all" and not blocks.isdecimal():
         raise typer.BadParameter(f"{blocks!r} is neither a number nor 'all'", param_hint="--blocks")
+    will_convert_to(output)
     counts = [0]
 
     with progress_bar("Running blocks") as bar:

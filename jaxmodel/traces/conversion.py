@@ -12,7 +12,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from jaxmodel.errors import InputError
-from jaxmodel.files import atomic
+from jaxmodel.files import atomic, job, will_write
 from jaxmodel.traces.arrays import to_arrow
 from jaxmodel.traces.discover import Source, open_traces
 from jaxmodel.traces.parquet import FILES, INDEX, LAUNCHES, SMALL_ROWS, TABLES, shifted
@@ -24,6 +24,7 @@ _ENCODINGS = {**dict.fromkeys(("launch", "step", "block"), "DELTA_BINARY_PACKED"
 _SETTINGS = {"compression": "zstd", "write_page_checksum": True, "store_schema": False, "write_statistics": False}
 
 
+@job()
 def convert(
     traces: Source | Iterable[Source],
     folder: str | os.PathLike,
@@ -34,20 +35,26 @@ def convert(
     """Write traces as a folder of Parquet tables, which load faster and which DuckDB or pandas can query.
 
     `options` are those of `open_traces`, and `progress(done, total)` counts launches. The folder appears only once it
-    is whole. It may replace an earlier conversion, and nothing else.
+    is whole. It may replace an earlier conversion that is not its own input, and nothing else.
     """
-    opened, target = open_traces(traces, **options), Path(folder).expanduser()
+    will_convert_to(folder)
+    opened = open_traces(traces, **options)
     try:
-        if target.exists() and not (target.is_dir() and {*os.listdir(target)} in (set(), {*FILES})):
-            raise InputError(f"{folder}: exists, and is not what `convert` wrote; name a new or empty folder")
-        with atomic(target) as scratch:
+        with atomic(folder, folder=True) as scratch:
             scratch.mkdir()
             _write(opened, scratch, progress or (lambda done, total: None))
-            if target.exists():
-                target.resolve().rename(scratch.with_name(f"{scratch.name}.replaced"))
+            will_convert_to(folder)  # it may have gained a file meanwhile
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror or error}") from None
-    return target
+    return Path(folder).expanduser()
+
+
+def will_convert_to(folder: str | os.PathLike) -> None:
+    """Refuse, before the long work, a folder that holds an input or anything but an earlier conversion."""
+    will_write(folder, folder=True)
+    target = Path(folder).expanduser()
+    if target.exists() and not (target.is_dir() and {*os.listdir(target)} in (set(), {*FILES})):
+        raise InputError(f"{folder}: exists, and is not what `convert` wrote; name a new or empty folder")
 
 
 def _write(traces: list[Trace], folder: Path, progress: Callable[[int, int], object]) -> None:

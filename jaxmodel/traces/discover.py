@@ -5,6 +5,7 @@ from collections.abc import Iterable
 from types import ModuleType
 
 from jaxmodel.errors import InputError
+from jaxmodel.files import will_read
 from jaxmodel.traces import accelsim, parquet, pptgpu, streams
 from jaxmodel.traces.accelsim import lists
 from jaxmodel.traces.options import Options, Shape
@@ -60,11 +61,14 @@ def _open(place: Place, options: Options) -> list[Trace]:
 
 
 def _open_file(place: Place, options: Options) -> list[Trace]:
+    will_read(place.path)
     start = streams.first_bytes(place)
     if not start:
         raise InputError(f"{place.name}: the file is empty; copy or trace it again")
     if not (reader := _reader(start)):
         raise InputError(f"{place.name}: this is no trace; {_remedy(place)}")
+    if reader is parquet:
+        will_read(*(place.path.with_name(name) for name in parquet.FILES))
     return reader.open_file(place, options)
 
 
@@ -86,6 +90,7 @@ def _open_folder(folder: Place, options: Options, depth: int, seen: set[str]) ->
         return []
     seen.add(real)
     names = folder.entries()
+    will_read(*(folder.path / name for name in names if name in parquet.FILES or lists.is_trace_or_list(name)))
     for reader in FOLDERS:
         if reader.claims(names):
             return reader.open_folder(folder, options)

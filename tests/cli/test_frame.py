@@ -82,14 +82,6 @@ def test_an_option_takes_several_values_but_no_trace():
     assert " ".join(spread) == "--measured a.csv --measured b.csv traces --set sms=1 --set l2.size=x2 k.traceg"
 
 
-def test_clear_cache_removes_only_its_own(tmp_path, monkeypatch):
-    monkeypatch.setenv("JAXMODEL_CACHE", str(tmp_path))
-    (tmp_path / "thesis.tex").write_text("mine")
-    jm.profile("example:saxpy")
-    assert "KiB" in run("clear-cache").out
-    assert [path.name for path in tmp_path.iterdir()] == ["thesis.tex"]
-
-
 def test_gpus():
     assert [gpu["name"] for gpu in run("gpus", "--json").json["gpus"]].count("a100") == 1
     assert all(name in run("gpus").out for name in jm.gpu_names())

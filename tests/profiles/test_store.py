@@ -9,6 +9,7 @@ from kernels import access, numbered, random_blocks, strided
 from trace_text import HEAP, Kernel, header, save
 
 import jaxmodel as jm
+from jaxmodel.disk_cache import Shelf
 from jaxmodel.profiles import cache as store
 from jaxmodel.profiles.pipeline.chunk_pass import one_pass
 from jaxmodel.profiles.pipeline.one_trace import build
@@ -60,7 +61,7 @@ def test_the_entries_used_longest_ago_go_first(trace, monkeypatch):
     jm.profile(trace)
     (old,) = entries(trace)
     os.utime(old, (0, 0))
-    monkeypatch.setattr(store, "MOST_BYTES", old.stat().st_size * 3 // 2)
+    monkeypatch.setattr(store, "PROFILES", Shelf("profiles", old.stat().st_size * 3 // 2))
     jm.profile(save(trace.parent, trace.read_text().replace("-nregs = 16", "-nregs = 24"), "b/kernel-1.traceg"))
     assert len(entries(trace)) == 1 and not old.exists()
 

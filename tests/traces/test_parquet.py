@@ -51,7 +51,7 @@ def test_the_tables_join_by_their_keys(tmp_path, tiny_buffers):
 def test_only_an_earlier_conversion_is_replaced(stored, tmp_path):
     before = jm.open_traces(stored)[0].digest()
     other = save(tmp_path, random_kernel(2).grouped())
-    assert chunks(jm.convert(other, stored)) == chunks(jm.convert(stored, stored)) == chunks(other)
+    assert chunks(jm.convert(other, stored)) == chunks(other)
     assert jm.open_traces(stored)[0].digest() != before
     with pytest.raises(jm.InputError, match="cut short"):
         jm.convert(save(tmp_path, random_kernel(2).grouped()[:-99], "cut"), stored)

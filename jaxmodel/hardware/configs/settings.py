@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jaxmodel.errors import InputError
+from jaxmodel.files import will_read
 
 LARGEST_FILE = 2**20  # characters; a log is longer, but echoes its options well before this
 
@@ -78,6 +79,7 @@ class Settings:
 
 def read_text(path: Path) -> str:
     """The start of a file: one character more than `LARGEST_FILE`, if it is longer."""
+    will_read(path)
     opener: Any = {".xz": lzma.open, ".gz": gzip.open}.get(path.suffix, open)
     try:
         with opener(path, "rt", encoding="utf-8-sig", errors="replace") as file:

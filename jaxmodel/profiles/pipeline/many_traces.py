@@ -4,7 +4,6 @@ from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, as_completed
 from contextlib import closing
 from itertools import groupby
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -46,17 +45,17 @@ def profile_with(
 ) -> "Profile":
     entries = [*map(store.entry_for, traces, fidelities)]
     jobs = dict(zip(entries, zip(traces, fidelities, strict=True), strict=True))
-    built = {entry: found for entry in jobs if (found := store.load(entry))}
+    built = {entry: found for entry in jobs if (found := store.PROFILES.load(entry))}
     if missing := {entry: job for entry, job in jobs.items() if entry not in built}:
         done, total = 0, sum(_cost(trace) for trace, _ in missing.values())
         with closing(_build_all(missing, executor)) as results:
             for entry, content in results:
-                store.save(entry, content)
+                store.PROFILES.save(entry, content)
                 built[entry] = content
                 done += _cost(missing[entry][0])
                 if progress:
                     progress(done, total)
-        store.trim()
+        store.PROFILES.trim()
     return _assemble(traces, [built[entry] for entry in entries])
 
 
@@ -64,13 +63,13 @@ def _cost(trace: Trace) -> int:
     return trace.size + _KERNEL_BYTES
 
 
-def _build_task(jobs: dict[Path, tuple[Trace, Fidelity]]) -> list[tuple[Path, bytes]]:
+def _build_task(jobs: dict[str, tuple[Trace, Fidelity]]) -> list[tuple[str, bytes]]:
     return [(entry, store.build_packed(*job)) for entry, job in jobs.items()]
 
 
 def _build_all(
-    jobs: dict[Path, tuple[Trace, Fidelity]], executor: Executor | None
-) -> Generator[tuple[Path, bytes], None, None]:
+    jobs: dict[str, tuple[Trace, Fidelity]], executor: Executor | None
+) -> Generator[tuple[str, bytes], None, None]:
     import loky
 
     entries = sorted(jobs, key=lambda entry: -_cost(jobs[entry][0]))

@@ -8,7 +8,7 @@ import jinja2
 from plotly.offline import get_plotlyjs
 
 from jaxmodel.errors import InputError
-from jaxmodel.files import atomic
+from jaxmodel.files import atomic, job
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.specs import gpu as load_gpu
 from jaxmodel.model.inputs import ProfileLike, as_profile
@@ -16,6 +16,7 @@ from jaxmodel.reports.page.content import content
 from jaxmodel.study.calibrate.cases import Observed
 
 
+@job()
 def report(
     profile: ProfileLike,
     gpus: Gpu | str | Sequence[Gpu | str],

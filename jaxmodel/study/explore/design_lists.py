@@ -15,6 +15,7 @@ import pyarrow.csv
 import pyarrow.parquet as pq
 
 from jaxmodel.errors import InputError
+from jaxmodel.files import will_read
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS, Key
 from jaxmodel.hardware.values import check_values, find_key, parse_value
@@ -62,6 +63,7 @@ def _batches(source: Any) -> Iterator[pa.RecordBatch]:
     if isinstance(source, pa.Table):
         yield from source.combine_chunks().to_batches()
         return
+    will_read(source)
     with open(source, "rb") as file:
         is_parquet = file.read(4) == b"PAR1"
     if is_parquet:

@@ -13,6 +13,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxmodel.errors import InputError
+from jaxmodel.files import job, will_write
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.study.explore.axes import Columns
 from jaxmodel.study.explore.checkpoints import Checkpoints
@@ -67,12 +68,14 @@ def sweep(profile: ProfileLike, gpu: GpuLike, vary: Vary, **options: Any) -> pa.
     return pa.concat_tables(_tables(*_prepare(profile, gpu, vary, settings), settings, None))
 
 
+@job()
 def write_sweep(profile: ProfileLike, gpu: GpuLike, vary: Vary, path: str | Path, **options: Any) -> Digest:
     """As `sweep`, but to a Parquet or CSV file, in bounded memory.
 
     The file appears only when it is whole. Called again after an interruption, it goes on from where it stopped.
     """
     require_table_suffix(path := Path(path))
+    will_write(path)
     settings = Options(**options)
     study, chosen = _prepare(profile, gpu, vary, settings)
     target = path.resolve()

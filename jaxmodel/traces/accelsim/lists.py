@@ -5,6 +5,7 @@ import re
 from dataclasses import replace
 
 from jaxmodel.errors import InputError
+from jaxmodel.files import will_read
 from jaxmodel.traces import streams
 from jaxmodel.traces.accelsim import open_file as open_trace
 from jaxmodel.traces.options import Options
@@ -25,6 +26,10 @@ def recognises(start: bytes) -> bool:
 
 def claims(names: list[str]) -> bool:
     return any(map(_LIST.fullmatch, names))
+
+
+def is_trace_or_list(name: str) -> bool:
+    return bool(_TRACE.fullmatch(name) or _LIST.fullmatch(name))
 
 
 def best_forms(names: list[str]) -> list[str]:
@@ -59,6 +64,7 @@ def open_file(place: Place, options: Options) -> list[Trace]:
             copies.append((int(copy[1], 16), int(copy[2])))
         elif not line.startswith("#") and (_TRACE.fullmatch(line) or line.lower().startswith("kernel-")):
             if file := _find(folder, line):
+                will_read(file.path)
                 traces.append(replace(open_trace(file, options)[0], application=application, copies=tuple(copies)))
                 copies = []
             else:

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from jaxmodel.errors import InputError
+from jaxmodel.files import will_read
 from jaxmodel.traces import streams
 from jaxmodel.traces.options import Options
 from jaxmodel.traces.places import Place, report_missing
@@ -33,6 +34,7 @@ def open_folder(folder: Place, options: Options) -> list[Trace]:
 
 
 def _open(folder: Place, settings: Place | None, options: Options) -> list[Trace]:
+    will_read(folder.path / CONFIG)
     programs = {} if options.ptx else _numbered(folder / "sass_traces", r"kernel_(\d+)\.sass")
     is_ptx = not programs
     programs = programs or _numbered(folder / "ptx_traces", r"kernel_(\d+)\.ptx")
@@ -69,6 +71,7 @@ def _numbered(folder: Place, pattern: str) -> dict[tuple[int, ...], Place]:
     names = folder.entries() if os.path.isdir(folder.path) else []
     matches = filter(None, (re.fullmatch(pattern + r"(?:\.xz|\.gz)?", name, re.ASCII) for name in names))
     found = {tuple(map(int, match.groups())): folder / match[0] for match in matches}
+    will_read(*(place.path for place in found.values()))
     return {numbers: place for numbers, place in sorted(found.items()) if os.path.isfile(place.path)}
 
 

@@ -6,6 +6,7 @@ import os
 from collections.abc import Iterable
 
 from jaxmodel.errors import InputError
+from jaxmodel.files import will_read
 from jaxmodel.study.calibrate.measurements.accelsim_log import is_log, read_log
 from jaxmodel.study.calibrate.measurements.cells import to_measurements
 from jaxmodel.study.calibrate.measurements.record import COUNTERS, Measurement, card_of
@@ -34,6 +35,7 @@ def read_measurements(measured: Measured) -> list[Measurement]:
 def _read(path: str | os.PathLike[str]) -> list[Measurement]:
     file = os.fspath(path)
     try:
+        will_read(file)
         with open(file, "rb") as stream:
             too_large = os.fstat(stream.fileno()).st_size > LARGEST_FILE
             data = b"" if too_large else stream.read(LARGEST_FILE)
