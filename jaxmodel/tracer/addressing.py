@@ -9,7 +9,7 @@ import numpy as np
 from jaxmodel.tracer.compile.sass import ZERO, Operand
 from jaxmodel.tracer.faults import Fault
 from jaxmodel.tracer.loader import STACK_TOP
-from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, WINDOW_BITS
+from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, PAGE_BITS, SHARED_WINDOW, START, GlobalMemory
 from jaxmodel.tracer.warps import Group, to_masks
 from jaxmodel.traces import lanes as lane_patterns
 from jaxmodel.traces.schema import Space
@@ -92,7 +92,7 @@ def places(g: Group, operand: Operand, space: Space | None, size: int, writing: 
     if space not in (Space.GLOBAL, None):
         return [locate(g, where, operand.number, space, size, writing, operand.bank)]
     found = []
-    for part in _by_window(where):
+    for part in _by_window(where, operand.number, g.warps.image.memory):
         own = (
             Space.GLOBAL if space else next((s for s, w in WINDOWS.items() if part.low >> 32 == w >> 32), Space.GLOBAL)
         )
@@ -115,11 +115,12 @@ def _generic_access(g: Group, where: Footprint, offset: int) -> Access:
     return Access(Footprint(bare, kept, to_masks(kept)), offset, first[:, 0])
 
 
-def _by_window(where: Footprint) -> Iterator[Footprint]:
-    if where.low >> WINDOW_BITS == where.high >> WINDOW_BITS:
+def _by_window(where: Footprint, offset: int, memory: GlobalMemory) -> Iterator[Footprint]:
+    if (first := memory.find(where.low + offset)) and first is memory.find(where.high + offset):
         yield where
         return
-    windows = where.addresses >> WINDOW_BITS
+    ends = memory.ends.take(where.addresses + offset - START >> PAGE_BITS, mode="clip")
+    windows = np.where(ends > 0, ends, where.addresses >> 32)
     for window in np.unique(windows):
         lanes = windows == window if where.lanes is None else (windows == window) & where.lanes
         yield Footprint(where.addresses, lanes, to_masks(lanes))
@@ -138,11 +139,10 @@ def locate(g: Group, where: Footprint, offset: int, space: Space, size: int, wri
         name, data, origin = "constant memory", warps.image.banks.get(bank, np.zeros(0, np.uint8)), 0
         length = 0 if writing else len(data)
     elif allocation := warps.image.memory.find(where.low + offset):
-        name, origin, length = allocation.name, allocation.address, len(allocation.data)
-        data = allocation.writable() if writing else allocation.data
+        name, data, origin, length = allocation.name, allocation.data, allocation.address, len(allocation.data)
+        (warps.image.memory.written if writing else warps.image.memory.read)[allocation.pages.start] = 1
     else:
-        verb = "a write to" if writing else "a read of"
-        raise Fault(f"{verb} address {(where.low + offset) % 2**64:#x}, which is in no array", where.lanes)
+        raise Fault(warps.image.memory.stray(where.low + offset, size, writing), where.lanes)
 
     start = where.low + offset - origin
     if start < lowest or start + where.high - where.low + size > length or (start | where.gap_bits) & size - 1:

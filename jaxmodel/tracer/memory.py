@@ -1,5 +1,11 @@
-"""Global memory. Each array has a window of addresses to itself, so that a stray access never lands in another."""
+"""Global memory: one sparse arena, which the engine, NumPy and a running program all see without copies.
 
+An address lies at `offset = address - START`. Allocations start on pages of their own, so one look-up checks an access:
+it is good if `offset + size <= ends[offset >> PAGE_BITS]`. The engine also marks that page in `read` or `written`.
+"""
+
+import mmap
+from bisect import bisect
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,37 +13,107 @@ from numpy.lib.array_utils import byte_bounds
 
 from jaxmodel.errors import InputError
 
-WINDOW_BITS = 36
-FIRST_WINDOW = 0x600  # addresses as large as a GPU's own
+START, SIZE = 0x2000 << 32, 1 << 38  # where Linux puts nothing of a program's own
+PAGE_BITS = 16
+PAGE = 1 << PAGE_BITS
 SHARED_WINDOW, LOCAL_WINDOW, CONSTANT_WINDOW = 0x7F30 << 32, 0x7F40 << 32, 0x7F50 << 32  # for generic addresses
 
+_MAP_NORESERVE = 0x4000
 
-@dataclass
+
+@dataclass(eq=False)
 class Allocation:
     name: str
     address: int
-    host: np.ndarray  # bytes
-    data: np.ndarray  # `host` itself, until the kernel first writes
-
-    def writable(self) -> np.ndarray:
-        if self.data is self.host:
-            self.data = self.host.copy()
-        return self.data
+    data: np.ndarray  # its bytes in the arena
+    pages: slice  # all that it holds, with its margins
+    gap: int  # empty pages after those
+    host: np.ndarray | None = None  # the caller's bytes, which `data` began as
 
 
 class GlobalMemory:
-    """The caller's arrays stay as they are until `commit`."""
+    """The arena is private, or lies in `file`, of SIZE bytes, for a program to map too."""
 
-    def __init__(self) -> None:
-        self.allocations: list[Allocation] = []
+    def __init__(self, file: int | None = None) -> None:
+        self._private = file is None
+        self._map = _zero_pages(SIZE) if file is None else mmap.mmap(file, SIZE)
+        self.bytes = np.frombuffer(self._map, np.uint8)
+        self.base: int = self.bytes.ctypes.data
+        pages = SIZE >> PAGE_BITS
+        self.ends = np.frombuffer(_zero_pages(8 * pages), np.int64)
+        self.read, self.written = np.frombuffer(_zero_pages(2 * pages), np.uint8).reshape(2, pages)
+        self.allocations: list[Allocation] = []  # ascending
+        self._holes = [(pages // 16 if self._private else 1, pages)]  # ascending ranges of free pages
+
+    def reserve(self, name: str, size: int, margin: int = 0, gap: int = 1) -> Allocation:
+        """`size` zeros. Accesses within `margin` bytes of either end pass too, as they mostly do on a GPU."""
+        before = -(-margin // PAGE)
+        count = before + max(-(-(size + margin) // PAGE), 1)
+        index = next((i for i, (low, high) in enumerate(self._holes) if high - low >= count + gap), None)
+        if index is None:
+            raise InputError(f"{name}: does not fit; all arrays and the gaps between them may take {SIZE >> 30} GiB")
+        first, stop = self._holes[index]
+        self._holes[index : index + 1] = [(rest, stop)] if (rest := first + count + gap) < stop else []
+        offset = (first + before) * PAGE
+        data = self.bytes[offset : offset + size]
+        allocation = Allocation(name, START + offset, data, slice(first, first + count), gap)
+        self.ends[allocation.pages] = offset + size + margin
+        self.allocations.insert(self._rank(first), allocation)
+        return allocation
+
+    def free(self, allocation: Allocation) -> None:
+        pages = allocation.pages
+        del self.allocations[self._rank(pages.start) - 1]
+        self.ends[pages] = self.read[pages] = self.written[pages] = 0
+        discard = mmap.MADV_DONTNEED if self._private else mmap.MADV_REMOVE
+        self._map.madvise(discard, pages.start * PAGE, (pages.stop - pages.start) * PAGE)
+        low, high = pages.start, pages.stop + allocation.gap
+        first = last = bisect(self._holes, (low, high))
+        if first and self._holes[first - 1][1] == low:
+            low = self._holes[first := first - 1][0]
+        if last < len(self._holes) and self._holes[last][0] == high:
+            high, last = self._holes[last][1], last + 1
+        self._holes[first:last] = [(low, high)]
+
+    def find(self, address: int) -> Allocation | None:
+        """The allocation on whose pages an address lies."""
+        page = address - START >> PAGE_BITS
+        rank = self._rank(page)
+        return self.allocations[rank - 1] if rank and page < self.allocations[rank - 1].pages.stop else None
+
+    def _rank(self, page: int) -> int:
+        return bisect(self.allocations, page, key=lambda allocation: allocation.pages.start)
+
+    def view(self, address: int, size: int) -> np.ndarray:
+        return self.bytes[address - START :][:size]
+
+    def stray(self, address: int, size: int, writing: bool) -> str:
+        """What is wrong with an access that failed the check, or is misaligned."""
+        verb, address = "write" if writing else "read", address % 2**64
+        if not self.allocations or not 0 <= address - START < SIZE:
+            return f"a {verb} {'to' if writing else 'of'} address {address:#x}, which is in no array"
+        near = min(self.allocations, key=lambda a: max(a.address - address, address - a.address - len(a.data)))
+        offset = address - near.address
+        access = f"{verb} of {size} bytes at byte {offset} of {near.name}"
+        if 0 <= offset <= len(near.data) - size:
+            return f"a misaligned {access}"
+        return f"out of bounds: a {access}, which has {len(near.data)} bytes"
+
+    def take_marked(self, marks: np.ndarray) -> list[Allocation]:
+        """The allocations with a page marked in `read` or `written`. Clears the marks."""
+        pages = np.flatnonzero(marks[: self.allocations[-1].pages.stop if self.allocations else 0].view(bool))
+        marks[pages] = 0
+        owners = self.ends[pages]
+        firsts = pages[np.flatnonzero(np.diff(owners, prepend=-1))].tolist()
+        return [allocation for page in firsts if (allocation := self.find(START + page * PAGE))]
 
     def allocate(self, name: str, host: np.ndarray) -> int:
-        # In the middle of its window, so that an index below zero still names the array.
-        address = (2 * (FIRST_WINDOW + len(self.allocations)) + 1) << WINDOW_BITS - 1
-        if address >= SHARED_WINDOW - (1 << WINDOW_BITS) or host.nbytes >> WINDOW_BITS - 1:
-            raise InputError(f"{name}: the limit is {len(self.allocations)} arrays, each below 32 GiB")
-        self.allocations.append(Allocation(name, address, host, host))
-        return address
+        """The address of a copy of some bytes. The caller's stay as they are until `commit`."""
+        # The first lie gigabytes apart, so that even a wild index lands in no other. The gaps sum to a bounded room.
+        gap = len(self.ends) // (4 + len(self.allocations)) ** 2 + 1 if self._private else 1
+        allocation = self.reserve(name, host.nbytes, gap=gap)
+        allocation.host, allocation.data[:] = host, host
+        return allocation.address
 
     def place(self, arrays: list[tuple[str, np.ndarray]]) -> None:
         """Allocate named arrays. One that lies within another is a pointer into it."""
@@ -46,7 +122,7 @@ class GlobalMemory:
                 raise InputError(f"{name}: is not one piece of plain numbers; pass numpy.ascontiguousarray(x, dtype)")
             if self.address(array):
                 continue
-            if any(np.may_share_memory(array, other.host) for other in self.allocations):
+            if any(other.host is not None and np.may_share_memory(array, other.host) for other in self.allocations):
                 raise InputError(f"{name}: partly overlaps another array; pass a copy, or the whole that holds both")
             self.allocate(name, array.ravel("K").view(np.uint8))
 
@@ -54,21 +130,24 @@ class GlobalMemory:
         """Where a placed array lies; 0 for any other, and for an empty one."""
         start, stop = byte_bounds(array)
         for allocation in self.allocations:
-            low, high = byte_bounds(allocation.host)
+            low, high = (0, 0) if allocation.host is None else byte_bounds(allocation.host)
             if low <= start < stop <= high:
                 return allocation.address + start - low
         return 0
 
-    def find(self, address: int) -> Allocation | None:
-        index = (address >> WINDOW_BITS) - FIRST_WINDOW
-        return self.allocations[index] if 0 <= index < len(self.allocations) else None
-
     def restore(self) -> None:
-        for allocation in self.allocations:
-            allocation.data = allocation.host
+        """Undo what kernels wrote to the caller's arrays."""
+        for allocation in self.take_marked(self.written):
+            if allocation.host is not None:
+                allocation.data[:] = allocation.host
 
     def commit(self) -> None:
         """Give the results to the arrays that can take them."""
-        for allocation in self.allocations:
-            if allocation.data is not allocation.host and allocation.host.flags.writeable:
+        for allocation in self.take_marked(self.written):
+            if allocation.host is not None and allocation.host.flags.writeable:
                 allocation.host[:] = allocation.data
+
+
+def _zero_pages(size: int) -> mmap.mmap:
+    """Only the pages that are written take memory."""
+    return mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)
