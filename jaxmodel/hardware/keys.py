@@ -38,6 +38,14 @@ def _pipe(name: str, lanes: float, latency: float, serves: str, low: float = 1) 
     ]
 
 
+def _choice(name: str, choices: tuple[str, ...], meaning: str) -> Key:
+    return Key(name, "choice", 0, len(choices) - 1, 0, meaning, 1, choices=choices)
+
+
+def _rate(name: str, default: float, meaning: str) -> Key:
+    return Key(name, "fraction", 1 / 64, 64, default, meaning)
+
+
 def _area(name: str, default: float, meaning: str) -> Key:
     return Key(f"area.{name}", "mm2", 0, 1e4, default, f"Area of {meaning}.")
 
@@ -56,11 +64,13 @@ _TABLE = [
     _fraction("launch.queue", 1, "What a block queues to start on an SM at half the rate, in intervals.", high=4),
     _fraction("launch.lockstep", 0.5, "How far blocks that start together stay in step, all loading, then computing."),
     Key("launch.lockstep_waits", "fraction", 0, 16, 3, "Misses that such blocks sit out together first.", fit=True),
-    _count("sm.subcores", 1, 64, 4, "Warp schedulers an SM, each issuing one instruction a cycle."),
+    _count("sm.subcores", 1, 64, 4, "Warp schedulers an SM."),
+    _count("sm.issue_width", 1, 8, 1, "Instructions that a scheduler can issue a cycle."),
     _count("sm.max_warps", 1, 4096, 64, "Resident warps an SM."),
     _count("sm.max_blocks", 1, 4096, 32, "Resident blocks an SM."),
     _count("sm.registers", 1024, 2**24, 65536, "32-bit registers an SM.", step=1024),
-    Key("sm.scheduler", "choice", 0, 1, 0, "Greedy then oldest, or loose round robin.", 1, choices=("gto", "lrr")),
+    _choice("sm.allocation", ("cuda", "packed"), "How blocks get registers and shared memory. GPGPU-Sim packs them."),
+    _choice("sm.scheduler", ("gto", "lrr"), "Greedy then oldest, or loose round robin."),
     _cycles("sm.branch_latency", 5, "From a branch to the warp's next instruction.", low=1),
     _cycles("sm.jump_latency", 5, "What a branch costs more when it is taken."),
     _cycles("sm.converge_latency", 10, "From a point of reconvergence to the next instruction.", low=1),
@@ -79,9 +89,13 @@ _TABLE = [
     *_pipe("imad", 64, 4, "integer multiply-add"),
     *_pipe("alu", 64, 4, "integer, logic and comparison"),
     *_pipe("fp16", 128, 6, "pairs of halves"),
+    _rate("pipes.fp16.bf16_rate", 1, "Rate of bfloat16 arithmetic, over that of half precision."),
     *_pipe("fp64", 64, 8, "double precision"),
+    _rate("pipes.fp64.tensor_rate", 2, "Rate of double-precision matrix products, over that of the lanes."),
+    Key("pipes.fp64.conversion_slots", "fraction", 0, 16, 1, "Turns of this pipe that a 64-bit conversion also takes."),
     *_pipe("xu", 16, 17, "special functions and conversions"),
     *_pipe("tensor", 2048, 26, "dense half-precision multiply-adds on tensor cores (0 lanes: none)", low=0),
+    _rate("pipes.tensor.fp32_rate", 1, "Rate of products that sum in single precision, over that of the lanes."),
     _fraction("pipes.tensor.efficiency", 1, "Share of the tensor rate that a single warp's products reach.", low=0.05),
     *_pipe("uniform", 64, 6, "the uniform datapath"),
     *_pipe("constant", 16, 30, "indexed constant loads"),
@@ -89,6 +103,7 @@ _TABLE = [
     Key("l1.size", "bytes", KIB, GIB, 256 * KIB, "L1 and shared memory together, an SM.", KIB),
     _count("l1.ways", 1, 65536, 64, "L1 associativity."),
     Key("l1.line", "bytes", 32, 512, 128, "L1 line. Lines fill by 32-byte sectors.", 32),
+    _choice("l1.global_loads", ("all", "read_only", "none"), "The global loads that L1 keeps. The rest go to L2."),
     _cycles("l1.latency", 33, "From load to use on an L1 hit.", low=1),
     Key("l1.bandwidth", "B/cycle", 1, 65536, 128, "What L1 and shared memory deliver to one SM."),
     _fraction("l1.usable", 0.9, "Share of L1 that its replacement policy keeps as true LRU would.", low=0.1),

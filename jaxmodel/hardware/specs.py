@@ -87,9 +87,10 @@ def write_spec(
 
 
 def _load(name_or_path: str | Path, folder: Path, reading: tuple[Path, ...]) -> Gpu:
-    name = "".join(letter for letter in str(name_or_path).lower() if letter not in " -_")
-    if isinstance(name_or_path, str) and name in gpu_names():
-        return _shipped(name)
+    name = _squeezed(str(name_or_path))
+    shipped = {_squeezed(known): known for known in gpu_names()}
+    if isinstance(name_or_path, str) and name in shipped:
+        return _shipped(shipped[name])
     try:
         path = folder / Path(name_or_path).expanduser()
         if path.exists():
@@ -100,6 +101,10 @@ def _load(name_or_path: str | Path, folder: Path, reading: tuple[Path, ...]) -> 
     raise InputError(
         f"{str(name_or_path)!r} is neither a file nor a GPU: {nearest}choose from {', '.join(gpu_names())}"
     )
+
+
+def _squeezed(name: str) -> str:
+    return re.sub("[ _-]", "", name.lower())
 
 
 @cache

@@ -90,6 +90,7 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
         return knee(tables, anchors, lines, gpu["l2.ways"], gpu["l2.scatter"])
 
     l1 = knee(reuse.l1, corners, l1_lines, gpu["l1.ways"], gpu["l1.scatter"])
+    l1 = _with_uncached_loads(l1, kernel, gpu)
     load, store, local_load, local_store, l1_miss_waits = l1
     evicted = l1 - unbounded(reuse.l1, corners)
     own, other, read_missed, atomic_missed, dirtied = in_l2(reuse.l2, flights)
@@ -152,6 +153,17 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
         reuse.joined[k] * (1 - along_flight) + reuse.joined[k + 1] * along_flight,
         second + remote * read_missed,
     )
+
+
+def _with_uncached_loads(l1: Array, kernel: Arrays, gpu: Gpu) -> Array:
+    """[L1_FIELDS] what misses L1, when the global loads that `l1.global_loads` leaves out miss however big it is."""
+    sectors, kept = kernel.demand.sectors, gpu["l1.global_loads"]
+    plain = sectors[Access.LOAD] - kernel.demand.read_only_sectors
+    uncached = jnp.where(kept < 0.5, 0, jnp.where(kept < 1.5, plain, sectors[Access.LOAD]))
+    load, store, local_load, local_store, waits = l1
+    load += ratio(uncached, sectors[Access.LOAD]) * (sectors[Access.LOAD] - load)
+    waits += ratio(uncached, sectors[Access.LOAD] + sectors[Access.LOCAL_LOAD]) * (1 - waits)
+    return jnp.stack([load, store, local_load, local_store, waits])
 
 
 def _hit_rate(missed: Array, accesses: Array) -> Array:

@@ -29,7 +29,7 @@ def cycle_stack(
     """
     grid, counts = kernel.grid, kernel.paths.mean[TYPICAL_CORNER]
     per_sm = grid.blocks / gpu["sms"]
-    busiest, base = ceil(per_sm), kernel.demand.instructions / gpu["sm.subcores"] / gpu["sms"]
+    busiest, base = ceil(per_sm), kernel.demand.instructions / gpu["sm.issue_width"] / gpu["sm.subcores"] / gpu["sms"]
     launch = lesser(sum(shares[name] for name in costs if costs[name].stack == "launch"), cycles - base)
     idle = lesser((cycles - launch) * (1 - per_sm / busiest), cycles - launch - base)
 

@@ -13,7 +13,7 @@ from jaxmodel.profiles.isa.opcodes import PIPES
 from jaxmodel.profiles.schema import Arrays
 
 # Why a kernel cannot launch, by the key that is too small. `Prediction.refusal` indexes this.
-REFUSALS = ("", "sm.max_warps", "sm.registers", "shared.max_size", "pipes.tensor.lanes")
+REFUSALS = ("", "sm.max_warps", "sm.registers", "shared.max_size", "pipes.tensor.lanes", "capability")
 
 # What can limit occupancy. `Prediction.occupancy_limits` gives the resident blocks that each allows.
 OCCUPANCY_LIMITS = ("sm.max_blocks", "sm.max_warps", "sm.registers", "shared.max_size")
@@ -21,6 +21,7 @@ OCCUPANCY_LIMITS = ("sm.max_blocks", "sm.max_warps", "sm.registers", "shared.max
 _REGISTER_UNIT = 256
 _CARVEOUTS = KIB * np.array([0, 8, 16, 32, 64, 100, 132, 164, 196, 228])
 _UNLIMITED = 1e6
+MOST_SHARED_BEFORE_VOLTA = 48 * KIB  # a block
 
 
 class Occupancy(NamedTuple):
@@ -35,16 +36,19 @@ def occupancy(kernel: Arrays, gpu: Gpu) -> Occupancy:
 
     resident = min(max_blocks, max_warps / w, down(registers / up(32 regs, 256), subcores) / w, shared / up(bytes))
 
-    From capability 8.0 a block reserves 1 KiB more. L1 is what the smallest sufficient carve-out leaves.
+    From capability 8.0 a block reserves 1 KiB more, and before 7.0 it may have 48 KiB at most. L1 is what the smallest
+    sufficient carve-out leaves. A "packed" `sm.allocation` only rounds a thread's registers up to a multiple of 4.
     """
-    grid, capability, subcores = kernel.grid, gpu["capability"], gpu["sm.subcores"]
-    warp_registers = _round_up(32 * jnp.maximum(grid.registers, 1), _REGISTER_UNIT)
+    grid, capability, packed = kernel.grid, gpu["capability"], gpu["sm.allocation"] > 0.5
+    subcores = jnp.where(packed, 1, gpu["sm.subcores"])
+    warp_registers = _round_up(32 * jnp.maximum(grid.registers, 1), jnp.where(packed, 32 * 4, _REGISTER_UNIT))
     most_shared = jnp.minimum(gpu["shared.max_size"], gpu["l1.size"])
     forced = gpu["shared.carveout"] > 0
     shared = jnp.where(forced, jnp.minimum(gpu["shared.carveout"], most_shared), most_shared)
     block_shared = jnp.where(
         capability >= 80, _round_up(grid.shared_bytes, 128) + KIB, _round_up(grid.shared_bytes, 256)
     )
+    block_shared = jnp.where(packed, grid.shared_bytes, block_shared)
     by_shared = floor(shared / jnp.maximum(block_shared, 1))
     allowed = (
         jnp.asarray(gpu["sm.max_blocks"]),
@@ -58,6 +62,7 @@ def occupancy(kernel: Arrays, gpu: Gpu) -> Occupancy:
 
     lacking = {key: limits[key] < 1 for key in OCCUPANCY_LIMITS[1:]}
     lacking["pipes.tensor.lanes"] = (kernel.demand.pipes[PIPES.index("tensor")] > 0) & (gpu["pipes.tensor.lanes"] == 0)
+    lacking["capability"] = (capability < 70) & (grid.shared_bytes > MOST_SHARED_BEFORE_VOLTA) & jnp.logical_not(packed)
     refusal = jnp.stack([jnp.where(lacks, REFUSALS.index(key), 0) for key, lacks in lacking.items()]).max()
 
     resident = jnp.where(resident >= 1, resident, 1)
@@ -74,7 +79,7 @@ def split_into_waves(blocks: Array, sms: Array, most_resident: Array) -> tuple[A
     return resident, full, busiest - full * resident
 
 
-def _round_up(x: Array, unit: int) -> Array:
+def _round_up(x: Array, unit: Array | int) -> Array:
     return jnp.ceil(x / unit) * unit
 
 

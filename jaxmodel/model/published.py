@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.model.core import ARITHMETIC, core_costs, slot_cycles
+from jaxmodel.model.core import ARITHMETIC, core_costs, pipe_slots, slot_cycles
 from jaxmodel.model.costs import Cost, Costs
 from jaxmodel.model.memory import dram_cycles
 from jaxmodel.model.occupancy import Occupancy, split_into_waves
@@ -52,7 +52,8 @@ def unit_cycles(kernel: Arrays, gpu: Gpu) -> Array:
     demand = kernel.demand
     shared = interpolate(gpu["shared.banks"], jnp.array(BANK_COUNTS), demand.shared_wavefronts)
     cycles = jnp.stack([*(slot_cycles(gpu, unit) for unit in ARITHMETIC), LINE / gpu["l1.bandwidth"]])
-    return cycles * jnp.append(demand.pipes[: len(ARITHMETIC)], demand.wavefronts + shared)
+    slots = pipe_slots(demand, gpu)
+    return cycles * jnp.stack([*(slots[unit] for unit in ARITHMETIC), demand.wavefronts + shared])
 
 
 def by_unit(cycles: Array) -> list[Cost]:

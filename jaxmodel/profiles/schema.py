@@ -47,6 +47,7 @@ class Grid(NamedTuple):
 class Demand(NamedTuple):
     instructions: Array
     pipes: Array  # [PIPES] slots
+    variants: Array  # [PIPES] of those, the slots with a rate of their own: BF16, DMMA, FP32 sums, 64-bit conversions
     async_tensor: Array  # the tensor slots that warp groups issue
     bank_conflicts: Array  # extra cycles to read registers
     wavefronts: Array  # of global and local requests
@@ -55,6 +56,7 @@ class Demand(NamedTuple):
     requests: Array  # [Access]
     lines: Array  # [Access]
     sectors: Array  # [Access]
+    read_only_sectors: Array  # of those that loads ask L1 for, the ones marked as read-only
     masked_lines: Array  # lines of stores that need a byte mask: narrow ones, and those that leave gaps
     partial_sectors: Array  # sectors that a store writes in part
     atomic_operations: Array  # sectors, and lanes that repeat an address

@@ -27,10 +27,12 @@ def require_launch(profile: "Profile", gpu: "Gpu", prediction: Prediction) -> No
         "sm.max_warps": f"a block has {-(-launch.threads // 32)} warps",
         "sm.registers": f"a block has {launch.threads:,} threads of {launch.registers} registers",
         "shared.max_size": f"a block needs {quantity(launch.shared_bytes, 'bytes')} of shared memory",
+        "capability": f"a block needs {quantity(launch.shared_bytes, 'bytes')} of shared memory, over the 48 KiB "
+        "allowed below capability 70",
         "pipes.tensor.lanes": "it uses tensor cores",
     }.get(key, "it needs more")
     if key == "shared.max_size":  # the smallest of three keys sets the limit
-        needs += " and the driver 1 KiB more" if gpu["capability"] >= 80 else ""
+        needs += " and the driver 1 KiB more" if gpu["capability"] >= 80 and not gpu["sm.allocation"] else ""
         key = min((k for k in (key, "l1.size", "shared.carveout") if k == key or gpu[k] > 0), key=lambda k: gpu[k])
     others = f" (nor can {refused.size - 1:,} more)" if refused.size > 1 else ""
     raise InputError(

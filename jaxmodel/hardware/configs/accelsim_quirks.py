@@ -14,12 +14,16 @@ BEHAVIOUR = {
     "launch.interval": 1,
     "launch.queue": 1,
     "launch.lockstep": 1,  # nothing in it is random, so blocks that start together stay in step
+    "sm.allocation": 1,  # packed
     "sm.branch_latency": 1,  # a branch costs no fetch
     "sm.jump_latency": 0,
     "sm.converge_latency": 1,
     "sm.barrier_arrival": 0,
     "icache.size": GIB,
     "icache.prefetch": 128,  # one line at a time
+    "pipes.fp16.bf16_rate": 1,  # it times an instruction by its unit, whatever the operands
+    "pipes.fp64.conversion_slots": 0,
+    "pipes.tensor.fp32_rate": 1,
     "pipes.tensor.efficiency": 1,
     "pipes.uniform.latency": 1,  # uniform registers make no dependences
     "pipes.lsu.lanes": 32,

@@ -74,6 +74,7 @@ class DemandCounter:
         demand = Demand(
             instructions=counts["executions"].sum(),
             pipes=pipes,
+            variants=np.bincount(code.pipe, slots * code.variant, NO_PIPE + 1)[:NO_PIPE],
             async_tensor=slots[code.role == Role.ASYNC_MMA].sum(),
             bank_conflicts=counts["executions"] @ code.bank_conflicts,
             wavefronts=counts["wavefronts"].sum(),
@@ -82,6 +83,7 @@ class DemandCounter:
             requests=self.by_access("requests", code),
             lines=self.by_access("lines", code),
             sectors=self.by_access("sectors", code),
+            read_only_sectors=counts["sectors"][code.read_only & (code.access == Access.LOAD)].sum(),
             masked_lines=self.by_access("masked_lines", code)[[Access.STORE, Access.LOCAL_STORE]].sum(),
             partial_sectors=self.by_access("partial_sectors", code)[[Access.STORE, Access.LOCAL_STORE]].sum(),
             atomic_operations=self._atomics.sum(),

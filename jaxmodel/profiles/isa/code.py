@@ -26,8 +26,10 @@ class Code(NamedTuple):
     known: NDArray
     pipe: NDArray
     slots: NDArray
+    variant: NDArray
     role: NDArray
     access: NDArray
+    read_only: NDArray
     serial_lanes: NDArray
     writes: NDArray  # [rows, 6] registers, -1 where there is none
     reads: NDArray  # [rows, 6]
@@ -62,8 +64,10 @@ def decode(table: pa.RecordBatch) -> Code:
         known=np.asarray(facts.known),
         pipe=pipe,
         slots=np.asarray(facts.slots, float),
+        variant=np.asarray(facts.variant),
         role=role,
         access=np.asarray(facts.access, np.int8),
+        read_only=np.asarray(facts.read_only),
         serial_lanes=np.asarray(facts.serial_lanes),
         writes=np.column_stack([np.where((first >= 0) & (word < wide), first + word, -1), results[:, 1], hidden_write]),
         reads=np.column_stack([sources, high_address, hidden_read]),

@@ -6,7 +6,7 @@ from functools import cache
 from math import prod
 from typing import NamedTuple
 
-from jaxmodel.traces.schema import Space
+from jaxmodel.traces.schema import LANES, Space
 
 PIPES = ("fp32", "imad", "alu", "fp16", "fp64", "xu", "tensor", "uniform", "constant", "lsu")
 NO_PIPE = len(PIPES)
@@ -52,9 +52,9 @@ _BY_PIPE = {
     "ICMP IMNMX IABS FSETP FSET FCMP FSEL FMNMX FMNMX3 P2R R2P VOTE CS2R I2FP F2FP F2IP I2IP VIMNMX VIMNMX3 VIADDMNMX "
     "VABSDIFF VABSDIFF4 VADD VMAD VMNMX BFE BFI BMSK SGXT PSETP PSET CSETP CSET LEPC ELECT MOVM RPCMOV",
     "fp16": "HADD2 HMUL2 HFMA2 HSETP2 HSET2 HMNMX2 VHMNMX HADD2_32I HMUL2_32I HFMA2_32I",
-    "fp64": "DADD DMUL DFMA DSETP DSET DMNMX",
+    "fp64": "DADD DMUL DFMA DSETP DSET DMNMX DMMA",
     "xu": "MUFU F2F F2I I2F I2I FRND POPC FLO BREV FCHK",
-    "tensor": "HMMA IMMA BMMA DMMA QMMA HGMMA IGMMA QGMMA BGMMA",
+    "tensor": "HMMA IMMA BMMA QMMA HGMMA IGMMA QGMMA BGMMA",
     "uniform": "UMOV UIADD3 UIMAD ULOP ULOP3 ULOP32I ULEA USHF USHL USHR UISETP USEL ULDC UPLOP3 UPRMT UPOPC UFLO "
     "UBREV UBMSK USGXT UP2UR UR2UP UPSETP UCLEA UF2FP ULEPC VOTEU R2UR S2UR LDCU USETMAXREG UTMALDG UTMASTG UTMAPF "
     "UTMAREDG UBLKCP UBLKPF UBLKRED UTMACMDFLUSH UTMACCTL",
@@ -87,16 +87,26 @@ _ROLES = {
 }
 
 # Multiply-adds of each operand type, as a multiple of what a half-precision one costs.
-_TENSOR_COSTS = {r"DMMA": 16.0, r".*TF32": 2.0, r"B": 1 / 16, r"I.*[SU]4": 0.25, r"[IQ]": 0.5, r"": 1.0}
+_TENSOR_COSTS = {r".*TF32": 2.0, r"B": 1 / 16, r"I.*[SU]4": 0.25, r"[IQ]": 0.5, r"": 1.0}
+
+# By pipe, the opcodes whose rate a GPU sets apart from that of the pipe's other work.
+_VARIANTS = {
+    "fp16": r".*\.BF16",
+    "fp64": r"DMMA",
+    "tensor": r"[HQ]G?MMA(\.SP)?\.\w+\.F32",  # products that sum in single precision
+    "xu": r"(F2F|F2I|I2F|FRND)\b.*\.[FSU]64",  # conversions to or from 64 bits
+}
 
 
 class Timing(NamedTuple):
     known: bool
     pipe: int  # index into PIPES, or NO_PIPE
     slots: float  # of its pipe; an ordinary instruction takes one
+    variant: bool  # see _VARIANTS
     role: int
     result_registers: int
     access: int  # an Access, or -1
+    read_only: bool  # a load that L1 keeps even where it passes plain ones by
     serial_lanes: bool  # lanes with one address take turns
 
 
@@ -110,10 +120,12 @@ def timing(opcode: str, space: int) -> Timing:
     return Timing(
         known=name in _PIPE_OF,
         pipe=PIPES.index(pipe) if pipe else NO_PIPE,
-        slots=_tensor_slots(opcode) if pipe == "tensor" else 1 + bool(re.match(r"IMAD\.(WIDE|HI)", opcode)),
+        slots=_slots(opcode, pipe),
+        variant=pipe in _VARIANTS and bool(re.match(_VARIANTS[pipe], opcode)),
         role=role,
         result_registers=_result_registers(opcode, pipe),
         access=_access(opcode, space, atomic),
+        read_only=bool(re.match(r"TEX|TLD|LDG\b.*\.(CI|CA|CT|CONSTANT)\b", opcode)),
         serial_lanes=atomic and "POPC" not in opcode,
     )
 
@@ -129,21 +141,30 @@ def _access(opcode: str, space: int, atomic: bool) -> int:
     return Access.BYPASS if re.search(r"STRONG\.(GPU|SYS)|BYPASS|\.C[GV]\b|^U", opcode) else Access.LOAD
 
 
-def _tensor_slots(opcode: str) -> float:
-    """m n k, weighted by operand type, over that of HMMA.16816. A GMMA is shared by four warps."""
-    cost = next(cost for pattern, cost in _TENSOR_COSTS.items() if re.match(pattern, opcode))
-    if shape := re.search(r"\.(\d{1,3})x(\d{1,3})x(\d{1,3})", opcode):
-        return cost * prod(map(int, shape.groups())) / MMA_16816 / (4 if "GMMA" in opcode else 1)
+def _slots(opcode: str, pipe: str) -> float:
+    """A tensor slot is the work of HMMA.16816, and any other slot is one result for each lane."""
+    if pipe == "tensor":
+        cost = next(cost for pattern, cost in _TENSOR_COSTS.items() if re.match(pattern, opcode))
+        return cost * _multiply_adds(opcode) / MMA_16816
+    if opcode.startswith("DMMA"):
+        return _multiply_adds(opcode) / LANES
+    return 1 + bool(re.match(r"IMAD\.(WIDE|HI)", opcode))
+
+
+def _multiply_adds(opcode: str) -> float:
+    """What one warp does of a matrix product: m n k. Four warps share a GMMA, and a sparse product skips half."""
     if "STEP" in opcode:  # Volta does four 8x8x4 products in four steps, or in two when it sums in half precision
-        return (256 if ".F32" in opcode else 512) / MMA_16816
-    shape = re.search(r"\.(16|8)(8)(\d{1,3})\b", opcode)
-    return cost * prod(map(int, shape.groups())) / MMA_16816 if shape else 1.0
+        return 256 if ".F32" in opcode else 512
+    shape = re.search(r"\.(\d{1,3})x(\d{1,3})x(\d{1,3})", opcode) or re.search(r"\.(16|8)(8)(\d{1,3})\b", opcode)
+    if not shape:
+        return 8 * 8 * 4 if opcode.startswith("DMMA") else MMA_16816
+    return prod(map(int, shape.groups())) / (4 if "GMMA" in opcode else 1) / (2 if ".SP" in opcode else 1)
 
 
 def _result_registers(opcode: str, pipe: str) -> int:
     if re.search(r"\.128\b|^LDSM.*\.4$", opcode):
         return 4
-    if pipe == "tensor":
+    if pipe == "tensor" or opcode.startswith("DMMA"):
         return 2 if re.search(r"STEP|^HMMA\.\d+\.F16|^IMMA\.88", opcode) else 4
     wide = r"\.64\b|\.WIDE|^CS2R$|^LDSM.*\.2$|^(F2F|I2F|FRND)\.F64|^F2I.*\.[SU]64"
     return 2 if pipe == "fp64" or re.search(wide, opcode) else 1
