@@ -18,6 +18,7 @@ import numpy as np
 
 import jaxmodel as jm
 from jaxmodel.tracer.compile import compiler
+from jaxmodel.traces.architectures import ARCHITECTURES
 
 HERE = Path(__file__).resolve().parent
 SAMPLED = [
@@ -33,7 +34,7 @@ SAMPLED = [
 
 @cache
 def cubin(source):
-    return compiler.build(HERE / "workloads" / f"{source}.cu", None, {}, (), False).cubin
+    return compiler.build(HERE / "workloads" / f"{source}.cu", ARCHITECTURES[90]).cubin
 
 
 def traced(line, **options):

@@ -17,7 +17,7 @@ ARGUMENT_HELP = (
 
 
 def command(
-    program: Annotated[str, typer.Argument(metavar="PROGRAM", help="A CUDA C++ file, PTX, or an sm_90 cubin.")],
+    program: Annotated[str, typer.Argument(metavar="PROGRAM", help="A CUDA C++ file, PTX, a cubin or a fatbin.")],
     grid: Annotated[str, typer.Option(metavar="X[,Y,Z]", help="Blocks in the grid.")],
     block: Annotated[str, typer.Option(metavar="X[,Y,Z]", help="Threads in a block.")],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="The folder to write.")],
@@ -25,6 +25,9 @@ def command(
         str | None, typer.Option(metavar="NAME", help="Plain, templated or mangled. Default: the only one.")
     ] = None,
     arguments: Annotated[list[str] | None, typer.Option("--arg", metavar="VALUE", help=ARGUMENT_HELP)] = None,
+    gpu: Annotated[
+        str | None, typer.Option("--gpu", metavar="GPU", help="Whose machine code to make and run. Default: h100.")
+    ] = None,
     shared: Annotated[int, typer.Option(min=0, metavar="BYTES", help="Dynamic shared memory a block.")] = 0,
     variables: Annotated[
         list[str] | None,
@@ -33,6 +36,12 @@ def command(
     defines: Annotated[list[str] | None, typer.Option("-D", metavar="NAME[=VALUE]", help="Define a macro.")] = None,
     includes: Annotated[list[str] | None, typer.Option("-I", metavar="FOLDER", help="Look for headers here.")] = None,
     fast_math: Annotated[bool, typer.Option("--fast-math", help="As nvcc's --use_fast_math.")] = False,
+    flags: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--flags", "--nvcc-flags", metavar="FLAGS", help="Any others of nvcc: '-std=c++20 -maxrregcount=64'."
+        ),
+    ] = None,
     blocks: Annotated[
         str | None, typer.Option(metavar="N|all", help="Blocks to run. Default: all, or a sample of a large grid.")
     ] = None,
@@ -62,11 +71,13 @@ def command(
             grid,
             block,
             arguments or (),
+            gpu=gpu,
             shared=shared,
             variables=dict(split_assignment(variable, "--variable") for variable in variables or ()),
             defines={name: value if equals else 1 for name, equals, value in (d.partition("=") for d in defines or ())},
             includes=includes or (),
             fast_math=fast_math,
+            flags=" ".join(flags or ()),
             blocks=None if blocks is None else int(blocks) if blocks.isdecimal() else "all",
             max_steps=max_steps,
             seed=seed,
@@ -77,4 +88,8 @@ def command(
     if trace.sampled:
         warn(f"sampled {counts[-1]:,} of {launch.blocks:,} blocks; predictions scale up (--blocks all runs every one)")
     resources = f"{launch.registers} registers a thread, {launch.shared_bytes:,} bytes of shared memory a block"
-    print(plain(f"Wrote {output}: {short_name(launch.name)}, {counts[-1]:,} blocks, {resources}"))
+    print(
+        plain(
+            f"Wrote {output}: {short_name(launch.name)} for sm_{launch.sm_version}, {counts[-1]:,} blocks, {resources}"
+        )
+    )

@@ -1,18 +1,18 @@
 """Runs a grid batch by batch: all of it, or a sample where that would take too long."""
 
 from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
-from jaxmodel.tracer import sampling
-from jaxmodel.tracer.compile.cubin import RESERVED_SHARED
-from jaxmodel.tracer.interpreter import execute
-from jaxmodel.tracer.loader import SM_BLOCKS, SM_REGISTERS, SM_SHARED, SM_WARPS, SMS, Image
-from jaxmodel.tracer.packing import Packed, pack
+from jaxmodel.tracer import interpreter, sampling
+from jaxmodel.tracer.loader import Image
+from jaxmodel.tracer.packing import Packed, pack, to_trace
 from jaxmodel.tracer.program import Program
 from jaxmodel.tracer.recording import Recording
 from jaxmodel.traces import rows
 from jaxmodel.traces.launches import warps_per_block
+from jaxmodel.traces.schema import Trace
 
 # A batch is wide enough to hide Python's cost, and small enough that its registers stay in the CPU's caches.
 FIRST_WARPS, BATCH_WARPS = 128, 2048
@@ -62,7 +62,7 @@ class Runner:
             self.progress(self.blocks, len(blocks))
 
     def _run(self, blocks: np.ndarray) -> Recording:
-        recording = execute(self.program, self.image, blocks, self.limit)
+        recording = interpreter.execute(self.program, self.image, blocks, self.limit)
         self.blocks += len(blocks)
         self.nbytes += recording.nbytes
         self.costs.append((sampling.cost(recording.steps, recording.nbytes, len(recording.keys)), len(blocks)))
@@ -70,9 +70,20 @@ class Runner:
 
     def _batch_size(self) -> int:
         launch, warps = self.launch, warps_per_block(self.launch)
-        if self.program.blocks_interact:  # they share queues and locks, or meet at barriers: all that an H100 holds
-            room = SM_SHARED // (launch.shared_bytes + RESERVED_SHARED), SM_REGISTERS // (32 * warps * launch.registers)
-            return SMS * max(min(SM_BLOCKS, SM_WARPS // warps, *room), 1)
+        if self.program.blocks_interact:  # they share queues and locks, or meet at barriers: all that the GPU holds
+            return self.image.resident
         private = launch.shared_bytes + 32 * warps * (self.image.kernel.stack_bytes + self.program.spare_stack)
         size = BATCH_BYTES // (1 + private + self.nbytes // max(self.blocks, 1))
         return max(min(size, (BATCH_WARPS if self.blocks else FIRST_WARPS) // warps), 1)
+
+
+def record(program: Program, image: Image, source: str, max_steps: int = 500_000, **settings: Any) -> Trace:
+    """Run every block, and record them."""
+    packed, _ = Runner(program, image, max_steps, lambda done, total: None).trace(image.launch.blocks)
+    return to_trace(packed, image.launch, source, sampled=False)
+
+
+def execute(program: Program, image: Image, max_steps: int = 500_000, **settings: Any) -> None:
+    """Run every block for its results alone."""
+    for _ in Runner(program, image, max_steps, lambda done, total: None)._batches(range(image.launch.blocks), bool):
+        pass

@@ -19,7 +19,9 @@ STRAGGLERS = 4  # a group does not go first while another is this many times its
 
 def execute(program: Program, image: Image, blocks: np.ndarray, limit: int) -> Recording:
     """Run `blocks` side by side. No warp may take more than `limit` instructions."""
-    warps = Warps(image, blocks, image.kernel.stack_bytes + program.spare_stack, program.shared_floor)
+    # Only cooperative groups may use the driver's part of shared memory. They look up where it is.
+    floor = 0 if (0, image.architecture.constants.scratch) in program.constants else image.reserved_shared
+    warps = Warps(image, blocks, image.kernel.stack_bytes + program.spare_stack, floor)
     flow, recording = control.Flow(warps, program.patience), Recording(program.listing, warps)
     paths = flow.paths
     with np.errstate(all="ignore"):

@@ -9,17 +9,26 @@ from typing import Any
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer.compile.cubin import RESERVED_SHARED, Cubin, Kernel
+from jaxmodel.tracer.compile.cubin import Cubin, Kernel, Symbol
 from jaxmodel.tracer.compile.signatures import readable
-from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, GlobalMemory
+from jaxmodel.tracer.devices import BLOCK_THREADS, Device
+from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, Allocation, GlobalMemory
+from jaxmodel.traces.architectures import ARCHITECTURES, Architecture
 from jaxmodel.traces.launches import checked
 from jaxmodel.traces.schema import Launch
 
-# An H100's limits.
-SMS, SM_WARPS, SM_BLOCKS, SM_REGISTERS, SM_SHARED = 132, 64, 32, 65536, 228 << 10
-BLOCK_THREADS = 1024
 STACK_TOP = 0xFFFCD0
 SERVICES = 0x7F60 << 32  # made-up addresses for what the driver supplies
+PARAMETER_WINDOW = CONSTANT_WINDOW + (1 << 20)  # the generic address of constant bank 0; bank 3 has CONSTANT_WINDOW
+
+_USER_CONSTANTS, _ADDRESSES = ".nv.constant3", ".nv.constant4"
+_SECTIONS = {
+    ".nv.global": "the __device__ variables",
+    ".nv.global.init": "the __device__ variables",
+    _USER_CONSTANTS: "the __constant__ variables",
+}
+_DRIVER_BYTES = 0x380  # of bank 0, at most, before the parameters
+_SCRATCH = 0x100  # where cooperative groups may write, within the driver's part of shared memory
 
 
 @dataclass
@@ -28,80 +37,163 @@ class Image:
 
     launch: Launch
     kernel: Kernel
+    device: Device
     memory: GlobalMemory
     banks: dict[int, np.ndarray]
     services: dict[int, str]  # by address: `vprintf` and the like
 
+    @property
+    def architecture(self) -> Architecture:
+        """That of the code, which may be earlier than the device's."""
+        return ARCHITECTURES[self.kernel.version]
 
-def describe(kernel: Kernel, grid: tuple, block: tuple, dynamic_shared: int, source: str) -> Launch:
-    launch = Launch(kernel.name, 1, grid, block, kernel.registers, kernel.shared_bytes + dynamic_shared, 90)
-    most = min(BLOCK_THREADS, prod(kernel.largest_block or [BLOCK_THREADS]))
-    most = min(most, SM_REGISTERS // 4 // (-(-max(kernel.registers, 1) // 8) * 8 * 32) * 128)
+    @property
+    def sms(self) -> int:
+        return self.device.sms
+
+    @property
+    def resident(self) -> int:
+        """The blocks that the whole GPU holds at once."""
+        launch = self.launch
+        return self.sms * max(self.device.resident(launch.threads, launch.registers, launch.shared_bytes), 1)
+
+    @property
+    def reserved_shared(self) -> int:
+        """The address of the kernel's own shared memory."""
+        return self.architecture.first_shared
+
+    @property
+    def shared_bytes(self) -> int:
+        """All of a block's shared memory, with the driver's part."""
+        reserve = self.architecture.reserved_shared
+        own = self.launch.shared_bytes
+        return reserve + (own if self.reserved_shared or not reserve else -(-own // 128) * 128)
+
+
+def describe(kernel: Kernel, device: Device, grid: tuple, block: tuple, dynamic_shared: int, source: str) -> Launch:
+    shared_bytes = kernel.shared_bytes + dynamic_shared
+    launch = Launch(kernel.name, 1, grid, block, kernel.registers, shared_bytes, kernel.version, gpu=device.name)
+    most = min(prod(kernel.largest_block or [BLOCK_THREADS]), device.block_threads(kernel.registers))
     if kernel.clustered:
         fault = "runs in clusters, which the tracer does not support; trace it on a GPU"
     elif kernel.exact_block not in (None, block):
         fault = f"was compiled for a block of {kernel.exact_block}, not {block}"
     elif launch.threads > most:
-        fault = f"allows {most} threads a block, by its bounds and its {kernel.registers} registers, not {prod(block)}"
-    elif dynamic_shared < 0 or launch.shared_bytes > SM_SHARED - RESERVED_SHARED:
-        fault = f"may use 0 to {SM_SHARED - RESERVED_SHARED} bytes of shared memory a block, not {launch.shared_bytes}"
+        fault = (
+            f"allows {most} threads a block on {device.name}, by its bounds and its {kernel.registers} registers, "
+            f"not {launch.threads}"
+        )
+    elif dynamic_shared < 0 or shared_bytes > device.block_shared:
+        fault = (
+            f"may use 0 to {device.block_shared} bytes of shared memory a block on {device.name}, not {shared_bytes}"
+        )
     else:
         return checked(launch, source)
     raise InputError(f"{source}: {readable(kernel.name)} {fault}")
 
 
-def load(
-    cubin: Cubin,
-    kernel: Kernel,
-    launch: Launch,
-    parameters: dict[int, bytes],
-    variables: Mapping[str, Any],
-    memory: GlobalMemory,
-) -> Image:
-    banks = {2: f".nv.constant2.{kernel.name}", 3: ".nv.constant3", 4: ".nv.constant4"}
-    names = [*banks.values(), ".nv.global", ".nv.global.init"]
-    sections = {name: np.frombuffer(cubin.data(name), np.uint8).copy() for name in names}
-    for name, value in variables.items():
-        _assign(cubin, sections, name, value)
+class Loaded:
+    """A cubin in a device's memory. Its variables keep their values from one launch to the next."""
 
-    starts = {name: memory.allocate("the __device__ variables", sections[name]) for name in names[-2:]}
-    starts[banks[3]] = CONSTANT_WINDOW
-    services = {}
-    for name in names:
-        for _, offset, symbol, addend in cubin.relocations(name):
-            address = starts.get(symbol.section, 0) + symbol.offset + addend
-            if not symbol.section:
-                services[address := SERVICES + 16 * cubin.symbols.index(symbol)] = symbol.name
-            struct.pack_into("<Q", sections[name].data, offset, address)
+    def __init__(self, cubin: Cubin, memory: GlobalMemory) -> None:
+        self.cubin, self.memory = cubin, memory
+        self.services: dict[int, str] = {}
+        self.sections = {name: memory.reserve(label, cubin.size(name)) for name, label in _SECTIONS.items()}
+        self._variables = {symbol.name: symbol for symbol in cubin.symbols if symbol.section in self.sections}
+        self._barrier = memory.reserve("the grid's barrier", 8).address
+        for name, allocation in self.sections.items():
+            content = self._linked(name)
+            allocation.data[: len(content)] = content
+        self._banks = {3: self.sections[_USER_CONSTANTS].data, 4: self._linked(_ADDRESSES)}
+        self._tables: dict[str, np.ndarray] = {}  # each kernel's bank 2
 
-    first = np.zeros(max([0x210, *(offset + len(value) + 16 for offset, value in parameters.items())]), np.uint8)
-    barrier = memory.allocate("the grid's barrier", np.zeros(8, np.uint8))
-    dynamic_shared = launch.shared_bytes - kernel.shared_bytes
-    fields = (*launch.block, *launch.grid, SHARED_WINDOW, LOCAL_WINDOW, STACK_TOP, dynamic_shared)
-    struct.pack_into("<6I2Q2I", first.data, 0, *fields)
-    struct.pack_into("<2I", first.data, 0x44, barrier >> 32, barrier & 0xFFFFFFFF)  # %envreg1 and %envreg2
-    struct.pack_into("<I4xI", first.data, 0x10C, SMS, RESERVED_SHARED)
-    for offset, value in parameters.items():
-        first[offset : offset + len(value)] = np.frombuffer(value, np.uint8)
-    return Image(launch, kernel, memory, {0: first} | {n: sections[name] for n, name in banks.items()}, services)
+    def variable(self, name: str) -> tuple[int, int]:
+        """The address in global memory and the size of a `__device__` or `__constant__` variable, by its symbol."""
+        symbol = self._variables[name]
+        return self.sections[symbol.section].address + symbol.offset, symbol.size
+
+    def assign(self, values: Mapping[str, Any]) -> None:
+        """As `cudaMemcpyToSymbol` does, by the names in the source."""
+        known = {readable(name).rpartition("::")[2]: name for name, s in self._variables.items() if _is_users(s)}
+        for name, value in values.items():
+            if name not in known:
+                choices = ", ".join(sorted(known)) or "none"
+                raise InputError(f"{name!r} is no __constant__ or __device__ variable; the program has {choices}")
+            address, size = self.variable(known[name])
+            if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
+                raise InputError(f"the value of {name} needs a type: give an array, or a number such as float32:1.5")
+            if value.nbytes > size:
+                raise InputError(
+                    f"{name} holds {size} bytes, and its value has {value.nbytes}; check the type and shape"
+                )
+            self.memory.view(address, value.nbytes)[:] = np.frombuffer(value.tobytes(), np.uint8)
+
+    def image(self, kernel: Kernel, launch: Launch, device: Device, parameters: Mapping[int, bytes]) -> Image:
+        """`parameters` holds the bytes at each one's offset in bank 0."""
+        if kernel.name not in self._tables:
+            self._tables[kernel.name] = self._linked(f".nv.constant2.{kernel.name}")
+        size = max([_DRIVER_BYTES, *(offset + len(value) + 16 for offset, value in parameters.items())])
+        first = bytearray(size)
+        banks = {0: np.frombuffer(first, np.uint8), 2: self._tables[kernel.name], **self._banks}
+        image = Image(launch, kernel, device, self.memory, banks, self.services)
+        for offset, form, *values in _launch_constants(image, self._barrier):
+            if offset is not None:
+                struct.pack_into(form, first, offset, *values)
+        for offset, value in parameters.items():
+            first[offset : offset + len(value)] = value
+        return image
+
+    def _linked(self, section: str) -> np.ndarray:
+        """A section's first content, with the addresses that it holds filled in."""
+        content = np.frombuffer(self.cubin.data(section), np.uint8).copy()
+        for _, offset, symbol, addend in self.cubin.relocations(section):
+            struct.pack_into("<Q", content.data, offset, (self._address(symbol) + addend) % 2**64)
+        return content
+
+    def _address(self, symbol: Symbol) -> int:
+        if not symbol.section:
+            address = SERVICES + 16 * self.cubin.symbols.index(symbol)
+            self.services[address] = symbol.name
+            return address
+        if symbol.section == _USER_CONSTANTS:
+            return CONSTANT_WINDOW + symbol.offset
+        home: Allocation | None = self.sections.get(symbol.section)
+        return symbol.offset + (home.address if home else 0)  # a function's address is its offset in the kernel
 
 
-def _assign(cubin: Cubin, sections: dict[str, np.ndarray], name: str, value: Any) -> None:
-    """As `cudaMemcpyToSymbol` does."""
-    known = {
-        readable(symbol.name).rpartition("::")[2]: symbol
-        for symbol in cubin.symbols
-        if symbol.section in sections and symbol.size and not symbol.name.startswith(("$", "__", "jaxmodel", "_ZT"))
-        if "4cuda3std" not in symbol.name
-    }
-    if name not in known:
-        choices = ", ".join(sorted(known)) or "none"
-        raise InputError(f"{name!r} is no __constant__ or __device__ variable; the program has {choices}")
-    symbol = known[name]
-    if not isinstance(value, np.ndarray | np.generic) or value.dtype.hasobject:
-        raise InputError(f"the value of {name} needs a type: give an array, or a number such as float32:1.5")
-    if value.nbytes > symbol.size:
-        raise InputError(
-            f"{name} holds {symbol.size} bytes, and its value has {value.nbytes}; check the type and shape"
-        )
-    sections[symbol.section][symbol.offset :][: value.nbytes] = np.frombuffer(value.tobytes(), np.uint8)
+def load(cubin: Cubin, memory: GlobalMemory) -> Loaded:
+    return Loaded(cubin, memory)
+
+
+def _is_users(symbol: Symbol) -> bool:
+    return (
+        bool(symbol.size)
+        and not symbol.name.startswith(("$", "__", "jaxmodel", "_ZT"))
+        and "4cuda3std" not in symbol.name
+    )
+
+
+def _launch_constants(image: Image, barrier: int) -> list[tuple]:
+    """What the driver writes before the parameters: the offset, `struct`'s format and the values of each."""
+    launch, kernel, architecture = image.launch, image.kernel, image.architecture
+    at = architecture.constants
+    reserve_start = 0 if architecture.first_shared else image.shared_bytes - architecture.reserved_shared
+    return [
+        (at.block, "<3I", *launch.block),
+        (at.grid, "<3I", *launch.grid),
+        (at.stack_top, "<I", STACK_TOP),
+        (at.dynamic_shared, "<I", launch.shared_bytes - kernel.shared_bytes),
+        (at.sms, "<I", image.sms),
+        (at.grid_barrier, "<2I", barrier >> 32, barrier & 0xFFFFFFFF),
+        (at.shared_window, "<Q", SHARED_WINDOW),
+        (at.local_window, "<Q", LOCAL_WINDOW),
+        (at.constant_window, "<Q", CONSTANT_WINDOW),
+        (at.bank_window, "<Q", PARAMETER_WINDOW),
+        (at.parameter_window, "<Q", PARAMETER_WINDOW + (kernel.parameters[0][0] if kernel.parameters else 0)),
+        (at.reserve, "<I", architecture.reserved_shared),
+        (at.scratch, "<I", reserve_start + _SCRATCH),
+        (at.cluster, "<3I", 1, 1, 1),  # every block is a cluster of its own
+        (at.cluster_reciprocal, "<3f", 1, 1, 1),
+        (at.clusters, "<3I", *launch.grid),
+        (at.cluster_blocks, "<I", 1),
+    ]

@@ -1,22 +1,41 @@
 """A trace held in memory, compressed, so that it is cheap to keep and to send to another process."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import xxhash
 
-from jaxmodel.traces.schema import Chunk, Launch, Trace
+from jaxmodel.traces import opcodes
+from jaxmodel.traces.arrays import to_batch, to_numpy
+from jaxmodel.traces.schema import ADDRESSES, Chunk, Launch, Trace
 
 Packed = tuple[tuple[bytes, ...], ...]
 
 
 def pack(chunks: Iterable[Chunk]) -> Packed:
     return tuple(
-        tuple(map(_compress, (chunk.code, chunk.warps, chunk.steps, chunk.addresses, chunk.patterns)))
-        for chunk in chunks
+        tuple(
+            map(
+                _compress,
+                (chunk.code, chunk.warps, chunk.steps, chunk.addresses, chunk.patterns, chunk.shared_addresses),
+            )
+        )
+        for chunk in map(_with_copies_apart, chunks)
     )
+
+
+def _with_copies_apart(chunk: Chunk) -> Chunk:
+    """The engine gives an async copy a second row of addresses: the offsets in shared memory that it writes."""
+    is_copy = np.array([opcodes.mnemonic(opcode) == "LDGSTS" for opcode in chunk.code["opcode"].to_pylist()])
+    if not is_copy.any():
+        return chunk
+    step, base, pattern = map(to_numpy, chunk.addresses.columns)
+    shared = is_copy[to_numpy(chunk.steps["code"])[step]] & (base >> 32 == 0)
+    rest, written = (to_batch(ADDRESSES, step[rows], base[rows], pattern[rows]) for rows in (~shared, shared))
+    return replace(chunk, addresses=rest, shared_addresses=written)
 
 
 def to_trace(packed: Packed, launch: Launch, source: str, sampled: bool) -> Trace:
@@ -35,8 +54,10 @@ def _compress(batch: pa.RecordBatch) -> bytes:
 
 def _chunks(packed: Packed) -> Iterator[Chunk]:
     for tables in packed:
-        code, warps, steps, addresses, patterns = (pa.ipc.open_stream(table).read_next_batch() for table in tables)
-        yield Chunk(code, warps, steps, addresses, patterns)
+        code, warps, steps, addresses, patterns, shared = (
+            pa.ipc.open_stream(table).read_next_batch() for table in tables
+        )
+        yield Chunk(code, warps, steps, addresses, patterns, shared_addresses=shared)
 
 
 def _digest(packed: Packed, header: str) -> str:

@@ -6,13 +6,11 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmodel.tracer import control
-from jaxmodel.tracer.compile.cubin import RESERVED_SHARED
 from jaxmodel.tracer.compile.sass import INSTRUCTION_BYTES, ZERO, Instruction
 from jaxmodel.tracer.instructions import semantics
 from jaxmodel.tracer.listing import Listing
 
 RECURSION_BYTES = 2048  # of stack beyond what the compiler asks for, twice CUDA's default
-_RESERVE_OFFSET = 0, 0x6C  # bank and offset
 _NEVER = 1 << 62
 
 
@@ -42,9 +40,7 @@ class Program:
         self.order = np.roll(np.arange(len(instructions)), min(called, default=0))
         self.blocks_interact = any(_hears_other_blocks(i) for i in instructions)
         self.spare_stack = RECURSION_BYTES * ({"RET", "STL"} <= {i.name for i in instructions})
-        # Only cooperative groups may use the driver's part of shared memory. They look up where it is.
-        constants = {(x.bank, x.number) for i in instructions for x in i.values if x.kind == "constant"}
-        self.shared_floor = 0 if _RESERVE_OFFSET in constants else RESERVED_SHARED
+        self.constants = {(x.bank, x.number) for i in instructions for x in i.values if x.kind == "constant"}
 
     def run_at(self, start: int) -> Run:
         if start not in self._runs:

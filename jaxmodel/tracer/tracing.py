@@ -1,19 +1,26 @@
 """From a program and a launch to a trace."""
 
+import logging
 import os
+import shlex
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, Literal
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer import arguments, loader, packing
+from jaxmodel.tracer import arguments, devices, loader, packing
 from jaxmodel.tracer.compile import compiler, cubin, sass, signatures, toolkit
+from jaxmodel.tracer.compile.cuda_source import Options
 from jaxmodel.tracer.grid import Runner
 from jaxmodel.tracer.memory import GlobalMemory
 from jaxmodel.tracer.program import Program
 from jaxmodel.traces.options import Shape, triple
 from jaxmodel.traces.schema import Trace
+
+if TYPE_CHECKING:
+    from jaxmodel.hardware.gpu import Gpu
 
 MAX_STEPS = 500_000
 
@@ -25,27 +32,31 @@ def trace(
     block: Shape = 32,
     args: Sequence[Any] = (),
     *,
+    gpu: "str | Path | Gpu | None" = None,
     shared: int = 0,
     variables: Mapping[str, Any] | None = None,
     defines: Mapping[str, object] | None = None,
     includes: Sequence[str | os.PathLike] = (),
     fast_math: bool = False,
+    flags: str | Sequence[str] = (),
     blocks: int | Literal["all"] | None = None,
     max_steps: int = MAX_STEPS,
     seed: int = 0,
     progress: Callable[[int, int], object] | None = None,
 ) -> Trace:
-    """Compile a kernel for sm_90, run it on the CPU, and return its trace.
+    """Compile a kernel for a GPU, run it on the CPU, and return its trace.
 
     Args:
-        program: CUDA C++, PTX or an sm_90 cubin: a file, or the text or bytes themselves.
+        program: CUDA C++, PTX, a cubin or a fatbin: a file, or the text or bytes themselves.
         kernel: Its name, plain (`scale`), templated (`scale<float>`) or mangled. Optional if there is only one.
         grid, block: The launch shape, of one to three lengths.
         args: Numbers, NumPy arrays, tuples for structs, or texts such as `"random:float32:1024"`. The arrays hold
             the kernel's results afterwards, unless the trace is `sampled` or an error is raised.
+        gpu: Whose machine code and limits to use. By default an H100, or for a cubin the GPU nearest to it.
         shared: Bytes of dynamic shared memory a block.
         variables: Values for `__constant__` and `__device__` variables, by name.
         defines, includes, fast_math: As the compiler's `-D`, `-I` and `--use_fast_math`.
+        flags: Any others of nvcc, such as `"-std=c++20 -maxrregcount=64"`; for PTX, of ptxas.
         blocks: How many blocks to run, or `"all"`. By default a grid is sampled if it would take too long.
         max_steps: The instructions after which a warp counts as stuck in an endless loop.
         seed: For the `random:` arrays.
@@ -61,16 +72,38 @@ def trace(
     values = [arguments.resolve(argument, random) for argument in args]
     assigned = {name: arguments.resolve(value, random) for name, value in (variables or {}).items()}
 
-    module = compiler.build(program, kernel, defines or {}, includes, fast_math)
+    device = devices.device(devices.DEFAULT_GPU if gpu is None else gpu)
+    options = Options(defines or {}, includes, fast_math, _split(flags))
+    module = compiler.build(program, device.architecture, kernel, options)
     binary = cubin.read(module.cubin, module.source)
+    if not device.architecture.runs(binary.version):
+        if gpu is not None:
+            raise InputError(
+                f"{module.source}: is code for sm_{binary.version}, which {device.name} does not run; "
+                f"compile it with -arch=sm_{device.architecture.version}, or leave out --gpu"
+            )
+        device = devices.device_for(binary.version)
+    elif device.note:
+        logging.getLogger("jaxmodel").warning(device.note)
     chosen = binary.kernel(signatures.choose(module, binary.kernels, kernel))
-    launch = loader.describe(chosen, *shapes, shared, module.source)
+    launch = loader.describe(chosen, device, *shapes, shared, module.source)
     memory = GlobalMemory()
     parameters = arguments.pack(chosen.name, signatures.parameters(module, chosen), values, memory)
-    image = loader.load(binary, chosen, launch, parameters, assigned, memory)
+    loaded = loader.load(binary, memory)
+    loaded.assign(assigned)
+    for allocation in loaded.sections.values():
+        allocation.host = allocation.data.copy()
+    image = loaded.image(chosen, launch, device, parameters)
 
     runner = Runner(Program(sass.disassemble(module, chosen)), image, max_steps, progress or (lambda done, total: None))
     packed, count = runner.trace(launch.blocks if blocks == "all" else blocks)
     if count == launch.blocks:
         memory.commit()
     return packing.to_trace(packed, launch, module.source, sampled=count < launch.blocks)
+
+
+def _split(flags: str | Sequence[str]) -> list[str]:
+    try:
+        return shlex.split(flags) if isinstance(flags, str) else list(flags)
+    except ValueError as error:
+        raise InputError(f"the compiler flags {flags!r}: {str(error).lower()}") from None

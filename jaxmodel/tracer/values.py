@@ -9,6 +9,7 @@ import ml_dtypes
 import numpy as np
 
 from jaxmodel.errors import InputError
+from jaxmodel.files import will_read
 from jaxmodel.tracer.compile.signatures import split_list
 
 ARRAY_BYTES = 16 << 30
@@ -81,6 +82,7 @@ def _number(text: str) -> float:
 
 
 def _load(path: str) -> np.ndarray:
+    will_read(path)
     try:
         with Path(path).expanduser().open("rb") as file:
             np.lib.format.read_magic(file)

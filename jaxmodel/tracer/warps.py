@@ -4,7 +4,6 @@ from typing import Any
 
 import numpy as np
 
-from jaxmodel.tracer.compile.cubin import RESERVED_SHARED
 from jaxmodel.tracer.compile.sass import ZERO, Operand
 from jaxmodel.tracer.faults import Fault, Unsupported
 from jaxmodel.tracer.loader import Image
@@ -44,7 +43,7 @@ class Warps:
             "UP": np.zeros((7, count, 1), bool),
             "B": np.zeros((16, count, LANES), np.uint32),  # for each lane, the lanes that it will reconverge with
         }
-        self.shared_floor, self.shared_bytes = shared_floor, RESERVED_SHARED + launch.shared_bytes
+        self.shared_floor, self.shared_bytes = shared_floor, image.shared_bytes
         self.shared = np.zeros((len(blocks), -(-self.shared_bytes // 16) * 16), np.uint8)
         self.stack = np.zeros((count * LANES, -(-stack_bytes // 16) * 16), np.uint8)
         self.tally = np.zeros(count, np.uint32)  # what the latest BAR.RED found

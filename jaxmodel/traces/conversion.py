@@ -15,7 +15,7 @@ from jaxmodel.errors import InputError
 from jaxmodel.files import atomic, job, will_write
 from jaxmodel.traces.arrays import to_arrow
 from jaxmodel.traces.discover import Source, open_traces
-from jaxmodel.traces.parquet import FILES, INDEX, LAUNCHES, SMALL_ROWS, TABLES, shifted
+from jaxmodel.traces.parquet import FILES_OF, INDEX, LAUNCHES, NULLABLE, SMALL_ROWS, TABLES, shifted
 from jaxmodel.traces.schema import ADDRESSES, STEPS, Trace
 
 # The column that numbers a table's rows through each launch, where other tables refer to them.
@@ -53,7 +53,7 @@ def will_convert_to(folder: str | os.PathLike) -> None:
     """Refuse, before the long work, a folder that holds an input or anything but an earlier conversion."""
     will_write(folder, folder=True)
     target = Path(folder).expanduser()
-    if target.exists() and not (target.is_dir() and {*os.listdir(target)} in (set(), {*FILES})):
+    if target.exists() and not (target.is_dir() and {*os.listdir(target)} in (set(), *map(set, FILES_OF.values()))):
         raise InputError(f"{folder}: exists, and is not what `convert` wrote; name a new or empty folder")
 
 
@@ -65,8 +65,10 @@ def _write(traces: list[Trace], folder: Path, progress: Callable[[int, int], obj
             progress(number, len(traces))
             done, counts = np.zeros(len(TABLES), np.int64), []
             for chunk in trace.chunks():
-                addresses = shifted(chunk.addresses, done[2], done[4])
-                batches = (chunk.code.slice(done[0]), chunk.warps, chunk.steps, addresses, chunk.patterns)
+                addresses, shared = (
+                    shifted(rows, done[2], done[4]) for rows in (chunk.addresses, chunk.shared_addresses)
+                )
+                batches = (chunk.code.slice(done[0]), chunk.warps, chunk.steps, addresses, chunk.patterns, shared)
                 for writer, batch, first in zip(writers, batches, done.tolist(), strict=True):
                     writer.add(batch, number, first)
                 counts.append([*map(len, batches), chunk.cluster])
@@ -85,7 +87,7 @@ class _Writer:
     def __init__(self, folder: Path, name: str) -> None:
         self.numbered = [_NUMBERED[name]] if name in _NUMBERED else []
         keys = [pa.field("launch", pa.int32()), *self.numbered]
-        self.schema = pa.schema([field.with_nullable(False) for field in [*keys, *TABLES[name]]])
+        self.schema = pa.schema([field.with_nullable(field.name in NULLABLE) for field in [*keys, *TABLES[name]]])
         self.held: list[pa.RecordBatch] = []
         self.rows = 0
         self.small = SMALL_ROWS // (8 if name in ("code", "patterns") else 1)

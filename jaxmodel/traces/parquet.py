@@ -17,13 +17,35 @@ from jaxmodel.traces.arrays import bounds, to_arrow, to_numpy
 from jaxmodel.traces.launches import checked, warps_per_block
 from jaxmodel.traces.options import Options
 from jaxmodel.traces.places import Place
-from jaxmodel.traces.schema import ADDRESSES, CODE, PATTERNS, REGISTERS, STEPS, WARPS, Chunk, Launch, Space, Trace
+from jaxmodel.traces.schema import (
+    ADDRESSES,
+    CODE,
+    DETAILS,
+    NO_ADDRESSES,
+    PATTERNS,
+    REGISTERS,
+    STEPS,
+    WARPS,
+    Chunk,
+    Launch,
+    Space,
+    Trace,
+)
 
-VERSION = 1
+VERSION = 2
 VERSION_KEY = b"jaxmodel.traces.version"
 INDEX = "launches.parquet"
-TABLES = {"code": CODE, "warps": WARPS, "steps": STEPS, "addresses": ADDRESSES, "patterns": PATTERNS}
+TABLES = {
+    "code": CODE,
+    "warps": WARPS,
+    "steps": STEPS,
+    "addresses": ADDRESSES,
+    "patterns": PATTERNS,
+    "shared_addresses": ADDRESSES,
+}
 FILES = (INDEX, *(f"{table}.parquet" for table in TABLES))
+FILES_OF = {1: FILES[:-1], 2: FILES}  # by format version
+NULLABLE = {*DETAILS.names, "stream", "gpu"}  # the columns that version 1 lacks
 SMALL_ROWS = 1 << 15  # fewer than this share a row group with the next launch's
 
 _TRIPLE = pa.list_(pa.int64())
@@ -38,6 +60,8 @@ LAUNCHES = pa.schema(
         ("shared_bytes", pa.int64()),
         ("sm_version", pa.int64()),
         ("cluster", pa.int32()),
+        ("stream", pa.int64()),
+        ("gpu", pa.string()),
         ("sampled", pa.bool_()),
         ("application", pa.string()),
         ("copies", pa.list_(pa.list_(pa.int64()))),
@@ -65,14 +89,18 @@ def open_folder(folder: Place, options: Options) -> list[Trace]:
     options.refuse_figures(folder.name)
     source, traces = (folder / INDEX).name, []
     with _reading(source):
-        stamp = tuple((stat.st_size, stat.st_mtime_ns) for stat in map(os.stat, (folder.path / name for name in FILES)))
+        os.stat(folder.path / INDEX)  # names the file if it is missing
         with pq.ParquetFile(folder.path / INDEX, page_checksum_verification=True) as file:
             version = int((file.metadata.metadata or {})[VERSION_KEY])
             if version > VERSION:
                 raise InputError(f"{source}: has format version {version}, newer than {VERSION}; upgrade jaxmodel")
-            rows = file.read(use_threads=False).cast(LAUNCHES).to_pylist()
+            rows = _completed(file.read(use_threads=False), LAUNCHES).to_pylist()
+        stats = [os.stat(folder.path / name) for name in FILES_OF[version]]
+        stamp = tuple((stat.st_size, stat.st_mtime_ns) for stat in stats)
         starts = np.zeros(len(TABLES), np.int64)
-        counts = [np.array(row["chunks"], np.int64).reshape(-1, len(TABLES) + 1) for row in rows]
+        counts = [np.array(row["chunks"], np.int64).reshape(-1, len(stats)) for row in rows]
+        if version == 1:
+            counts = [np.insert(count, -1, 0, axis=1) for count in counts]
         bytes_a_row = sum(size for size, _ in stamp) / max(sum(int(count.sum()) for count in counts), 1)
         for number, (row, count) in enumerate(zip(rows, counts, strict=True)):
             launch = _launch(row, source)
@@ -91,8 +119,21 @@ def open_folder(folder: Place, options: Options) -> list[Trace]:
     return traces
 
 
+def _completed(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
+    """With nulls for the columns that an earlier version lacks."""
+    columns = [
+        pa.nulls(len(table), field.type)
+        if field.name in NULLABLE and field.name not in table.schema.names
+        else table[field.name].combine_chunks().cast(field.type)
+        for field in schema
+    ]
+    for name, column in zip(schema.names, columns, strict=True):
+        _require(name in NULLABLE or not (column.null_count or getattr(column, "values", column).null_count))
+    return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
 def _launch(row: dict[str, Any], source: str) -> Launch:
-    _require(None not in row.values() and len(row["grid"]) == len(row["block"]) == 3)
+    _require(len(row["grid"]) == len(row["block"]) == 3)
     row = {**row, "grid": tuple(row["grid"]), "block": tuple(row["block"])}
     return checked(Launch(**{field.name: row[field.name] for field in fields(Launch)}), source)
 
@@ -116,13 +157,13 @@ def _require(condition: object) -> None:
         raise ValueError
 
 
-def _digest(folder: Place, stamp: object, number: int) -> str:
+def _digest(folder: Place, stamp: tuple, number: int) -> str:
     return streams.digest((), (_folder_digest(folder, stamp), number))
 
 
 @lru_cache(maxsize=256)
-def _folder_digest(folder: Place, stamp: object) -> str:
-    return streams.digest(tuple(folder / name for name in FILES), None)
+def _folder_digest(folder: Place, stamp: tuple) -> str:
+    return streams.digest(tuple(folder / name for name in FILES[: len(stamp)]), None)
 
 
 class _Table:
@@ -138,10 +179,7 @@ class _Table:
 
     def group(self, number: int) -> pa.RecordBatch:
         with pq.ParquetFile(self.path, metadata=self.metadata, page_checksum_verification=True) as file:
-            table = file.read_row_group(number, self.schema.names, use_threads=False)
-        columns = [table[field.name].combine_chunks().cast(field.type) for field in self.schema]
-        _require(not any(column.null_count or getattr(column, "values", column).null_count for column in columns))
-        return pa.RecordBatch.from_arrays(columns, schema=self.schema)
+            return _completed(file.read_row_group(number, self.schema.names, use_threads=False), self.schema)
 
     def rows(self, start: int, count: int) -> pa.RecordBatch:
         _require(0 <= start <= start + count <= self.edges[-1])
@@ -157,13 +195,11 @@ class _Table:
 
 
 @lru_cache(maxsize=2)
-def _tables(folder: Place, stamp: object) -> list[_Table]:
-    return [_Table(folder, name) for name in TABLES]
+def _tables(folder: Place, stamp: tuple) -> list[_Table]:
+    return [_Table(folder, name) for name in [*TABLES][: len(stamp) - 1]]
 
 
-def _chunks(
-    folder: Place, stamp: object, launch: Launch, starts: list[int], counts: list[list[int]]
-) -> Iterator[Chunk]:
+def _chunks(folder: Place, stamp: tuple, launch: Launch, starts: list[int], counts: list[list[int]]) -> Iterator[Chunk]:
     with _reading((folder / INDEX).name):
         code_table, *tables = _tables(folder, stamp)
         code = code_table.rows(starts[0], sum(count[0] for count in counts))
@@ -171,18 +207,15 @@ def _chunks(
         _require(all(_within(code[name].flatten(), REGISTERS) for name in ("destinations", "sources")))
         done = np.zeros(len(TABLES), np.int64)
         for *count, cluster in counts:
-            warps, steps, addresses, patterns = (
-                table.rows(start, size)
-                for table, start, size in zip(tables, (starts + done)[1:], count[1:], strict=True)
-            )
-            addresses = shifted(addresses, -done[2], -done[4])
+            warps, steps, addresses, patterns, *more = map(_Table.rows, tables, (starts + done)[1:], count[1:])
+            addresses, shared = (shifted(rows, -done[2], -done[4]) for rows in (addresses, *(more or [NO_ADDRESSES])))
             done += count
-            yield _checked(Chunk(code.slice(0, done[0]), warps, steps, addresses, patterns, cluster), launch)
+            yield _checked(Chunk(code.slice(0, done[0]), warps, steps, addresses, patterns, cluster, shared), launch)
 
 
 def shifted(addresses: pa.RecordBatch, steps: int, patterns: int) -> pa.RecordBatch:
     """Stored steps and patterns are numbered through the launch, and a chunk's through the chunk."""
-    if not steps and not patterns:
+    if not len(addresses) or (not steps and not patterns):
         return addresses
     step, pattern = to_numpy(addresses["step"]) + int(steps), to_numpy(addresses["pattern"]) + int(patterns)
     return pa.RecordBatch.from_arrays([to_arrow(step), addresses["base"], to_arrow(pattern)], schema=ADDRESSES)
@@ -195,9 +228,12 @@ def _within(column: pa.Array, size: int) -> bool:
 
 def _checked(chunk: Chunk, launch: Launch) -> Chunk:
     """Checksums catch damage. This catches tables that were edited, or mixed up between folders."""
-    lengths, step = to_numpy(chunk.warps["steps"]), to_numpy(chunk.addresses["step"])
-    _require(lengths.sum() == len(chunk.steps) and lengths.min(initial=1) > 0 and (step[1:] >= step[:-1]).all())
+    lengths = to_numpy(chunk.warps["steps"])
+    _require(lengths.sum() == len(chunk.steps) and lengths.min(initial=1) > 0)
     _require(_within(chunk.warps["block"], launch.blocks) and _within(chunk.warps["warp"], warps_per_block(launch)))
-    _require(_within(chunk.steps["code"], len(chunk.code)) and _within(chunk.addresses["step"], len(chunk.steps)))
-    _require(_within(chunk.addresses["pattern"], len(chunk.patterns)))
+    _require(_within(chunk.steps["code"], len(chunk.code)))
+    for addresses in (chunk.addresses, chunk.shared_addresses):
+        step = to_numpy(addresses["step"])
+        _require((step[1:] >= step[:-1]).all() and _within(addresses["step"], len(chunk.steps)))
+        _require(_within(addresses["pattern"], len(chunk.patterns)))
     return chunk

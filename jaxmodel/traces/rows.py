@@ -1,6 +1,6 @@
 """Decoded instructions on their way from a reader to chunks of whole blocks."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import pyarrow as pa
 from jaxmodel.errors import InputError
 from jaxmodel.traces import lanes, limits
 from jaxmodel.traces.arrays import bounds, factorize, ranges, to_batch
-from jaxmodel.traces.schema import ADDRESSES, CODE, LANES, STEPS, WARPS, Chunk, Space
+from jaxmodel.traces.schema import ADDRESSES, CODE, DETAILS, LANES, STEPS, WARPS, Chunk, Space
 
 # A chunk ends with the block that brings its weight to CHUNK_WEIGHT. A step weighs 1, and an address row more.
 CHUNK_WEIGHT = 800_000
@@ -17,6 +17,23 @@ ADDRESS_WEIGHT = 3
 
 ADDRESSES_ROW_BYTES = 20
 WARP_BITS = 6
+
+
+class Details(NamedTuple):
+    """The columns of `schema.DETAILS`."""
+
+    file: str
+    stall: int
+    yields: bool
+    write_scoreboard: int
+    read_scoreboard: int
+    wait_mask: int
+    reuse: int
+    guard: int
+    barrier: int
+    barrier_threads: int
+    constant_bank: int
+    constant_offset: int
 
 
 class Instruction(NamedTuple):
@@ -30,6 +47,18 @@ class Instruction(NamedTuple):
     width: int = 0
     immediate: int = 0
     line: int = 0
+    details: Details | None = None
+
+
+def code_batch(instructions: Sequence[Instruction]) -> pa.RecordBatch:
+    """Some rows of `code`, of which all or none have details."""
+    *listed, details = zip(*instructions, strict=True)
+    columns = to_batch(pa.schema([*CODE][: len(listed)]), *listed).columns
+    if details[0] is None:
+        columns += [pa.nulls(len(details), kind) for kind in DETAILS.types]
+    else:
+        columns += to_batch(DETAILS, *zip(*details, strict=True)).columns
+    return pa.RecordBatch.from_arrays(columns, schema=CODE)
 
 
 class Code:
@@ -214,7 +243,7 @@ class _Numbering:
             fresh, _ = factorize(steps.code[numbers < 0])
             self.numbers[fresh] = self.numbers.max() + 1 + np.arange(len(fresh))
             numbers = self.numbers.take(steps.code)
-            batch = to_batch(CODE, *zip(*(self.code.instructions[number] for number in fresh.tolist()), strict=True))
+            batch = code_batch([self.code.instructions[number] for number in fresh.tolist()])
             self.batch = batch if self.batch is None else pa.concat_batches([self.batch, batch])
         return Chunk(
             self.batch,

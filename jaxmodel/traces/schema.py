@@ -1,7 +1,7 @@
 """What every reader and the tracer produce: a launch, and a stream of Arrow tables that hold whole blocks."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import IntEnum
 from math import prod
 
@@ -26,17 +26,37 @@ class Space(IntEnum):
     CONSTANT = 4
 
 
+# What only the machine code tells of an instruction. All null in a text trace; otherwise never null, and -1 for none.
+DETAILS = pa.schema(
+    [
+        ("file", pa.string()),  # that `line` is in
+        ("stall", pa.int8()),  # cycles before the warp's next instruction may issue
+        ("yields", pa.int8()),  # 1 if the scheduler should then turn to another warp
+        ("write_scoreboard", pa.int8()),  # 0 to 5: held until the result is written
+        ("read_scoreboard", pa.int8()),  # held until the sources have been read
+        ("wait_mask", pa.int8()),  # bit n: it issues only once scoreboard n is free
+        ("reuse", pa.int8()),  # bit n: the register in source slot n stays in the operand cache
+        ("guard", pa.int16()),  # the predicate, which is also the last of `sources`
+        ("barrier", pa.int8()),  # BAR's number, or IN_REGISTER
+        ("barrier_threads", pa.int16()),  # that it awaits: 0 for the whole block, or IN_REGISTER
+        ("constant_bank", pa.int8()),
+        ("constant_offset", pa.int32()),  # without any index in a register
+    ]
+)
+IN_REGISTER = -2
+
 # A row for each distinct instruction.
 CODE = pa.schema(
     [
         ("pc", pa.uint32()),
         ("opcode", pa.string()),  # with its modifiers: LDG.E.128
         ("destinations", pa.list_(pa.uint16())),  # as the trace lists them: the first register of a wide operand
-        ("sources", pa.list_(pa.uint16())),
+        ("sources", pa.list_(pa.uint16())),  # the tracer lists R, then UR, then predicates, each in the code's order
         ("space", pa.uint8()),
         ("width", pa.uint16()),  # bytes at each address; 0 without addresses
         ("immediate", pa.int64()),  # DEPBAR's pending groups, a GMMA's commit flag; else as traced, or 0
         ("line", pa.uint32()),  # source line; 0 if unknown
+        *DETAILS,
     ]
 )
 
@@ -54,6 +74,7 @@ STEPS = pa.schema([("code", pa.int32()), ("mask", pa.uint32())])
 
 # A row for each step that has addresses and an active lane, ascending by step. A bulk copy may have several.
 ADDRESSES = pa.schema([("step", pa.int64()), ("base", pa.int64()), ("pattern", pa.int32())])
+NO_ADDRESSES = pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in ADDRESSES.types], schema=ADDRESSES)
 
 # Lane l of a row of `addresses` touches base + offsets[l] if bit l of mask is set. Other offsets are 0.
 # Most accesses share a few patterns, and coalescing is worked out once a pattern: keep equal ones as one row.
@@ -70,6 +91,8 @@ class Launch:
     shared_bytes: int  # a block, static and dynamic, without the driver's reserve
     sm_version: int  # 90 for sm_90; 0 if unknown
     cluster: int = 1  # blocks a cluster
+    stream: int | None = None  # 0 for the default one; None if unknown
+    gpu: str | None = None  # the name of the GPU that the tracer made it for
 
     @property
     def blocks(self) -> int:
@@ -90,6 +113,7 @@ class Chunk:
     addresses: pa.RecordBatch
     patterns: pa.RecordBatch
     cluster: int = 1  # blocks a cluster, as far as the trace has shown: Accel-Sim's header does not say
+    shared_addresses: pa.RecordBatch = field(default_factory=lambda: NO_ADDRESSES)  # where async copies write
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 
 from jaxmodel.errors import InputError
+from jaxmodel.traces.architectures import ARCHITECTURES
 
 ROOT = Path(__file__).resolve().parents[2]
 KERNELS = Path(__file__).parent / "kernels"
@@ -25,8 +26,8 @@ def cubin():
     from jaxmodel.tracer.compile import compiler
 
     @cache
-    def compiled(name):
+    def compiled(name, version=90):
         path = next(p for folder in (KERNELS, ROOT / "bench/workloads") if (p := folder / f"{name}.cu").exists())
-        return compiler.build(path, None, {}, (), False).cubin
+        return compiler.build(path, ARCHITECTURES[version]).cubin
 
     return compiled

@@ -9,6 +9,7 @@ from scipy import sparse, special
 
 import jaxmodel as jm
 from jaxmodel.traces.arrays import to_numpy
+from jaxmodel.traces.schema import UNIFORM_REGISTER, Space
 
 LAUNCHES = (Path(__file__).resolve().parents[2] / "bench/launches.txt").read_text().splitlines()
 LAUNCHES = {line.split()[1]: line.split() for line in LAUNCHES if not line.startswith("#")}
@@ -35,11 +36,17 @@ def run(cubin):
 
 
 def first_block(trace):
-    """Each step of block 0: its instruction and mask, and the shape of its access."""
+    """Each step of block 0: its instruction and mask, and the shape of its access; as far as a text trace tells."""
     chunk = next(trace.chunks())
     count = to_numpy(chunk.warps["steps"])[to_numpy(chunk.warps["block"]) == 0].sum()
-    code, steps = chunk.code.drop_columns(["line", "immediate"]).to_pylist(), chunk.steps[:count].to_pydict()
-    accesses = chunk.addresses[: np.searchsorted(to_numpy(chunk.addresses["step"]), count)].to_pydict()
+    code = [
+        (row["pc"], row["opcode"], [n for n in row["destinations"] + row["sources"] if n < UNIFORM_REGISTER])
+        + ((row["space"], row["width"]) if row["space"] != Space.CONSTANT else ())
+        for row in chunk.code.to_pylist()
+    ]
+    steps, step = chunk.steps[:count].to_pydict(), to_numpy(chunk.addresses["step"])
+    space = to_numpy(chunk.code["space"])[to_numpy(chunk.steps["code"])[step]]
+    accesses = chunk.addresses.filter((step < count) & (space != Space.CONSTANT)).to_pydict()
     patterns = chunk.patterns[: max(accesses["pattern"]) + 1].to_pylist()
     places = [base % 128 for base in accesses["base"]]
     return (

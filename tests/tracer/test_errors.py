@@ -102,7 +102,7 @@ def test_wrong_programs(cubin, tmp_path):
     assert "line 5 of the PTX" in message(".version 8.0\n.target sm_90\n.address_size 64\n.entry k() {\nleap;\n}")
     assert "No such file" in message(tmp_path / "absent.cu")
     assert "damaged cubin" in message(cubin("faults")[:3000])
-    assert "it is for sm_80" in message(cubin("faults")[:49] + b"\x50" + cubin("faults")[50:])
+    assert "it is for sm_70" in message(cubin("faults")[:49] + b"\x46" + cubin("faults")[50:])
     assert "is not CUDA C++, PTX or a cubin" in message(b"PK\x03\x04\0\0\x08")
 
 

@@ -7,13 +7,16 @@ import pytest
 from expressions import EXPRESSIONS, source
 
 import jaxmodel as jm
+from jaxmodel.traces.architectures import ARCHITECTURES
 
 
 @pytest.fixture(scope="module")
 def maps():
     from jaxmodel.tracer.compile import compiler
 
-    return compiler.build(source(), None, {}, [Path(__file__).parent / "kernels"], False).cubin
+    return compiler.build(
+        source(), ARCHITECTURES[90], None, compiler.Options(includes=[Path(__file__).parent / "kernels"])
+    ).cubin
 
 
 def inputs(dtype, random):

@@ -10,6 +10,7 @@ import pytest
 from command_line import run
 
 import jaxmodel as jm
+from jaxmodel.traces.architectures import ARCHITECTURES
 from jaxmodel.traces.schema import Space
 
 SCALE = 'extern "C" __global__ void scale(float* x, float by) {\n  x[threadIdx.x] *= by;\n}\n'
@@ -30,7 +31,7 @@ NUMBA = f"""
 def test_source_ptx_and_cubin_agree():
     from jaxmodel.tracer.compile import compiler
 
-    module, digests = compiler.build(SCALE, None, {}, (), False), set()
+    module, digests = compiler.build(SCALE, ARCHITECTURES[90]), set()
     for program, factor in ((SCALE, 3), (module.ptx, 3), (module.cubin, 3.0)):
         x = np.arange(32, dtype=np.float32)
         digests.add(jm.trace(program, "scale", args=[x, factor]).digest())

@@ -73,8 +73,8 @@ def test_version_1_still_opens():
 
 def test_a_newer_version_is_refused(stored):
     table = pq.read_table(stored / "launches.parquet")
-    pq.write_table(table.replace_schema_metadata({"jaxmodel.traces.version": "2"}), stored / "launches.parquet")
-    with pytest.raises(jm.InputError, match="version 2"):
+    pq.write_table(table.replace_schema_metadata({"jaxmodel.traces.version": "3"}), stored / "launches.parquet")
+    with pytest.raises(jm.InputError, match="version 3"):
         jm.open_traces(stored)
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.schema import DEALT_SMS, STRETCHES, SUBCORE_COUNTS, Grid
+from jaxmodel.traces.architectures import ROOMIEST
 from jaxmodel.traces.schema import LANES, Launch
 
 _ROUND = 128  # blocks that start at about the same time
@@ -16,8 +17,9 @@ def warps_of(launch: Launch) -> int:
 def roomy_occupancy(launch: Launch) -> int:
     """The blocks that the roomiest SMs built so far could hold: it only places the anchors."""
     warps = warps_of(launch)
-    registers = 65536 // (-(-max(launch.registers, 1) // 8) * 8 * LANES * warps)
-    return max(1, min(32, 64 // warps, registers, 228 * 1024 // (launch.shared_bytes + 1024)))
+    registers = ROOMIEST.sm_registers // (-(-max(launch.registers, 1) // 8) * 8 * LANES * warps)
+    shared = ROOMIEST.sm_shared // (launch.shared_bytes + ROOMIEST.reserved_shared)
+    return max(1, min(ROOMIEST.sm_blocks, ROOMIEST.sm_warps // warps, registers, shared))
 
 
 def spread_of_work(

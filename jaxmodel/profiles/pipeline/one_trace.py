@@ -10,7 +10,8 @@ from jaxmodel.profiles.pipeline.chunk_pass import Built, Facts, one_pass
 from jaxmodel.profiles.pipeline.repeats import relocate
 from jaxmodel.profiles.reuse.anchors import Fidelity
 from jaxmodel.traces.arrays import to_batch
-from jaxmodel.traces.schema import ADDRESSES, CODE, PATTERNS, STEPS, WARPS, Chunk, Trace
+from jaxmodel.traces.rows import Instruction, code_batch
+from jaxmodel.traces.schema import ADDRESSES, PATTERNS, STEPS, WARPS, Chunk, Trace
 
 _SMALL_STEPS, _MOST_RECENT = 50_000, 1024  # kernels whose profiles a process keeps for their repeats
 _recent: OrderedDict[tuple, Built] = OrderedDict()
@@ -46,6 +47,6 @@ def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
 
 def _bare_exit() -> Chunk:
     """A kernel with no instruction at all still costs its launch."""
-    code = to_batch(CODE, [0], ["EXIT"], [[]], [[]], [0], [0], [0], [0])
+    code = code_batch([Instruction(0, "EXIT")])
     tables = to_batch(WARPS, [0], [0], [1]), to_batch(STEPS, [0], [0]), to_batch(ADDRESSES, [], [], [])
     return Chunk(code, *tables, to_batch(PATTERNS, [], []))

@@ -30,7 +30,7 @@ class Relocated(NamedTuple):
 
     def digest(self) -> bytes:
         chunk = self.chunk
-        tables = chunk.code, chunk.warps, chunk.steps, chunk.addresses, chunk.patterns
+        tables = chunk.code, chunk.warps, chunk.steps, chunk.addresses, chunk.patterns, chunk.shared_addresses
         return b"".join(xxhash.xxh3_128_digest(table.serialize()) for table in tables) + str(chunk.cluster).encode()
 
 

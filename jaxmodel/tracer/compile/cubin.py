@@ -9,13 +9,13 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from jaxmodel.errors import InputError
-
-RESERVED_SHARED = 0x400  # the driver's, at the start of every block's shared memory
+from jaxmodel.traces.architectures import ARCHITECTURES
 
 # Attributes in the .nv.info sections, which `nvdisasm` prints as EIATTR_...
 _MAX_THREADS, _REQNTID, _FRAME_SIZE, _MIN_STACK_SIZE, _REGCOUNT = 0x05, 0x10, 0x11, 0x12, 0x2F
 _PARAM_CBANK, _KPARAM_INFO, _KPARAM_INFO_V2, _CTA_PER_CLUSTER = 0x0A, 0x17, 0x45, 0x3D
 _ENTRY = 0x10  # in a symbol's st_other
+_VIRTUAL_VERSION = 26  # its byte in .note.nv.cuinfo
 _SYMBOL = struct.Struct("<IBBHQQ")
 
 
@@ -40,6 +40,7 @@ class Relocation(NamedTuple):
 class Kernel:
     name: str
     symbol: int
+    version: int  # 86 for sm_86
     registers: int
     shared_bytes: int  # static, without the reserve
     stack_bytes: int
@@ -55,11 +56,12 @@ class Cubin:
 
         elf = ELFFile(io.BytesIO(content))
         if elf["e_machine"] != "EM_CUDA":
-            raise ValueError("it is a program for the host; give the kernel's source, or extract it with cuobjdump")
+            raise ValueError("it is a program for the host; use `jaxmodel run`, or give the kernel's source")
         # The SM version moved up a byte with ABI version 8.
-        version = elf["e_flags"] >> (8 if elf["e_ident"]["EI_ABIVERSION"] >= 8 else 0) & 0xFF
-        if version != 90:
-            raise ValueError(f"it is for sm_{version}; compile with -arch=sm_90, or give the source or PTX")
+        self.version = elf["e_flags"] >> (8 if elf["e_ident"]["EI_ABIVERSION"] >= 8 else 0) & 0xFF
+        if self.version not in ARCHITECTURES:
+            known = f"sm_{min(ARCHITECTURES)} to sm_{max(ARCHITECTURES)}"
+            raise ValueError(f"it is for sm_{self.version}; compile for one of {known}, or give the source or PTX")
         if elf["e_type"] != "ET_EXEC":
             raise ValueError("it is relocatable code; link it, or compile without -rdc")
         sections: list[Any] = list(elf.iter_sections())
@@ -70,15 +72,25 @@ class Cubin:
             for name, _, other, home, offset, size in _SYMBOL.iter_unpack(table.data())
         ]
         self.kernels = {symbol.name: index for index, symbol in enumerate(self.symbols) if symbol.entry}
+        # What the source was compiled for: in a note since ABI version 8, and before that among the flags.
+        note = self.data(".note.nv.cuinfo")
+        self.virtual_version = (note[_VIRTUAL_VERSION] if note else elf["e_flags"] >> 16 & 0xFF) or self.version
+
+    def size(self, section: str) -> int:
+        return self.sections[section]["sh_size"] if section in self.sections else 0
 
     def data(self, section: str) -> bytes:
-        return self.sections[section].data() if section in self.sections else b""
+        """Empty for a section that is absent, or holds only zeros."""
+        found = self.sections.get(section)
+        return found.data() if found and found["sh_type"] != "SHT_NOBITS" else b""
 
     def relocations(self, section: str) -> Iterator[Relocation]:
+        content = self.data(section)
         for table in filter(None, (self.sections.get(".rela" + section), self.sections.get(".rel" + section))):
             for entry in table.iter_relocations():
-                addend = entry["r_addend"] if entry.is_RELA() else 0
-                yield Relocation(section, entry["r_offset"], self.symbols[entry["r_info_sym"]], addend)
+                offset = entry["r_offset"]
+                addend = entry["r_addend"] if entry.is_RELA() else struct.unpack_from("<q", content, offset)[0]
+                yield Relocation(section, offset, self.symbols[entry["r_info_sym"]], addend)
 
     def kernel(self, name: str) -> Kernel:
         index, module, own = self.kernels[name], self._attributes(".nv.info"), self._attributes(f".nv.info.{name}")
@@ -96,12 +108,12 @@ class Cubin:
             for attribute in (_KPARAM_INFO, _KPARAM_INFO_V2)
             for _, ordinal, offset, packed in (struct.unpack("<IHHI", value) for value in own[attribute])
         )
-        shared = self.sections.get(f".nv.shared.{name}")
         return Kernel(
             name=name,
             symbol=index,
+            version=self.version,
             registers=figure(_REGCOUNT),
-            shared_bytes=max(shared["sh_size"] - RESERVED_SHARED, 0) if shared else 0,
+            shared_bytes=max(self.size(f".nv.shared.{name}") - ARCHITECTURES[self.version].first_shared, 0),
             stack_bytes=max(figure(_MIN_STACK_SIZE), figure(_FRAME_SIZE)),
             parameters=tuple((offset, size) for _, offset, size in parameters),
             exact_block=shape(_REQNTID),
@@ -130,4 +142,4 @@ def read(content: bytes, source: str) -> Cubin:
     except (ELFError, KeyError, IndexError, OverflowError, struct.error):
         raise InputError(f"{source}: is a damaged cubin; compile it again") from None
     except ValueError as error:
-        raise InputError(f"{source}: is no sm_90 cubin: {error}") from None
+        raise InputError(f"{source}: is no cubin that the tracer runs: {error}") from None

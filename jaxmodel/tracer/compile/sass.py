@@ -5,21 +5,22 @@ import tempfile
 from dataclasses import dataclass, field
 from functools import lru_cache
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 from jaxmodel.errors import InputError
 from jaxmodel.tracer.compile import toolkit
-from jaxmodel.tracer.compile.compiler import Module
-from jaxmodel.tracer.compile.cubin import Kernel
+from jaxmodel.tracer.compile.assembler import Module, has_source_lines
+from jaxmodel.tracer.compile.cubin import Kernel, read
 
 T = TypeVar("T")
 
 INSTRUCTION_BYTES = 16
 ZERO = -1  # the number of RZ, URZ, PT and UPT
-WHOLE_BYTES = 4 << 20  # a smaller cubin is disassembled once for all its kernels
+WHOLE_BYTES = 1 << 20  # a smaller cubin is disassembled once for all its kernels: starting nvdisasm costs as much
 
 _LINE = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(?:@(\S+)\s+)?([\w.]+)\s*(.*?)\s*(?:\(\*.*\*\))?\s*;")
 _PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
+_LIBRARY = re.compile(r"^/usr/(local/)?include/|^/usr/lib/gcc/|/(cu13|cuda[\w.-]*|[\w-]+-linux)/(bin/+\.\./+)?include/")
 _LABEL = re.compile(r"`\((.*?)\)")
 _REGISTER = re.compile(r"([-~!]?)(\|?)(U?[RP]|B)(\d+|Z|T)\|?((?:\.\w+)*)\|?")
 _BRACKETS = re.compile(r"(-?)(\|?)(?:c\[(\w+)\]\s*|desc\[\w+\]|(gdesc))?\[(.*)\]\|?((?:\.\w+)*)")
@@ -39,6 +40,23 @@ class Operand:
     terms: tuple["Operand", ...] = ()  # the registers that an address adds
 
 
+class Control(NamedTuple):
+    """What the compiler tells the scheduler, in bits 105 to 125 of each instruction."""
+
+    stall: int = 0  # cycles before the warp's next instruction may issue
+    yields: bool = False  # the scheduler should turn to another warp
+    write_scoreboard: int = -1  # held until the result is written; -1 for none
+    read_scoreboard: int = -1  # held until the sources have been read
+    wait_mask: int = 0  # the scoreboards that must be free before it issues
+    reuse: int = 0  # the source slots whose registers stay in the operand cache
+
+    @staticmethod
+    def of(code: bytes, pc: int) -> "Control":
+        bits = int.from_bytes(code[pc + 13 : pc + INSTRUCTION_BYTES], "little") >> 1
+        written, read = (-1 if board == 7 else board for board in (bits >> 5 & 7, bits >> 8 & 7))
+        return Control(bits & 15, not bits & 16, written, read, bits >> 11 & 63, bits >> 17 & 15)
+
+
 @dataclass(slots=True)
 class Instruction:
     pc: int
@@ -47,6 +65,7 @@ class Instruction:
     operands: list[Operand]
     file: str
     line: int
+    control: Control = field(default_factory=Control)
     name: str = field(init=False)
     modifiers: list[str] = field(init=False)
     values: list[Operand] = field(init=False)  # all but the predicates: the destination, then the sources
@@ -71,52 +90,57 @@ class Instruction:
 
 def disassemble(module: Module, kernel: Kernel) -> list[Instruction]:
     only = ("-fun", str(kernel.symbol)) if len(module.cubin) > WHOLE_BYTES else ()
-    ptx_lines = module.ptx and not re.search(r"^\s*\.loc\s", module.ptx, re.MULTILINE)
+    ptx_lines = module.ptx and not has_source_lines(module.ptx)
     listing = _listing(module.cubin, ("-gp" if ptx_lines else "-gi", *only))
     section = listing.partition(f".section\t.text.{kernel.name},")[2].partition(".section\t")[0]
     if not section:
         raise InputError(f"{module.source}: nvdisasm cannot read the kernel's code; compile it again")
     if "SR_LMEMHIOFF" in section or "32@lo(" in section:
         raise InputError(f"{module.source}: is a debug build, whose time says little; compile it without -G")
-    return parse(section, module.source)
+    return parse(section, module.source, read(module.cubin, module.source).data(f".text.{kernel.name}"))
 
 
 @lru_cache(maxsize=2)
 def _listing(cubin: bytes, options: tuple[str, ...]) -> str:
-    with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "program.cubin").write_bytes(cubin)
-        return toolkit.run("nvdisasm", "-c", *options, "program.cubin", folder=folder).stdout
+    def run() -> bytes:
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "program.cubin").write_bytes(cubin)
+            result = toolkit.run("nvdisasm", "-c", *options, "program.cubin", folder=folder)
+            return b"" if result.returncode else result.stdout.encode()
+
+    return toolkit.remembered(run, "nvdisasm", cubin, options).decode()
 
 
-def parse(listing: str, source: str) -> list[Instruction]:
-    """Inlined code is placed at its innermost line in the kernel's own file."""
+def parse(listing: str, source: str, code: bytes = b"") -> list[Instruction]:
+    """`code` holds the instructions' bytes. Inlined code is placed at its innermost line outside CUDA's own headers."""
     labels: dict[str, int] = {}
-    rows: list[tuple[re.Match, int]] = []
+    rows: list[tuple[re.Match, tuple[str, int]]] = []
     chain: list[tuple[str, int]] = []
-    file, line = "", 0
+    own, place = "", ("", 0)  # the kernel's file, which may be such a header itself
     for text in listing.splitlines():
         if found := _LINE.match(text):
-            file = file or (chain[-1][0] if chain else "")
-            line = next((number for name, number in chain if name == file), line)
-            rows.append((found, line))
+            own = own or (chain[-1][0] if chain else "")
+            place = next((outer for outer in chain if outer[0] == own or not _LIBRARY.search(outer[0])), place)
+            rows.append((found, place))
             chain = []
         elif found := _PLACE.match(text):
             chain.append((found[1], int(found[2])))
         elif text.endswith(":"):
             labels[text[:-1]] = len(rows) * INSTRUCTION_BYTES
-    if not file or file == ".nv_debug_ptx_txt" or Path(file).name == Path(source).name:
-        file = source
+    names = {
+        file: source if Path(file).name in ("", ".nv_debug_ptx_txt", Path(source).name) else file
+        for file in {file for _, (file, _) in rows}
+    }
 
     def operands(text: str) -> list[Operand]:
         text = _LABEL.sub(lambda label: hex(labels[label[1]]) if label[1] in labels else "external", text)
         return [operand(item) for item in text.replace(".reuse", "").replace("] [", "][").replace(",", " ").split()]
 
-    return [
-        Instruction(
-            int(found[1], 16), found[3], operand(found[2]) if found[2] else None, operands(found[4]), file, line
-        )
-        for found, line in rows
-    ]
+    def instruction(found: re.Match, file: str, line: int) -> Instruction:
+        pc, guard = int(found[1], 16), operand(found[2]) if found[2] else None
+        return Instruction(pc, found[3], guard, operands(found[4]), names[file], line, Control.of(code, pc))
+
+    return [instruction(found, *place) for found, place in rows]
 
 
 @lru_cache(maxsize=4096)

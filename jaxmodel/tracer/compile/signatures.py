@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmodel.errors import InputError
 from jaxmodel.names import name_parts
-from jaxmodel.tracer.compile.compiler import Module
+from jaxmodel.tracer.compile.assembler import Module
 from jaxmodel.tracer.compile.cubin import Kernel
 
 _SCALARS = {

@@ -2,13 +2,19 @@
 
 import os
 import subprocess
+from collections.abc import Callable
 from functools import cache
 from importlib import metadata
 from pathlib import Path
 
+import zstandard
+
+from jaxmodel.disk_cache import Shelf, key_of
 from jaxmodel.errors import InputError
 
 PACKAGES = ("nvidia-cuda-nvcc", "nvidia-cuda-nvrtc", "nvidia-cuda-nvdisasm", "cuda-bindings", "pyelftools")
+
+_OUTPUTS = Shelf("cuda-code", most_bytes=1 << 29, programs=True)
 
 
 @cache
@@ -21,6 +27,23 @@ def root() -> Path:
             "run `pip install '.[tracer]'` in jaxmodel's folder"
         ) from None
     return Path(str(found[0].locate_file("nvidia/cu13")))
+
+
+@cache
+def _versions() -> list[str]:
+    root()
+    return [metadata.version(package) for package in PACKAGES]
+
+
+def remembered(make: Callable[[], bytes], *inputs: object) -> bytes:
+    """What a tool makes of some inputs: from the cache on disk, if it has made it before."""
+    key = key_of(_versions(), *inputs)
+    if stored := _OUTPUTS.load(key):
+        return zstandard.decompress(stored)
+    if output := make():
+        _OUTPUTS.save(key, zstandard.compress(output, 1))
+        _OUTPUTS.trim()
+    return output
 
 
 def run(tool: str, *arguments: str, folder: str | Path, **environment: str) -> subprocess.CompletedProcess[str]:

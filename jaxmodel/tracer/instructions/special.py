@@ -5,7 +5,6 @@ import numpy as np
 from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.faults import Unsupported
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.loader import SMS
 from jaxmodel.tracer.memory import LOCAL_WINDOW, SHARED_WINDOW
 from jaxmodel.tracer.warps import ALL, LANE, Group
 
@@ -14,6 +13,7 @@ CYCLES_A_STEP = 4  # clocks only have to advance
 _FIXED = {
     "SRZ": 0,
     "SR_CgaCtaId": 0,
+    "SR_CgaSize": 0,
     "SR_SWINHI": SHARED_WINDOW >> 32,
     "SR_SWINLO": 0,
     "SR_LWINHI": LOCAL_WINDOW >> 32,
@@ -46,7 +46,7 @@ def _special(g: Group, name: str) -> np.ndarray | int:
     if family == "SR_CTAID":
         return np.unravel_index(blocks, launch.grid, order="F")["XYZ".index(axis)]
     if name == "SR_VIRTUALSMID":
-        return blocks % SMS
+        return blocks % warps.image.sms
     raise Unsupported(f"the special register {name}")
 
 
