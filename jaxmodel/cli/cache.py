@@ -23,7 +23,7 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Show hit rates, traffic, working sets, and the instructions behind them."""
-    profile, gpu = load(traces, hardware)
+    profile, gpu = load(traces, hardware, warm=warm)
     if exact:
         with progress_bar("Replaying accesses") as progress:
             analysis = jm.cache(traces.paths, gpu, warm=warm, exact=True, progress=progress, **traces.reading)

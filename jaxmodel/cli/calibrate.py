@@ -33,7 +33,7 @@ def command(
     will_write(output)
     keys = fittable([key for listed in fit or () for key in listed.split(",")])
     rows = jm.read_measurements(measured)
-    profile, gpu = load(traces, hardware, measured=rows)
+    profile, gpu = load(traces, hardware, measured=rows, warm=warm)
     with progress_bar("Fitting") as progress:
         result = jm.calibrate(profile, gpu, rows, keys, model=model, warm=warm, folds=folds, progress=progress)
     for note in pairing_notes(result.after):

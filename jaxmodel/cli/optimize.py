@@ -36,7 +36,7 @@ def command(
     if output:
         will_write(output)
     ranges, options = varied(vary), mix.options()
-    profile, gpu = load(traces, hardware)
+    profile, gpu = load(traces, hardware, warm=warm)
     table = jm.optimize(profile, gpu, ranges, max_area, starts=starts, seed=seed, model=model, warm=warm, **options)
     best, (row,) = jm.apply_design(gpu, table), table.to_pylist()
     if output:

@@ -86,12 +86,12 @@ class Traces:
         """The keywords of `open_traces`."""
         return {name: value for name, value in vars(self).items() if name != "paths"}
 
-    def profile(self, executor: "Executor | None" = None) -> "Profile":
+    def profile(self, executor: "Executor | None" = None, warm: bool = True) -> "Profile":
         """Profile the traces under a progress bar, and warn of what makes a prediction less sure."""
         from jaxmodel.reports.records import caveats
 
         with progress_bar("Reading traces") as progress:
-            profile = jm.profile(self.paths, progress=progress, executor=executor, **self.reading)
+            profile = jm.profile(self.paths, warm=warm, progress=progress, executor=executor, **self.reading)
         for caveat in caveats(profile):
             warn(caveat)
         return profile
@@ -135,10 +135,13 @@ def load(
     hardware: Hardware,
     executor: "Executor | None" = None,
     measured: "list[Measurement] | None" = None,
+    warm: bool | None = None,
 ) -> "tuple[Profile, Gpu]":
     """Both inputs. A mistake in --gpu or --set is reported before the long work of reading traces."""
     gpu = hardware.load()
-    profile = traces.profile(executor)
+    if warm is None:
+        warm = any(row.warm for row in measured) if measured else True
+    profile = traces.profile(executor, warm)
     if hardware.gpu is None:
         name, reason = _default_gpu(profile, measured)
         gpu = hardware.load(name)

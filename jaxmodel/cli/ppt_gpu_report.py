@@ -15,7 +15,7 @@ def command(traces: Traces, hardware: Hardware, warm: Warm = False, as_json: Jso
     from jaxmodel.reports.terminal import line, table
 
     started = time.perf_counter()
-    profile, gpu = load(traces, hardware)
+    profile, gpu = load(traces, hardware, warm=warm)
     kernels = jm.ppt_gpu_report(profile, gpu, warm)
     seconds = time.perf_counter() - started
     if as_json:

@@ -20,7 +20,7 @@ def command(
     """Predict each kernel's time, and say where it goes."""
     from jaxmodel.reports.records import summarize
 
-    profile, gpu = load(traces, hardware)
+    profile, gpu = load(traces, hardware, warm=warm)
     summary = summarize(profile, gpu, jm.predict(profile, gpu, model=model, warm=warm), model=model, warm=warm)
     if as_json:
         print_json(summary.to_dict())

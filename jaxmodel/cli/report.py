@@ -28,7 +28,7 @@ def command(
     first = Hardware(gpu[0] if gpu else None, settings)
     others = [replace(first, gpu=name).load() for name in (gpu or [])[1:]]
     rows = jm.read_measurements(measured) if measured else None
-    profile, chosen = load(traces, first, measured=rows)
+    profile, chosen = load(traces, first, measured=rows, warm=warm)
     with progress_bar("Studying") as progress:
         jm.report(
             profile, [chosen, *others], output, measured=rows, model=model, warm=warm, title=title, progress=progress

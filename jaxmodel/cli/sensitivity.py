@@ -31,7 +31,7 @@ def command(
     from jaxmodel.reports.terminal import line
 
     ranges = varied(vary)
-    profile, gpu = load(traces, hardware)
+    profile, gpu = load(traces, hardware, warm=warm)
     options: dict[str, Any] = {"model": model, "warm": warm}
     indices = jm.sobol(profile, gpu, ranges, samples=samples, seed=seed, **options).to_pylist() if ranges else []
     table = jm.sensitivity(profile, gpu, per_kernel=True, **options)

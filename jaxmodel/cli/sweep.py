@@ -53,7 +53,7 @@ def command(
     if vary:  # refuse a bad or endless sweep before the long work of reading traces
         choose(hardware.load(), varied(vary), samples).require_feasible(limit=max_designs)
     with jm.cluster(cluster) if cluster else nullcontext() as executor:
-        profile, gpu = load(traces, hardware, executor)
+        profile, gpu = load(traces, hardware, executor, warm=warm)
         with progress_bar("Sweeping") as progress:
             digest = jm.write_sweep(
                 profile, gpu, designs or varied(vary), output, executor=executor, progress=progress, **options

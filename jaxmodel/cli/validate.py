@@ -21,7 +21,7 @@ def command(
 ) -> None:
     """Compare predictions with measurements."""
     rows = jm.read_measurements(measured)
-    validation = jm.validate(*load(traces, hardware, measured=rows), rows, model=model, warm=warm)
+    validation = jm.validate(*load(traces, hardware, measured=rows, warm=warm), rows, model=model, warm=warm)
 
     from jaxmodel.reports.accuracy import pairing_notes, validation_view
 

@@ -67,12 +67,36 @@ def distinct_l2_size(gpu: Gpu) -> Array:
     return gpu["l2.size"] / (1 + gpu["l2.replication"] * (1 - 1 / gpu["l2.partitions"]))
 
 
+def write_backs(reuse: Reuse, gpu: Gpu, dirtied: Array, lines: Array, warm: bool) -> tuple[Array, Array]:
+    """The sectors that a launch writes to DRAM, and those that it leaves dirty in an L2 of `lines` distinct lines.
+
+    written = dirtied + inherited - overwritten while dirty - left
+
+    L2 holds at most `l2.dirty_share` of its size dirty. One launch inherits what the one before left, so over an
+    application every dirtied sector is written, overwritten, or still in L2 at the end.
+    """
+    room = gpu["l2.dirty_share"] * gpu["l2.size"] / SECTOR
+
+    def at(tables: Array, capacity: Array) -> Array:
+        return knee(tables, Anchors(jnp.zeros(1, int), jnp.ones(1)), capacity, gpu["l2.ways"], gpu["l2.scatter"])
+
+    def in_room(sectors: Array) -> Array:
+        return sectors - (norm([sectors, room], 8) - room)  # a smooth minimum
+
+    if not warm:
+        left = in_room(at(reuse.left_dirty[:, None], lines)[0])
+        return jnp.maximum(dirtied - left, 0), left
+    inherited, overwritten, _, left = at(reuse.carried, lines)
+    overwritten = jnp.minimum(overwritten, at(reuse.carried, room * SECTOR / LINE)[2])
+    return jnp.maximum(dirtied + in_room(inherited) - overwritten - in_room(left), 0), in_room(left)
+
+
 def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
     """Write-through L1s and a write-back L2, both sectored and LRU.
 
     With P partitions, a line is cached in its home and, a share 1 - 1/P of the time, near its reader too. So L2 holds
     size / (1 + replication x (1 - 1/P)) of distinct data, and one partition size / P. A read that its own block
-    touched last misses L2 only if it missed L1. Dirty sectors stay until they fill `l2.dirty_share` of the cache.
+    touched last misses L2 only if it missed L1.
     """
     reuse, sectors = kernel.reuse, kernel.demand.sectors
     partitions, remote = gpu["l2.partitions"], 1 - 1 / gpu["l2.partitions"]
@@ -104,9 +128,8 @@ def caches(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool) -> Caches:
     fetched = other + own_fetched - found * first_fetched
     read_missed = jnp.minimum(read_missed * ratio(other + own_fetched, other + own) - found * first_missed, reads)
     atomic_missed = jnp.minimum(atomic_missed - found * first_atomic, atomics)
-    dirty_room = gpu["l2.dirty_share"] * gpu["l2.size"] / SECTOR
-    written = norm([dirtied, dirty_room], 8) - dirty_room
-    fetched += reuse.partial_sectors * ratio(written, dirtied)
+    written, _ = write_backs(reuse, gpu, dirtied, distinct_lines, warm)
+    fetched += reuse.partial_sectors * jnp.minimum(ratio(written, dirtied), 1)
 
     # Of a sector's n reads, the first that comes from another partition misses there and then hits at home.
     repeats = ratio(reads, read_missed + found * first_missed, 1.0)

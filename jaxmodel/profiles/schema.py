@@ -26,6 +26,9 @@ HOTSPOTS = 32
 L1_FIELDS = ("load", "store", "local_load", "local_store", "wait")
 L2_FIELDS = ("own_fetched", "other_fetched", "read_missed", "atomic_missed", "dirtied")
 WAIT_FIELDS = ("first_on_sm", "any")
+# Dirty sectors: as a launch starts; of those, what it stores again while they are still dirty, once by L2's lines and
+# once by the lines' worth of room for dirty data; and as it ends. These tables count what is held, not what misses.
+CARRIED_FIELDS = ("inherited", "overwritten", "overwritten_by_room", "left")
 
 
 class Grid(NamedTuple):
@@ -88,6 +91,8 @@ class Reuse(NamedTuple):
     footprint: Array  # [LINE_SIZES] bytes
     partial_sectors: Array  # written in part and never read, so filled from DRAM when evicted
     warm: Array  # [BINS] share of first reads that still miss after the application's earlier kernels and copies
+    left_dirty: Array  # [BINS] sectors that are dirty at the end, if L2 began empty and all of it may be dirty
+    carried: Array  # [BINS, CARRIED_FIELDS] likewise, after the application's earlier kernels and copies
 
 
 class Hotspots(NamedTuple):

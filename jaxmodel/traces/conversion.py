@@ -73,7 +73,10 @@ def _write(traces: list[Trace], folder: Path, progress: Callable[[int, int], obj
                     writer.add(batch, number, first)
                 counts.append([*map(len, batches), chunk.cluster])
                 done += counts[-1][:-1]
-            extras = {"sampled": trace.sampled, "application": trace.application, "copies": trace.copies}
+            if not number or not trace.follows(traces[number - 1]):
+                application = trace.application or f"{trace.source} #{number + 1}"
+            copies = [copy for each in (*trace.skipped, trace) for copy in each.copies]
+            extras = {"sampled": trace.sampled, "application": application, "copies": copies}
             rows.append({"launch": number, **asdict(trace.launch), **extras, "chunks": counts})
     with pq.ParquetWriter(folder / INDEX, LAUNCHES, **_SETTINGS) as writer:
         writer.write_table(pa.Table.from_pylist(rows, LAUNCHES))

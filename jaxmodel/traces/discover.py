@@ -12,7 +12,7 @@ from jaxmodel.traces.options import Options, Shape
 from jaxmodel.traces.places import Place, natural
 from jaxmodel.traces.pptgpu import tasks
 from jaxmodel.traces.schema import Trace
-from jaxmodel.traces.selection import Launches, chooser, select
+from jaxmodel.traces.selection import Launches, chooser
 
 # Each has `recognises(first bytes)` and `open_file(place, options)`.
 FILES = (accelsim, parquet, pptgpu, tasks, lists)
@@ -44,13 +44,13 @@ def open_traces(
     The other options give what PPT-GPU's files lack: see docs/formats.md.
     """
     options = Options(partial, grid, block, registers, shared_bytes, l2_hit_rate, ptx)
-    chosen = chooser(only, launches)
+    choose = chooser(only, launches)
     traces: list[Trace] = []
     for source in [paths] if isinstance(paths, (str, os.PathLike, Trace)) else paths:
         traces += [source] if isinstance(source, Trace) else _open(Place.named(source), options)
     if not traces:
         raise InputError("no trace was given")
-    return select(traces, chosen)
+    return choose(traces)
 
 
 def _open(place: Place, options: Options) -> list[Trace]:

@@ -111,7 +111,7 @@ def open_folder(folder: Place, options: Options) -> list[Trace]:
                 digest=partial(_digest, folder, stamp, number),
                 size=int(count.sum() * bytes_a_row) + 1,
                 sampled=bool(row["sampled"]),
-                application=row["application"] or "",
+                application=_application(folder, row),
                 copies=tuple((int(address), int(size)) for address, size in row["copies"]),
             )
             traces.append(trace)
@@ -130,6 +130,13 @@ def _completed(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
     for name, column in zip(schema.names, columns, strict=True):
         _require(name in NULLABLE or not (column.null_count or getattr(column, "values", column).null_count))
     return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _application(folder: Place, row: dict[str, Any]) -> str:
+    """Folders never share an application. Nor do kernels that the tracer ran one by one, named after their file."""
+    stored = row["application"] or ""
+    alone = not stored or stored.endswith((".cu", ".cuh", ".ptx", ".cubin"))
+    return f"{folder.name}: {stored}" + (f" #{row['launch'] + 1}" if alone else "")
 
 
 def _launch(row: dict[str, Any], source: str) -> Launch:

@@ -126,5 +126,10 @@ class Trace:
     digest: Callable[[], str]  # a hash of all that decides `chunks()`: the key of the cached profile
     size: int = 0  # bytes on disk, to order and report work
     sampled: bool = False  # absent blocks did run, so the profile scales up to the grid; otherwise they were empty
-    application: str = ""  # consecutive launches of one application share L2 when it is kept warm
+    application: str = ""  # its launches share their addresses; "" for a kernel that was traced on its own
     copies: tuple[tuple[int, int], ...] = ()  # (address, bytes) copied from the host since the previous launch
+    skipped: tuple["Trace", ...] = ()  # the launches of its application just before it that were not chosen
+
+    def follows(self, previous: "Trace") -> bool:
+        """Whether a warm L2 lasts from that launch to this one."""
+        return self.application == previous.application and (bool(self.application) or self.chunks is previous.chunks)

@@ -40,10 +40,14 @@ def test_a_shortened_grouped_list_wins_over_the_raw_one(application):
 def test_choosing_launches(application):
     assert ids(application, only="^fi") == [2, 3]
     assert ids(application, only=r"saxpy\(float") == ids(application, only="^_Z5") == [1]
-    for launches in ("2-3", "2-", "3, 2", range(2, 9), [2, 3]):
+    for launches in ("2-3", "2-", "3, 2", range(2, 4), [2, 3]):
         assert ids(application, launches=launches) == [2, 3]
-    assert jm.open_traces(application, launches=3)[0].copies == ((256, 64), (512, 8))
-    for options, cause in [({"only": "("}, "regular"), ({"launches": "a"}, "1-4"), ({"launches": 7}, "ids 1 to 3")]:
+    stored = jm.convert(application, application.parent / "stored", launches=3)
+    assert jm.open_traces(stored)[0].copies == ((256, 64), (512, 8))
+    for launches, absent in [("1,7", 7), ("2-9", 4), ("0-2", 0), ("1,5-", 5), ([3, 4], 4)]:
+        with pytest.raises(jm.InputError, match=f"names launch {absent}, which the input lacks"):
+            jm.open_traces(application, launches=launches)
+    for options, cause in [({"only": "("}, "regular"), ({"launches": "a"}, "1-4"), ({"launches": 7}, "from 1 to 3")]:
         with pytest.raises(jm.InputError, match=cause):
             jm.open_traces(application, **options)
 

@@ -10,7 +10,10 @@ import jaxmodel as jm
 
 
 def described(traces):
-    return [(trace.launch, trace.sampled, trace.application, trace.copies, list(trace.chunks())) for trace in traces]
+    return [
+        (trace.launch, trace.sampled, trace.follows(traces[index - 1]), trace.copies, list(trace.chunks()))
+        for index, trace in enumerate(traces)
+    ]
 
 
 @pytest.fixture

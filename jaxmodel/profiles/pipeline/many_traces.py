@@ -1,17 +1,21 @@
 """From traces to one `Profile`: from the cache where possible, and otherwise on all the cores."""
 
+import logging
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, as_completed
 from contextlib import closing
+from dataclasses import replace
 from itertools import groupby
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from jaxmodel.errors import InputError
 from jaxmodel.profiles import cache as store
 from jaxmodel.profiles.reuse.anchors import Fidelity
-from jaxmodel.profiles.reuse.warm import WarmL2
-from jaxmodel.profiles.schema import flatten, unflatten
+from jaxmodel.profiles.reuse.warm import NO_TOUCHES, WarmL2
+from jaxmodel.profiles.schema import CARRIED_FIELDS, flatten, unflatten
+from jaxmodel.text import plain
 from jaxmodel.traces import open_traces
 from jaxmodel.traces.schema import Trace
 
@@ -25,16 +29,29 @@ _TASK_BYTES = 128 * 1024  # small kernels travel to a worker together
 _WORTH_WORKERS = 256 * 1024
 
 
+class _Job(NamedTuple):
+    trace: Trace
+    fidelity: Fidelity
+    chosen: bool  # or only read for what it leaves in L2
+
+
 def profile(
-    traces: Any, *, progress: Progress | None = None, executor: Executor | None = None, **reading: Any
+    traces: Any,
+    *,
+    warm: bool = True,
+    progress: Progress | None = None,
+    executor: Executor | None = None,
+    **reading: Any,
 ) -> "Profile":
     """Read traces once, into a profile that is valid for every GPU.
 
     `traces` is a path, a `Trace`, or several. `reading` goes to `open_traces`: `only`, `launches`, `partial` and so on.
+    Launches that are left out are still read for what they leave in L2. `warm=False` saves that work, for a profile
+    that will only be predicted cold: each launch then finds L2 empty.
     `progress(done, total)` is called as kernels finish. Work runs on `executor`, or else on this machine's cores.
     """
     opened = open_traces(traces, **reading)
-    return profile_with(opened, [Fidelity()] * len(opened), progress, executor)
+    return profile_with(opened, [Fidelity()] * len(opened), progress, executor, warm)
 
 
 def profile_with(
@@ -42,40 +59,57 @@ def profile_with(
     fidelities: Sequence[Fidelity],
     progress: Progress | None = None,
     executor: Executor | None = None,
+    warm: bool = True,
 ) -> "Profile":
-    entries = [*map(store.entry_for, traces, fidelities)]
-    jobs = dict(zip(entries, zip(traces, fidelities, strict=True), strict=True))
-    built = {entry: found for entry in jobs if (found := store.PROFILES.load(entry))}
+    launches = []
+    for trace, fidelity in zip(traces, fidelities, strict=True):
+        launches += [_Job(skipped, Fidelity(), chosen=False) for skipped in trace.skipped if warm]
+        launches.append(_Job(replace(trace, skipped=()) if trace.skipped else trace, fidelity, chosen=True))
+    entries = [store.entry_for(job.trace, job.fidelity) for job in launches]
+    jobs = dict(sorted(zip(entries, launches, strict=True), key=lambda pair: pair[1].chosen))
+    built: dict[str, bytes] = {entry: found for entry in jobs if (found := store.PROFILES.load(entry))}
     if missing := {entry: job for entry, job in jobs.items() if entry not in built}:
-        done, total = 0, sum(_cost(trace) for trace, _ in missing.values())
+        done, total = 0, sum(_cost(job.trace) for job in missing.values())
         with closing(_build_all(missing, executor)) as results:
             for entry, content in results:
-                store.PROFILES.save(entry, content)
-                built[entry] = content
-                done += _cost(missing[entry][0])
+                if isinstance(content, InputError):
+                    logging.getLogger("jaxmodel").warning(plain(f"a warm L2 lacks an earlier launch: {content}"))
+                else:
+                    store.PROFILES.save(entry, content)
+                    built[entry] = content
+                done += _cost(missing[entry].trace)
                 if progress:
                     progress(done, total)
         store.PROFILES.trim()
-    return _assemble(traces, [built[entry] for entry in entries])
+    return _assemble(launches, [built.get(entry) for entry in entries], warm)
 
 
 def _cost(trace: Trace) -> int:
     return trace.size + _KERNEL_BYTES
 
 
-def _build_task(jobs: dict[str, tuple[Trace, Fidelity]]) -> list[tuple[str, bytes]]:
-    return [(entry, store.build_packed(*job)) for entry, job in jobs.items()]
+def _build(job: _Job) -> bytes | InputError:
+    try:
+        return store.build_packed(job.trace, job.fidelity)
+    except InputError as error:
+        if job.chosen:
+            raise
+        return error  # leaving out a damaged launch must remain a way past it
+
+
+def _build_task(jobs: dict[str, _Job]) -> list[tuple[str, bytes | InputError]]:
+    return [(entry, _build(job)) for entry, job in jobs.items()]
 
 
 def _build_all(
-    jobs: dict[str, tuple[Trace, Fidelity]], executor: Executor | None
-) -> Generator[tuple[str, bytes], None, None]:
+    jobs: dict[str, _Job], executor: Executor | None
+) -> Generator[tuple[str, bytes | InputError], None, None]:
     import loky
 
-    entries = sorted(jobs, key=lambda entry: -_cost(jobs[entry][0]))
-    costs = np.cumsum([_cost(jobs[entry][0]) for entry in entries])
+    entries = sorted(jobs, key=lambda entry: -_cost(jobs[entry].trace))
+    costs = np.cumsum([_cost(jobs[entry].trace) for entry in entries])
     if executor is None and (len(jobs) == 1 or costs[-1] < _WORTH_WORKERS or loky.cpu_count() == 1):
-        yield from ((entry, store.build_packed(*job)) for entry, job in jobs.items())
+        yield from ((entry, _build(job)) for entry, job in jobs.items())
         return
     batches = groupby(zip(costs // _TASK_BYTES, entries, strict=True), key=lambda pair: pair[0])
     tasks = [{entry: jobs[entry] for _, entry in batch} for _, batch in batches]
@@ -93,18 +127,28 @@ def _build_all(
                 future.cancel()
 
 
-def _assemble(traces: Sequence[Trace], packed: list[bytes]) -> "Profile":
+def _assemble(launches: list[_Job], packed: list[bytes | None], warm: bool) -> "Profile":
     from jaxmodel.profiles.profile import Kernel, Profile  # imports JAX, which workers do without
 
-    leaves = [np.empty((len(packed), *leaf.shape), np.float32) for leaf in flatten(store.unpack(packed[0]).arrays)]
-    arrays, kernels, l2 = unflatten(leaves), [], WarmL2()
-    for index, (trace, built) in enumerate(zip(traces, map(store.unpack, packed), strict=True)):
-        for stacked, leaf in zip(leaves, flatten(built.arrays), strict=True):
-            stacked[index] = leaf
-        kernels.append(Kernel(trace.source, trace.launch, *built.facts))
-        if trace.application != traces[index - 1].application:
-            l2 = WarmL2()
-        for address, size in trace.copies:
-            l2.copy(address, size)
-        arrays.reuse.warm[index] = l2.run(built.touches)
+    count, shapes = sum(job.chosen for job in launches), flatten(store.unpack(next(filter(None, packed))).arrays)
+    leaves = [np.empty((count, *leaf.shape), np.float32) for leaf in shapes]
+    arrays, l2 = unflatten(leaves), WarmL2()
+    kernels: list[Kernel] = []
+    for index, ((trace, _, chosen), content) in enumerate(zip(launches, packed, strict=True)):
+        built = store.unpack(content) if content else None
+        if warm:
+            if not trace.follows(launches[index - 1].trace):
+                l2 = WarmL2()
+            for address, size in trace.copies:
+                l2.copy(address, size)
+            tables = l2.run(built.touches if built else NO_TOUCHES)
+        if built and chosen:
+            row = len(kernels)
+            for stacked, leaf in zip(leaves, flatten(built.arrays), strict=True):
+                stacked[row] = leaf
+            if warm:
+                arrays.reuse.warm[row], arrays.reuse.carried[row] = tables
+            kernels.append(Kernel(trace.source, trace.launch, *built.facts))
+    if not warm:
+        arrays.reuse.carried[..., CARRIED_FIELDS.index("left")] = arrays.reuse.left_dirty
     return Profile(arrays, tuple(kernels))

@@ -14,8 +14,18 @@ from jaxmodel.profiles.reuse.accesses import Accesses
 from jaxmodel.profiles.reuse.l1 import L1Reuse, NearestSampled, SampledSms, is_awaited, place, worst_misses
 from jaxmodel.profiles.reuse.l2 import L2Reuse, coverage, l2_reuse
 from jaxmodel.profiles.reuse.sampling import AddressSample, BlockSample
-from jaxmodel.profiles.reuse.warm import NO_TOUCHES, Touches
-from jaxmodel.profiles.schema import ANCHORS, BINS, BINS_AN_OCTAVE, L1_FIELDS, L2_FIELDS, LINE_SIZES, WAIT_FIELDS, Reuse
+from jaxmodel.profiles.reuse.warm import NO_TOUCHES, Touches, left_dirty
+from jaxmodel.profiles.schema import (
+    ANCHORS,
+    BINS,
+    BINS_AN_OCTAVE,
+    CARRIED_FIELDS,
+    L1_FIELDS,
+    L2_FIELDS,
+    LINE_SIZES,
+    WAIT_FIELDS,
+    Reuse,
+)
 from jaxmodel.traces.schema import Launch
 
 _FEW_SMS, _MANY_SMS = 16, 144
@@ -76,6 +86,8 @@ class ReuseCollector:
             footprint=np.zeros(len(LINE_SIZES)),
             partial_sectors=0,
             warm=np.ones(BINS),
+            left_dirty=np.zeros(BINS),
+            carried=np.zeros((BINS, len(CARRIED_FIELDS))),
         )
         if not self._sectors.any():
             no_misses = np.zeros((len(code.pc), BINS // BINS_AN_OCTAVE))
@@ -104,6 +116,7 @@ class ReuseCollector:
             worst_misses=worst,
             footprint=footprint,
             partial_sectors=partial,
+            left_dirty=left_dirty(l2[-1].touches),
         )
         shares = np.where((code.access >= Access.BYPASS)[:, None], 1, l1[-1][-1].by_code[:, ::BINS_AN_OCTAVE])
         return ReuseResult(reuse, scale * self._sectors[:, None] * shares, l2[-1].by_code, l2[-1].touches)

@@ -48,7 +48,8 @@ def l2_reuse(sample: Accesses, rate: float, code: Code, ticks: NDArray, weights:
         group = np.where(store, _STORE, np.where(kind == Access.ATOMIC, _ATOMIC, np.where(own, _OWN, _OTHER)))
         return misses(bins, group, 4, weight)
 
-    dirtied = misses(replay.by_sector(sectors * (store | (kind == Access.ATOMIC))), weights=weight)[0]
+    stored = sectors * (store | (kind == Access.ATOMIC))
+    dirtied = misses(replay.by_sector(stored), weights=weight)[0]
     single = tables(by_sector)
     by_fetch = [
         [fetched[_OWN], fetched[_OTHER] + fetched[_ATOMIC], missed[_OWN] + missed[_OTHER], missed[_ATOMIC], dirtied]
@@ -60,12 +61,13 @@ def l2_reuse(sample: Accesses, rate: float, code: Code, ticks: NDArray, weights:
     fetch = np.cumsum(replay.tick_starts) - 1
     joined = np.empty(len(fetch), np.float32)
     joined[replay.order] = (1 - np.bincount(fetch, first) / np.maximum(np.bincount(fetch, waiting), 1))[fetch]
+    cold_reads = ((by_sector == COLD) & ~store).sum(axis=0)
     return L2Reuse(
         tables=np.array(by_fetch).transpose(0, 2, 1),
         joined=joined,
         late=late,
         by_code=misses(asked * ~store, row, len(code.pc), weight)[:, ::BINS_AN_OCTAVE],
-        touches=touches(sample.line[replay.order], replay, ((by_sector == COLD) & ~store).sum(axis=0), rate),
+        touches=touches(sample.line[replay.order], replay, cold_reads, stored, weight, rate),
     )
 
 

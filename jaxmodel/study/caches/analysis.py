@@ -141,13 +141,13 @@ def cache(
         profile, opened = traces, []
     else:
         opened = open_traces(traces, **reading)
-        profile = profile_with(opened, [Fidelity()] * len(opened), progress)
+        profile = profile_with(opened, [Fidelity()] * len(opened), progress, warm=warm)
     fit, traffic = over_sizes(profile.arrays, gpu, warm)
     require_launch(profile, gpu, fit)  # type: ignore[arg-type]
     if exact:
         _require_small(opened, profile)
         fidelities = [Fidelity(False, round(float(gpu["sms"])), round(blocks)) for blocks in fit.resident.tolist()]
-        profile = profile_with(opened, fidelities, progress)
+        profile = profile_with(opened, fidelities, progress, warm=warm)
         traffic = over_sizes(profile.arrays, gpu, warm)[1]
     by_l1, by_l2 = traffic["l1"], traffic["l2"]
     l1 = _level(L1_SIZES, by_l1.l1_hit_rate, by_l1.l2_read_sectors, traffic["l1_reuse"].l1_load_hit_rate)

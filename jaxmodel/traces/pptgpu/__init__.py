@@ -59,7 +59,7 @@ def _open(folder: Place, settings: Place | None, options: Options) -> list[Trace
             digest=partial(streams.digest, files, (launch, is_ptx, list(memory[number]), options.l2_hit_rate)),
             size=sum(place.path.stat().st_size for place in files),
             sampled=not memory[number],
-            application=folder.name,
+            application=folder.name if memory[number] else program.name,  # assumed addresses are nobody else's
         )
         traces.append(trace)
     report_missing(settings.name if settings else folder.name, missing, len(traces))
