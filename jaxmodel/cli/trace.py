@@ -47,7 +47,7 @@ def command(
     ] = None,
     max_steps: Annotated[
         int, typer.Option(min=1, metavar="N", help="Instructions after which a warp counts as looping for ever.")
-    ] = 500_000,
+    ] = 100_000_000,
     seed: Annotated[int, typer.Option(min=0, metavar="N", help="Seed of the random arrays.")] = 0,
 ) -> None:
     """Compile a kernel, run it on the CPU, and store its trace. Needs no GPU."""

@@ -5,11 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from jaxmodel.tracer import interpreter, sampling
+from jaxmodel.tracer import sampling
+from jaxmodel.tracer.engine import Execution, Program
 from jaxmodel.tracer.loader import Image
 from jaxmodel.tracer.packing import Packed, pack, to_trace
-from jaxmodel.tracer.program import Program
-from jaxmodel.tracer.recording import Recording
 from jaxmodel.traces import rows
 from jaxmodel.traces.launches import warps_per_block
 from jaxmodel.traces.schema import Trace
@@ -20,8 +19,9 @@ BATCH_BYTES = 160 << 20  # of trace, and of private memory
 
 
 class Runner:
-    def __init__(self, program: Program, image: Image, limit: int, progress: Callable[[int, int], object]) -> None:
-        self.program, self.image, self.limit, self.progress = program, image, limit, progress
+    def __init__(self, program: Program, image: Image, progress: Callable[[int, int], object], **settings: Any) -> None:
+        self.program, self.image, self.progress = program, image, progress
+        self.execution = Execution(program, image, **settings)
         self.launch = image.launch
         self.blocks = self.nbytes = 0  # of all that has run
         self.costs: list[tuple[float, int]] = []  # of each batch, with its blocks
@@ -58,14 +58,17 @@ class Runner:
 
     def _batches(self, blocks: range | np.ndarray, stop: Callable[[], bool]) -> Iterator[rows.Runs]:
         while self.blocks < len(blocks) and not (self.blocks and stop()):
-            yield self._run(np.asarray(blocks[self.blocks : self.blocks + self._batch_size()])).runs()
+            yield self._run(np.asarray(blocks[self.blocks : self.blocks + self._batch_size()]))
             self.progress(self.blocks, len(blocks))
 
-    def _run(self, blocks: np.ndarray) -> Recording:
-        recording = interpreter.execute(self.program, self.image, blocks, self.limit)
+    def _run(self, blocks: np.ndarray) -> rows.Runs:
+        recording = self.execution.run(blocks, record=True).runs
+        assert recording is not None
         self.blocks += len(blocks)
         self.nbytes += recording.nbytes
-        self.costs.append((sampling.cost(recording.steps, recording.nbytes, len(recording.keys)), len(blocks)))
+        self.costs.append(
+            (sampling.cost(len(recording.steps.code), recording.nbytes, len(recording.warp)), len(blocks))
+        )
         return recording
 
     def _batch_size(self) -> int:
@@ -77,13 +80,12 @@ class Runner:
         return max(min(size, (BATCH_WARPS if self.blocks else FIRST_WARPS) // warps), 1)
 
 
-def record(program: Program, image: Image, source: str, max_steps: int = 500_000, **settings: Any) -> Trace:
+def record(program: Program, image: Image, source: str, **settings: Any) -> Trace:
     """Run every block, and record them."""
-    packed, _ = Runner(program, image, max_steps, lambda done, total: None).trace(image.launch.blocks)
+    packed, _ = Runner(program, image, lambda done, total: None, **settings).trace(image.launch.blocks)
     return to_trace(packed, image.launch, source, sampled=False)
 
 
-def execute(program: Program, image: Image, max_steps: int = 500_000, **settings: Any) -> None:
+def execute(program: Program, image: Image, **settings: Any) -> None:
     """Run every block for its results alone."""
-    for _ in Runner(program, image, max_steps, lambda done, total: None)._batches(range(image.launch.blocks), bool):
-        pass
+    Execution(program, image, **settings).run(range(image.launch.blocks))

@@ -13,16 +13,14 @@ from jaxmodel.errors import InputError
 from jaxmodel.tracer import arguments, devices, loader, packing
 from jaxmodel.tracer.compile import compiler, cubin, sass, signatures, toolkit
 from jaxmodel.tracer.compile.cuda_source import Options
+from jaxmodel.tracer.engine import MAX_STEPS, Program
 from jaxmodel.tracer.grid import Runner
 from jaxmodel.tracer.memory import GlobalMemory
-from jaxmodel.tracer.program import Program
 from jaxmodel.traces.options import Shape, triple
 from jaxmodel.traces.schema import Trace
 
 if TYPE_CHECKING:
     from jaxmodel.hardware.gpu import Gpu
-
-MAX_STEPS = 500_000
 
 
 def trace(
@@ -95,7 +93,9 @@ def trace(
         allocation.host = allocation.data.copy()
     image = loaded.image(chosen, launch, device, parameters)
 
-    runner = Runner(Program(sass.disassemble(module, chosen)), image, max_steps, progress or (lambda done, total: None))
+    runner = Runner(
+        Program(sass.disassemble(module, chosen)), image, progress or (lambda done, total: None), max_steps=max_steps
+    )
     packed, count = runner.trace(launch.blocks if blocks == "all" else blocks)
     if count == launch.blocks:
         memory.commit()

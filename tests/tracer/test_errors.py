@@ -31,7 +31,6 @@ def message(*arguments, **options):
         ("deadlock", ["zeros:int:64"], "deadlock"),
         ("endless", ["zeros:uint32:2"], "still running after 3,000 instructions"),
         ("texture", [1, FLOATS], "does not support the instruction TLD"),
-        ("allocate", ["zeros:int64:1"], "does not support a call of malloc"),
         ("bottomless", ["zeros:int:1"], "of the thread's stack"),
     ],
 )

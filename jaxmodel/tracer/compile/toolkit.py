@@ -12,7 +12,7 @@ import zstandard
 from jaxmodel.disk_cache import Shelf, key_of
 from jaxmodel.errors import InputError
 
-PACKAGES = ("nvidia-cuda-nvcc", "nvidia-cuda-nvrtc", "nvidia-cuda-nvdisasm", "cuda-bindings", "pyelftools")
+PACKAGES = ("nvidia-cuda-nvcc", "nvidia-cuda-nvrtc", "nvidia-cuda-nvdisasm", "cuda-bindings", "pyelftools", "llvmlite")
 
 _OUTPUTS = Shelf("cuda-code", most_bytes=1 << 29, programs=True)
 

@@ -1,7 +1,8 @@
-"""What each instruction does to a group of warps. Branches and barriers are in `control`."""
+"""What each instruction does to a warp: one function for each, which writes its native code."""
 
 from jaxmodel.tracer.instructions import (
     atomics,
+    control,
     conversions,
     crosslane,
     floats,
@@ -12,17 +13,19 @@ from jaxmodel.tracer.instructions import (
     tensors,
     transfers,
 )
-from jaxmodel.tracer.instructions.table import semantics
+from jaxmodel.tracer.instructions.table import definition, fixed_immediates
 
 __all__ = [
     "atomics",
+    "control",
     "conversions",
     "crosslane",
+    "definition",
+    "fixed_immediates",
     "floats",
     "halves",
     "integers",
     "logic",
-    "semantics",
     "special",
     "tensors",
     "transfers",

@@ -1,150 +1,121 @@
 """Atomic operations. Lanes apply one after another, in the order of their threads."""
 
-from collections.abc import Callable, Iterator
-from typing import Any
+import operator
+from collections.abc import Callable
 
 import numpy as np
 
-from jaxmodel.tracer.addressing import Place, lane_addresses, places, spaces_of
 from jaxmodel.tracer.compile.sass import ZERO, Instruction
-from jaxmodel.tracer.instructions.formats import FORMATS, INTEGERS
-from jaxmodel.tracer.instructions.logic import JOINS
+from jaxmodel.tracer.instructions.formats import FORMATS, INTEGERS, Format, narrow, widen
+from jaxmodel.tracer.instructions.logic import JOINS, Operation
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.instructions.transfers import HINTS, gather, read_cells, space, write_cells
-from jaxmodel.tracer.warps import Group
+from jaxmodel.tracer.instructions.transfers import HINTS, space
+from jaxmodel.tracer.machine import moving
+from jaxmodel.tracer.machine.addressing import access, lane_addresses, spaces_of
+from jaxmodel.tracer.machine.warp import Warp, join, words_of
+from jaxmodel.tracer.native.flow import each_bit
+from jaxmodel.tracer.native.storage import load, spill, store
+from jaxmodel.tracer.native.values import F32, F64, U16, U32, U64, Value, constant, maximum, minimum, where
 from jaxmodel.traces import opcodes
-from jaxmodel.traces.arrays import ranges
-from jaxmodel.traces.schema import Space
+from jaxmodel.traces.schema import LANES, Space
 
-CROWD = 32  # more lanes than this on one address are applied in one scan
-
-Operation = Callable[[np.ndarray, np.ndarray], np.ndarray]
-_OPERATIONS: dict[str, Any] = {
-    "ADD": np.add,
-    "POPC": np.add,
-    "MIN": np.minimum,
-    "MAX": np.maximum,
+_OPERATIONS: dict[str, Operation] = {
+    "ADD": operator.add,
+    "POPC": operator.add,
+    "MIN": minimum,
+    "MAX": maximum,
     **JOINS,
     "EXCH": lambda old, new: new,
-    "INC": lambda old, limit: (old + 1) * (old < limit),
-    "DEC": lambda old, limit: np.where((old == 0) | (old > limit), limit, old - 1),
+    "INC": lambda old, limit: where(old < limit, old + 1, 0),
+    "DEC": lambda old, limit: where((old == 0) | (old > limit), limit, old - 1),
 }
 
 
-def _queues(index: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The lanes in order of address, and where each address's queue starts in that order, and its length."""
-    order = np.argsort(index, kind="stable")
-    starts = np.flatnonzero(np.diff(index[order], prepend=-1))
-    return order, starts, np.diff(starts, append=len(index))
+def _in_turn(w: Warp, pointers: Value, dtype: np.dtype, update: Callable[..., Value], *operands: Value) -> Value:
+    """Give each lane's cell the value `update(old, *operands)`, and return the old ones. Operands are cells too."""
+    size = operands[0].lanes * operands[0].dtype.itemsize // LANES
+    places, listed, found = spill(pointers), [spill(x).address for x in operands], spill(operands[0]).address
+    count = size // dtype.itemsize
+    for lane in each_bit(w.mask):
+        offset, old = lane.astype(U64) * size, load(places[lane], dtype, count)
+        new = update(old, *(load(cells + offset, dtype, count) for cells in listed))
+        store(places[lane], new)
+        store(found + offset, old)
+        bits = np.dtype(f"u{dtype.itemsize}")
+        w.machine.writes += (old.view(bits) != new.view(bits)).any().astype(U64)
+    return load(found, operands[0].dtype, operands[0].lanes)
 
 
-def _apply(operation: Operation, cells: np.ndarray, index: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Update the cells, and return what each lane found. Cells and values are [n, elements]."""
-    order, starts, lengths = _queues(index)
-    found = np.empty_like(values)
-    if isinstance(operation, np.ufunc):
-        crowded = lengths > CROWD
-        for start, length in zip(starts[crowded], lengths[crowded], strict=True):
-            lanes = order[start : start + length]
-            cell = index[lanes[0]]
-            history = operation.accumulate(np.concatenate([cells[cell][None], values[lanes]]), dtype=cells.dtype)
-            found[lanes], cells[cell] = history[:-1], history[-1]
-        starts, lengths = starts[~crowded], lengths[~crowded]
-    for turn in range(lengths.max(initial=0)):
-        starts, lengths = starts[lengths > turn], lengths[lengths > turn]
-        lanes = order[starts + turn]
-        found[lanes] = old = cells[index[lanes]]
-        cells[index[lanes]] = operation(old, values[lanes])
-    return found
+def _on_halves(operation: Operation, form: Format) -> Operation:
+    return lambda a, b: narrow(operation(*(widen(x.astype(U32), form) for x in (a, b))), form).astype(U16)
 
 
-def _compare_and_swap(cells: np.ndarray, index: np.ndarray, expected: np.ndarray, new: np.ndarray) -> np.ndarray:
-    """Each pass settles, for every address, the lanes up to the first that changes it."""
-    found, lanes = np.empty_like(new), np.argsort(index, kind="stable")
-    while len(lanes):
-        cell = index[lanes]
-        found[lanes] = old = cells[cell]
-        changing = np.flatnonzero((old == expected[lanes]) & (old != new[lanes]))
-        winners = changing[np.diff(cell[changing], prepend=-1) != 0]
-        cells[cell[winners]] = new[lanes[winners]]
-        lanes = lanes[ranges(winners + 1, np.searchsorted(cell, cell[winners], side="right") - winners - 1)]
-    return found
-
-
-def _each_place(g: Group, found: list[Place]) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Cells, the index of each lane that is on, and those lanes. Notes whether the caller changed a cell."""
-    for cells, index, lanes in found:
-        lanes = g.on if lanes is None else lanes
-        index = index[lanes]
-        before = cells[index]
-        yield cells, index, lanes
-        g.warps.writes += bool((before != cells[index]).any())
+def _compare_and_swap(old: Value, expected: Value, new: Value) -> Value:
+    return where((old == expected).all(), new, old)
 
 
 @implements(
     "ATOM ATOMG ATOMS RED REDG",
-    f"{HINTS} ADD MIN MAX AND OR XOR EXCH INC DEC POPC CAST? SPIN RN FTZ [SU]?(32|64) 128 B?F(16|32|64)(x[248])?",
+    f"{HINTS} ADD MIN MAX AND OR XOR EXCH INC DEC POPC CAST? SPIN RN FTZ [SU]?(16|32|64) 128 B?F(16|32|64)(x[248])? "
+    "ARRIVE",
 )
-def atomic(i: Instruction, g: Group) -> None:
-    d, address, *sources = [None, *i.values] if i.name.startswith("RED") else i.values
-    assert address is not None
-    size = opcodes.width(i.opcode)
+def atomic(i: Instruction, w: Warp) -> None:
+    if "ARRIVE" in i:
+        arrive_or_wait(i, w)
+        return
+    reduces, size = i.name.startswith("RED"), opcodes.width(i.opcode)
+    address, *sources = i.values[not reduces :]
+    update: Callable[..., Value] = i.pick(_OPERATIONS, _compare_and_swap)
     kinds = [modifier.partition("x")[0] for modifier in i.modifiers]
-    dtype = next((table[kind] for kind in kinds for table in (FORMATS, INTEGERS) if kind in table), f"u{min(size, 8)}")
-    if i.results and i.results[0].number != ZERO:
+    dtype = next((INTEGERS[kind] for kind in kinds if kind in INTEGERS), np.dtype(f"u{min(size, 8)}"))
+    if form := next((FORMATS[kind] for kind in kinds if kind in FORMATS), None):
+        dtype, update = {16: U16, 32: F32, 64: F64}[form.bits], _on_halves(update, form) if form.bits == 16 else update
+    if i.results and i.results[0].number != ZERO and space(i) is None:
         # The compiler asks whether the hardware could do it, which for floats it can only in global memory.
-        able = spaces_of(lane_addresses(g, address, wide=True)) == Space.GLOBAL
-        g.write(i.results[0], able)
-        g.restrict(g.on & able)
-        if not g.masks.any():
-            return
-    values = [g.spread(read_cells(g, source, size)) for source in sources if source] or [np.ones(g.shape, np.uint32)]
-    found = places(g, address, space(i), size, writing=True)
-    old = np.zeros(g.shape, found[0].cells.dtype)
-    for cells, index, lanes in _each_place(g, found):
-        if "CAS" in i or "CAST" in i:
-            old[lanes] = _compare_and_swap(cells, index, values[0][lanes], values[1][lanes])
-            continue
-        operation = i.pick(_OPERATIONS, None)
-        typed, operand = cells[:, None].view(dtype), values[0][lanes][:, None].view(dtype)
-        if (d is None or d.number == ZERO) and isinstance(operation, np.ufunc) and typed.shape[1] == 1:
-            operation.at(typed[:, 0], index, operand[:, 0])
-        else:
-            old[lanes] = _apply(operation, typed, index, operand).view(old.dtype)[:, 0]
-    if d is not None:
-        write_cells(g, d, (old == values[0]).astype(old.dtype) if "CAST" in i else old)
+        able = spaces_of(lane_addresses(w, address, None)) == Space.GLOBAL
+        w.write(i.results[0], able)
+        w.restrict(able)
+    operands = [moving.read_cells(w, source, size) for source in sources] or [constant(1, U32).spread(LANES)]
+    old = _in_turn(w, access(w, address, space(i), size, writing=True), dtype, update, *operands)
+    if "CAST" in i:
+        swapped = old.view(dtype) == operands[0].view(dtype)
+        w.write(i.values[0], swapped.astype(U64 if size == 8 else U32))
+    elif not reduces:
+        moving.write_cells(w, i.values[0], old)
 
 
-# An mbarrier's word: 2^20 less the expected arrivals from bit 1, the same for those pending from bit 43, and the phase.
-_PENDING, _COUNT = np.uint64(43), np.uint64((1 << 20) - 1)
+def _arrive(state: Value, count: Value) -> Value:
+    """An mbarrier counts its pending arrivals up to a carry into its top bit, the phase, and then starts again.
+
+    From sm_90, 2^20 less the expected arrivals lies at bit 1, and the same for those pending at bit 43.
+    """
+    state, field = state + (count << 43), (1 << 20) - 1
+    return where(state >> 43 & field != 0, state, state | (state >> 1 & field) << 43)
 
 
-def _arrive(state: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """The last arrival carries into the phase, and the pending count starts again."""
-    state = state + (count << _PENDING)
-    return np.where(state >> _PENDING & _COUNT, state, state | (state >> np.uint64(1) & _COUNT) << _PENDING)
+def _arrive_before_sm_90(state: Value, count: Value) -> Value:
+    """The low word is 2^30 less the expected arrivals, and the high one 2^31 less those pending."""
+    low, high = words_of(state + (count << 32))
+    return join(low, where(high << 1 != 0, high, high | low | 1 << 30))
 
 
 @implements(
     "SYNCS ARRIVES", "EXCH 64 ARRIVE PHASECHK TRANS64 TRYWAIT A[01R]T[01RX] RED CCTL IV LDGSTSBAR (TRANS|ARV)CNT"
 )
-def arrive_or_wait(i: Instruction, g: Group) -> None:
+def arrive_or_wait(i: Instruction, w: Warp) -> None:
     """Copies finish at once, so a barrier never waits for a transaction."""
-    address = next(operand for operand in i.values if operand.kind == "address")
-    found, source = places(g, address, Space.SHARED, 8, writing="PHASECHK" not in i), i.values[-1]
+    address, source = next(operand for operand in i.values if operand.kind == "address"), i.values[-1]
+    pointers = access(w, address, Space.SHARED, 8, writing="PHASECHK" not in i)
     if "PHASECHK" in i:
-        g.write(i.results[0], gather(found) >> np.uint64(63) != g.word(source) >> 31)
+        w.write(i.results[0], moving.gather(w, pointers, 8)[1::2] >> 31 != w.word(source) >> 31)
         return
+    if "CCTL" in i or "TRANSCNT" in i or any(modifier.startswith("A0") for modifier in i.modifiers):
+        return
+    counted = "ART0" in i or (i.name == "ATOMS" and source is not address)
+    update: Callable[..., Value] = _arrive if i.name == "SYNCS" or "ARVCNT" in i else _arrive_before_sm_90
+    operand = w.word(source).astype(U64) if counted else constant(1, U64)
     if "EXCH" in i:
-        operation, values = _OPERATIONS["EXCH"], g.pair(source)
-    elif "ART0" in i:
-        operation, values = _arrive, g.word(source).astype(np.uint64)
-    elif "CCTL" in i or "TRANSCNT" in i or any(modifier.startswith("A0") for modifier in i.modifiers):
-        return
-    else:
-        operation, values = _arrive, np.ones((1, 1), np.uint64)
-    old = np.zeros(g.shape, np.uint64)
-    for cells, index, lanes in _each_place(g, found):
-        old[lanes] = _apply(operation, cells[:, None], index, g.spread(values)[lanes][:, None])[:, 0]
+        update, operand = _OPERATIONS["EXCH"], w.pair(source)
+    old = _in_turn(w, pointers, U64, update, operand.spread(LANES))
     if i.values[0] is not address:
-        g.write(i.values[0], old)
+        w.write(i.values[0], old)

@@ -1,58 +1,122 @@
 """Numbers of every width, as registers hold them."""
 
-from functools import cache
-from typing import Any
+from typing import NamedTuple
 
-import ml_dtypes
 import numpy as np
 
 from jaxmodel.tracer.compile.sass import Operand
-from jaxmodel.tracer.warps import Group
+from jaxmodel.tracer.machine.warp import Warp, with_sign
+from jaxmodel.tracer.native.values import F32, F64, I32, U32, Value, constant, isnan, maximum, minimum, where
 
-FORMATS: dict[str, Any] = {
-    "F64": np.float64,
-    "F32": np.float32,
-    "F16": np.float16,
-    "BF16": ml_dtypes.bfloat16,
-    "E4M3": ml_dtypes.float8_e4m3fn,
-    "E5M2": ml_dtypes.float8_e5m2,
+
+class Format(NamedTuple):
+    """A floating-point format: a sign, an exponent and a fraction."""
+
+    exponent_bits: int
+    fraction_bits: int
+    has_infinity: bool = True
+
+    @property
+    def bits(self) -> int:
+        return 1 + self.exponent_bits + self.fraction_bits
+
+    @property
+    def bias(self) -> int:
+        return (1 << self.exponent_bits - 1) - 1
+
+    @property
+    def nan(self) -> int:
+        return (1 << self.bits - 1) - 1
+
+    @property
+    def largest(self) -> int:
+        """The bits of the largest finite number."""
+        return self.nan - (1 << self.fraction_bits if self.has_infinity else 1)
+
+
+DOUBLE, SINGLE, HALF, BFLOAT, TENSOR_FLOAT = Format(11, 52), Format(8, 23), Format(5, 10), Format(8, 7), Format(8, 10)
+FORMATS = {
+    "F64": DOUBLE,
+    "F32": SINGLE,
+    "TF32": TENSOR_FLOAT,
+    "F16": HALF,
+    "BF16": BFLOAT,
+    "E4M3": Format(4, 3, has_infinity=False),
+    "E5M2": Format(5, 2),
 }
-INTEGERS: dict[str, Any] = {
-    f"{letter}{bits}": np.dtype(f"{kind}{bits // 8}").type for letter, kind in ("Si", "Uu") for bits in (8, 16, 32, 64)
-}
+INTEGERS = {f"{letter}{8 * size}": np.dtype(f"{kind}{size}") for letter, kind in ("Si", "Uu") for size in (1, 2, 4, 8)}
 _SHIFTS = {"B1": 8, "B2": 16, "B3": 24, "H1": 16, "H1_H1": 16}
 
 
-@cache
-def _singles(dtype: Any) -> np.ndarray:
-    size = np.dtype(dtype).itemsize
-    return np.arange(256**size, dtype=f"u{size}").view(dtype).astype(np.float32)
+def widen(bits: Value, form: Format) -> Value:
+    """The number in a word's low bits, as a float32."""
+    shift = SINGLE.fraction_bits - form.fraction_bits
+    if form.exponent_bits == SINGLE.exponent_bits:
+        return (bits << shift).view(F32)
+    magnitude = bits & form.nan
+    normal = (magnitude << shift) + (SINGLE.bias - form.bias << SINGLE.fraction_bits)
+    subnormal = magnitude.view(I32).astype(F32) * 2.0 ** (1 - form.bias - form.fraction_bits)
+    finite = where(magnitude < 1 << form.fraction_bits, subnormal.view(U32), normal)
+    return (where(magnitude > form.largest, normal | SINGLE.largest + 1, finite) | bits >> form.bits - 1 << 31).view(
+        F32
+    )
 
 
-def widen(packed: np.ndarray, dtype: Any) -> np.ndarray:
-    """Bytes that hold 8- or 16-bit floats, as float32. A table is several times quicker than NumPy's cast."""
-    return _singles(dtype).take(packed.view(f"u{np.dtype(dtype).itemsize}"))
+def narrow(value: Value, form: Format, direction: str = "nearest", saturating: bool = False) -> Value:
+    """A float32 or float64, rounded to a format with fewer digits, in a word's low bits."""
+    origin, bits = DOUBLE if value.dtype == F64 else SINGLE, value.view(np.dtype(f"u{value.bits // 8}"))
+    magnitude, negative = bits & origin.nan, bits > origin.nan
+    exponent = maximum(magnitude >> origin.fraction_bits, 1)
+    significand = magnitude - (exponent - 1 << origin.fraction_bits)
+    # Below the format's lowest exponent, more digits are dropped instead.
+    lowest = origin.bias - form.bias + 1
+    kept_exponent = maximum(exponent, lowest)
+    dropped = minimum(kept_exponent - exponent + (origin.fraction_bits - form.fraction_bits), origin.fraction_bits + 2)
+    rest = (constant(1, bits.dtype) << dropped) - 1
+    ceiling = constant(form.largest + (not saturating), bits.dtype)
+    if direction == "nearest":
+        nudge = (rest >> 1) + (significand >> dropped & 1)  # a tie goes to the even side
+    else:
+        outward = {"down": negative, "up": ~negative, "zero": negative & False}[direction]
+        nudge = where(outward, rest, 0)
+        ceiling = where(outward | (magnitude > origin.largest), ceiling, form.largest)
+    code = minimum((significand + nudge >> dropped) + (kept_exponent - lowest << form.fraction_bits), ceiling)
+    return where(isnan(value), form.nan, code | negative.astype(bits.dtype) << form.bits - 1).astype(U32)
 
 
-def signed(operand: Operand, value: np.ndarray) -> np.ndarray:
-    value = np.abs(value) if operand.absolute else value
-    return -value if operand.negated else value
+def parts(word: Value, bits: int, signed: bool) -> list[Value]:
+    """The integers that are packed in a word, from the lowest, each as an int32."""
+    shifted = (word << 32 - bits - start for start in range(0, 32, bits))
+    return [((top.view(I32) if signed else top) >> 32 - bits).view(I32) for top in shifted]
 
 
-def read_integer(g: Group, operand: Operand, dtype: Any) -> np.ndarray:
-    if np.dtype(dtype).itemsize == 8:
-        return g.pair(operand).view(dtype)
-    return (g.integer(operand) >> _SHIFTS.get(operand.suffix, 0)).astype(dtype)
+def packed(values: list[Value], bits: int) -> Value:
+    word = constant(0, U32)
+    for place, value in enumerate(values):
+        word |= (value.view(U32) & (1 << bits) - 1) << place * bits
+    return word
 
 
-def read_real(g: Group, operand: Operand, dtype: Any) -> np.ndarray:
-    """One number of `dtype`; as a float32 if that is narrower."""
-    if np.dtype(dtype).itemsize >= 4:
-        return g.real(operand, dtype)
-    if operand.kind == "real":
-        return g.real(operand)
-    return signed(operand, widen((g.word(operand) >> _SHIFTS.get(operand.suffix, 0)).astype(np.uint16), dtype))
+def selected(w: Warp, operand: Operand) -> Value:
+    """A word, with the byte or half that the operand names moved to its low end."""
+    return w.word(operand) >> _SHIFTS.get(operand.suffix, 0)
 
 
-def write_real(g: Group, operand: Operand, value: np.ndarray) -> None:
-    g.write(operand, value if value.itemsize >= 4 else value.view(np.uint16).astype(np.uint32))
+def read_integer(w: Warp, operand: Operand, dtype: np.dtype) -> Value:
+    if dtype.itemsize == 8:
+        return w.pair(operand).view(dtype)
+    return (w.integer(operand) >> _SHIFTS.get(operand.suffix, 0)).astype(dtype)
+
+
+def read_real(w: Warp, operand: Operand, form: Format) -> Value:
+    """One number; as a float32 if its format is narrower."""
+    if form.bits >= 32 or operand.kind == "real":
+        return w.real(operand, F64 if form == DOUBLE else F32)
+    return with_sign(operand, widen(selected(w, operand), form))
+
+
+def write_real(w: Warp, operand: Operand, value: Value, form: Format, direction: str = "nearest") -> None:
+    if form.bits >= value.bits or (form == SINGLE and direction == "nearest"):
+        w.write(operand, value.astype(F64 if form == DOUBLE else F32))
+    else:
+        w.write(operand, narrow(value, form, direction) << 13 * (form == TENSOR_FLOAT))

@@ -1,71 +1,78 @@
-"""Pairs of half-precision or bfloat16 numbers. A value has the low and the high one on its last axis."""
+"""Pairs of half-precision or bfloat16 numbers. A pair is a list: the low number, then the high one."""
 
-from typing import Any
+import operator
+from collections.abc import Callable
 
+import ml_dtypes
 import numpy as np
 
-from jaxmodel.tracer.compile.sass import Instruction, Operand
-from jaxmodel.tracer.faults import Unsupported
-from jaxmodel.tracer.instructions.floats import COMPARISONS, extreme, holds, saturate
-from jaxmodel.tracer.instructions.formats import FORMATS, signed, widen
+from jaxmodel.tracer.compile.sass import ZERO, Instruction, Operand
+from jaxmodel.tracer.instructions.floats import COMPARISONS, extreme, flush, holds, saturate
+from jaxmodel.tracer.instructions.formats import BFLOAT, HALF, Format, narrow, packed, widen
 from jaxmodel.tracer.instructions.logic import JOINS, set_predicates
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.warps import Group
+from jaxmodel.tracer.machine.faults import Unsupported
+from jaxmodel.tracer.machine.warp import Warp, with_sign
+from jaxmodel.tracer.native.values import F32, F64, I32, Value, maximum
 
-_ORDERS: dict[str, Any] = {"": slice(None), "H1_H0": slice(None), "H0_H0": [0, 0], "H1_H1": [1, 1], "H0_H1": [1, 0]}
+_SHIFTS = {"": (0, 16), "H1_H0": (0, 16), "H0_H0": (0, 0), "H1_H1": (16, 16), "H0_H1": (16, 0)}
+_ENCODERS = {
+    HALF: lambda operand: int(np.float16(operand.real).view(np.uint16)),
+    BFLOAT: lambda operand: int(np.array(operand.real, ml_dtypes.bfloat16).view(np.uint16)),
+}
 
 
-def _format(i: Instruction) -> Any:
-    return FORMATS["BF16" if "BF16_V2" in i else "F16"]
+def _format(i: Instruction) -> Format:
+    return BFLOAT if "BF16_V2" in i else HALF
 
 
-def _sources(i: Instruction, g: Group, operands: list[Operand]) -> list[np.ndarray]:
+def _sources(i: Instruction, w: Warp, operands: list[Operand]) -> list[list[Value]]:
     """As float32. An immediate is two operands, the high half first."""
-    values, remaining = [], iter(operands)
+    pairs, remaining, form = [], iter(operands), _format(i)
     for operand in remaining:
         if operand.kind == "real":
-            pair = np.array([[[next(remaining, operand).real, operand.real]]])
-            values.append(pair.astype(_format(i)).astype(np.float32))
+            pairs.append([widen(w.slot(half, _ENCODERS[form]), form) for half in (next(remaining, operand), operand)])
         elif operand.suffix == "F32":
-            values.append(g.real(operand)[..., None])
-        elif operand.suffix in _ORDERS:
-            values.append(signed(operand, widen(g.word(operand)[..., None], _format(i))[..., _ORDERS[operand.suffix]]))
+            pairs.append([w.real(operand)] * 2)
+        elif operand.suffix in _SHIFTS:
+            pairs.append([with_sign(operand, widen(w.word(operand) >> n, form)) for n in _SHIFTS[operand.suffix]])
         else:
             raise Unsupported(f"the operand suffix .{operand.suffix}")
-    if "FTZ" in i:
-        values = [value * (np.abs(value) >= 2.0**-14) for value in values]
-    return values
+    return [[flush(half, 2.0 ** (1 - form.bias)) for half in pair] for pair in pairs] if "FTZ" in i else pairs
 
 
-def _write(i: Instruction, g: Group, value: np.ndarray) -> None:
-    value = saturate(value) if "SAT" in i else np.maximum(value, 0) if "RELU" in i else value
-    if "F32" in i:
-        g.write(i.values[0], value[..., 0].astype(np.float32))
+def _apply(i: Instruction, w: Warp, operation: Callable[..., Value]) -> None:
+    pair = list(map(operation, *_sources(i, w, i.values[1:])))
+    pair = [saturate(half) if "SAT" in i else maximum(half, 0) if "RELU" in i else half for half in pair]
+    if "F32" in i and i.name == "HADD2":
+        w.write(i.values[0], pair[0])
     else:
-        g.write(i.values[0], value.astype(_format(i), order="C").view(np.uint32)[..., 0])
+        w.write(i.values[0], packed([narrow(half, _format(i)) for half in pair], 16))
 
 
 @implements("HADD2", "BF16_V2 F32 FTZ SAT")
-def add(i: Instruction, g: Group) -> None:
-    a, b = _sources(i, g, i.values[1:])
-    _write(i, g, a + b)
+def add(i: Instruction, w: Warp) -> None:
+    _apply(i, w, operator.add)
 
 
 @implements("HMUL2", "BF16_V2 FTZ SAT")
-def multiply(i: Instruction, g: Group) -> None:
-    a, b = _sources(i, g, i.values[1:])
-    _write(i, g, a * b)
+def multiply(i: Instruction, w: Warp) -> None:
+    _apply(i, w, operator.mul)
 
 
-@implements("HFMA2", "BF16_V2 MMA FTZ SAT RELU")
-def multiply_and_add(i: Instruction, g: Group) -> None:
-    a, b, c = _sources(i, g, i.values[1:])
-    _write(i, g, np.multiply(a, b, dtype=np.float64) + c)
+@implements("HFMA2", "BF16_V2 MMA F32 FTZ SAT RELU")
+def multiply_and_add(i: Instruction, w: Warp) -> None:
+    d, a, b, *c = i.values
+    if a.number == b.number == ZERO and a.negated and len(c) == 2 and set(i.modifiers) <= {"MMA"}:
+        # The compiler's way to load any 32-bit constant.
+        w.write(d, packed([w.slot(half, _ENCODERS[HALF]) for half in reversed(c)], 16))
+    else:
+        _apply(i, w, lambda x, y, z: x.astype(F64) * y.astype(F64) + z.astype(F64))
 
 
 @implements("HMNMX2", "BF16_V2 FTZ NAN")
-def minimum_or_maximum(i: Instruction, g: Group) -> None:
-    _write(i, g, extreme(i, g.predicate(i.conditions[0])[..., None], *_sources(i, g, i.values[1:])))
+def minimum_or_maximum(i: Instruction, w: Warp) -> None:
+    _apply(i, w, lambda a, b: extreme(i, w.predicate(i.conditions[0]), a, b))
 
 
 def _relation(i: Instruction) -> str:
@@ -73,19 +80,20 @@ def _relation(i: Instruction) -> str:
 
 
 @implements("HSET2", COMPARISONS + " BF16_V2 BF BM")
-def compare_to_numbers(i: Instruction, g: Group) -> None:
-    outcome = holds(_relation(i), *_sources(i, g, i.values[1:]))
-    outcome = i.pick(JOINS, np.bitwise_and)(outcome, g.predicate(i.conditions[0])[..., None])
+def compare_to_numbers(i: Instruction, w: Warp) -> None:
+    def outcome(a: Value, b: Value) -> Value:
+        return i.pick(JOINS, operator.and_)(holds(_relation(i), a, b), w.predicate(i.conditions[0]))
+
     if "BF" in i:
-        _write(i, g, outcome.astype(np.float32))
+        _apply(i, w, lambda a, b: outcome(a, b).astype(F32))
     else:
-        g.write(i.values[0], (-outcome.astype(np.int16, order="C")).view(np.uint32)[..., 0])
+        w.write(i.values[0], packed([-half.astype(I32) for half in map(outcome, *_sources(i, w, i.values[1:]))], 16))
 
 
 @implements("HSETP2", COMPARISONS + " BF16_V2 H_AND")
-def compare(i: Instruction, g: Group) -> None:
-    outcome = holds(_relation(i), *_sources(i, g, i.values))
+def compare(i: Instruction, w: Warp) -> None:
+    low, high = (holds(_relation(i), a, b) for a, b in zip(*_sources(i, w, i.values), strict=True))
     if "H_AND" in i:
-        set_predicates(i, g, outcome[..., 0] & outcome[..., 1])
+        set_predicates(i, w, low & high)
     else:
-        set_predicates(i, g, outcome[..., 0], outcome[..., 1])
+        set_predicates(i, w, low, high)

@@ -1,14 +1,27 @@
 """Special registers, and instructions that change nothing here."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from jaxmodel.tracer.compile.sass import Instruction
-from jaxmodel.tracer.faults import Unsupported
+from jaxmodel.tracer.compile.sass import INSTRUCTION_BYTES, Instruction
 from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.machine.faults import Unsupported
+from jaxmodel.tracer.machine.lanes import LANE, LANE_NUMBERS
+from jaxmodel.tracer.machine.state import ALL_LANES, STEP
+from jaxmodel.tracer.machine.warp import Warp
 from jaxmodel.tracer.memory import LOCAL_WINDOW, SHARED_WINDOW
-from jaxmodel.tracer.warps import ALL, LANE, Group
+from jaxmodel.tracer.native.storage import Array
+from jaxmodel.tracer.native.values import U32, U64, Value, constant
+from jaxmodel.traces.schema import LANES
 
 CYCLES_A_STEP = 4  # clocks only have to advance
+CLOCKS = ("SR_CLOCKLO", "SR_GLOBALTIMERLO")
+
+
+def _clock(w: Warp) -> Value:
+    return (w.state.steps + (w.step.address - w.machine.turn_start) // STEP.itemsize) * CYCLES_A_STEP
+
 
 _FIXED = {
     "SRZ": 0,
@@ -17,63 +30,59 @@ _FIXED = {
     "SR_SWINHI": SHARED_WINDOW >> 32,
     "SR_SWINLO": 0,
     "SR_LWINHI": LOCAL_WINDOW >> 32,
-    "SR_CLOCKHI": 0,
-    "SR_GLOBALTIMERHI": 0,
-    "SR_LANEID": LANE,
-    "SR_EQMASK": 1 << LANE,
-    "SR_LTMASK": ~(ALL << LANE),
-    "SR_LEMASK": ~(ALL << LANE + 1),
-    "SR_GTMASK": ALL << LANE + 1,
-    "SR_GEMASK": ALL << LANE,
+    "SR_EQMASK": 1 << LANE_NUMBERS,
+    "SR_LTMASK": ~(ALL_LANES << LANE_NUMBERS),
+    "SR_LEMASK": ~(ALL_LANES << LANE_NUMBERS + 1),
+    "SR_GTMASK": ALL_LANES << LANE_NUMBERS + 1,
+    "SR_GEMASK": ALL_LANES << LANE_NUMBERS,
+}
+_VARYING: dict[str, Callable[[Warp], Value]] = {
+    "SR_LANEID": lambda w: LANE,
+    "SR_VIRTID": lambda w: w.state.rank << 8,
+    "SR_SMEMSZ": lambda w: w.machine.shared_bytes,
+    "SR_VIRTUALSMID": lambda w: w.block.index % w.machine.sms.astype(U64),
+    **dict.fromkeys(CLOCKS, _clock),
+    **dict.fromkeys(("SR_CLOCKHI", "SR_GLOBALTIMERHI"), lambda w: _clock(w) >> 32),
 }
 
 
-def _special(g: Group, name: str) -> np.ndarray | int:
-    warps, launch = g.warps, g.warps.image.launch
+def _special(w: Warp, name: str) -> Value:
     family, _, axis = name.partition(".")
     if name in _FIXED:
-        return _FIXED[name]  # type: ignore[return-value]
+        return constant(_FIXED[name], U32)
+    if name in _VARYING:
+        return _VARYING[name](w)
     if family == "SR_TID" and axis:
-        threads, (x, y, _) = warps.thread[: warps.per_block], launch.block
-        return {"X": threads % x, "Y": threads // x % y, "Z": threads // (x * y)}[axis][warps.rank[g.rows]]
-    if name in ("SR_CLOCKLO", "SR_GLOBALTIMERLO"):
-        return warps.steps[g.rows, None] * CYCLES_A_STEP
-    if name == "SR_VIRTID":
-        return warps.rank[g.rows, None] << 8
-    if name == "SR_SMEMSZ":
-        return warps.shared_bytes
-    blocks = warps.blocks[warps.slot[g.rows], None]
+        return Array(w.machine.thread_ids, np.dtype((U32, LANES)))[w.state.rank * 3 + "XYZ".index(axis)]
     if family == "SR_CTAID":
-        return np.unravel_index(blocks, launch.grid, order="F")["XYZ".index(axis)]
-    if name == "SR_VIRTUALSMID":
-        return blocks % warps.image.sms
+        return w.block.array("coordinates")["XYZ".index(axis)]
     raise Unsupported(f"the special register {name}")
 
 
 @implements("S2R S2UR CS2R CS2UR", "32")
-def read_special(i: Instruction, g: Group) -> None:
+def read_special(i: Instruction, w: Warp) -> None:
     wide = i.name.startswith("CS2") and "32" not in i
-    g.write(i.values[0], np.atleast_2d(_special(g, i.values[1].suffix)).astype(np.uint64 if wide else np.uint32))
+    w.write(i.values[0], _special(w, i.values[1].suffix).astype(U64 if wide else U32))
 
 
 @implements("LEPC")
-def return_address(i: Instruction, g: Group) -> None:
-    g.write(i.values[0], np.array([[i.values[1].number if len(i.values) > 1 else i.pc]], np.uint64))
+def return_address(i: Instruction, w: Warp) -> None:
+    address = w.word(i.values[1]) if len(i.values) > 1 else w.record.index * INSTRUCTION_BYTES
+    w.write(i.values[0], address.astype(U64))
 
 
 @implements("B2R", "RESULT")
-def barrier_result(i: Instruction, g: Group) -> None:
-    tally = g.warps.tally[g.rows, None]
-    g.write(i.values[0], tally)
+def barrier_result(i: Instruction, w: Warp) -> None:
+    w.write(i.values[0], w.state.tally)
     for result in i.conditions:
-        g.write(result, tally != 0)
+        w.write(result, w.state.tally != 0)
 
 
 # Memory is always coherent here, and copies and products finish at once.
 @implements(
-    "NOP YIELD NANOSLEEP DEPBAR LDGDEPBAR MEMBAR ERRBAR CGAERRBAR FENCE CCTL CCTLL ENDCOLLECTIVE WARPGROUP PMTRIG "
+    "NOP YIELD NANOSLEEP DEPBAR LDGDEPBAR MEMBAR ERRBAR CGAERRBAR FENCE CCTL CCTLL CCTLT UCCTL WARPGROUP PMTRIG "
     "ACQBULK PREEXIT",
     ".*",
 )
-def nothing(i: Instruction, g: Group) -> None:
+def nothing(i: Instruction, w: Warp) -> None:
     pass

@@ -2,32 +2,46 @@
 
 import re
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import NamedTuple
 
 from jaxmodel.tracer.compile.sass import Instruction
-from jaxmodel.tracer.faults import Unsupported
+from jaxmodel.tracer.machine.faults import Unsupported
+from jaxmodel.tracer.machine.warp import Warp
 
-Function = TypeVar("Function", bound=Callable[..., Any])
-
-_TABLE: dict[str, tuple[Callable[..., Any], re.Pattern]] = {}
+Definition = Callable[[Instruction, Warp], None]
 
 
-def implements(names: str, modifiers: str = "") -> Callable[[Function], Function]:
-    """Register a function for some mnemonics, with the modifiers that it heeds or may ignore: regular expressions."""
+class Entry(NamedTuple):
+    define: Definition
+    modifiers: re.Pattern
+    fixed: int
 
-    def register(function: Function) -> Function:
-        for name in names.split():
-            _TABLE[name] = function, re.compile("|".join(modifiers.split()))
-        return function
+
+_TABLE: dict[str, Entry] = {}
+
+
+def implements(names: str, modifiers: str = "", fixed: int = 0) -> Callable[[Definition], Definition]:
+    """Register the function that writes the native code of some mnemonics. It is given a form (see `machine.forms`).
+
+    Args:
+        names: The mnemonics.
+        modifiers: Regular expressions for those that it heeds or may ignore.
+        fixed: How many of the last immediates it needs to know while it writes.
+    """
+
+    def register(define: Definition) -> Definition:
+        _TABLE.update(dict.fromkeys(names.split(), Entry(define, re.compile("|".join(modifiers.split())), fixed)))
+        return define
 
     return register
 
 
-def semantics(instruction: Instruction) -> Callable[..., Any]:
-    """The instruction's function. That of an unknown one raises, so code that never runs may hold anything."""
-    function, known = _TABLE.get(instruction.name, (None, re.compile("")))
-    return function if function and all(map(known.fullmatch, instruction.modifiers)) else _refuse
+def fixed_immediates(instruction: Instruction) -> int:
+    return _TABLE[instruction.name].fixed if instruction.name in _TABLE else 0
 
 
-def _refuse(instruction: Instruction, *_: Any) -> None:
-    raise Unsupported(f"the instruction {instruction.opcode}")
+def definition(instruction: Instruction) -> Definition:
+    entry = _TABLE.get(instruction.name)
+    if entry is None or not all(map(entry.modifiers.fullmatch, instruction.modifiers)):
+        raise Unsupported(f"the instruction {instruction.opcode}")
+    return entry.define

@@ -1,65 +1,82 @@
 """Matrix products on the tensor cores. Fragments lie in registers as the PTX manual draws them.
 
-Lane 4g + t holds rows g and g + 8 of A and of the accumulator, and column g of B; t picks its share of each.
+A product is made of tiles of 8 x 8. Lane 4g + t holds a quarter of row g of A, the same quarter of column g of B,
+and columns 2t and 2t + 1 of row g of the accumulator.
 """
 
 import re
 from typing import Any
 
-import numpy as np
-
-from jaxmodel.tracer.addressing import Footprint, locate
 from jaxmodel.tracer.compile.sass import Instruction, Operand
-from jaxmodel.tracer.faults import Unsupported
-from jaxmodel.tracer.instructions.formats import FORMATS, INTEGERS, widen
+from jaxmodel.tracer.instructions.formats import FORMATS, HALF, narrow, packed, parts, widen
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.instructions.transfers import gather
-from jaxmodel.tracer.warps import Group
-from jaxmodel.traces.schema import Space
+from jaxmodel.tracer.machine import moving
+from jaxmodel.tracer.machine.addressing import locate
+from jaxmodel.tracer.machine.faults import Unsupported
+from jaxmodel.tracer.machine.lanes import LANE, LANE_NUMBERS
+from jaxmodel.tracer.machine.state import ALL_LANES
+from jaxmodel.tracer.machine.warp import Warp
+from jaxmodel.tracer.native.flow import each
+from jaxmodel.tracer.native.values import F32, F64, I32, I64, U32, U64, Value, clip, constant, intrinsic, where
+from jaxmodel.traces.schema import LANES, Space
 
-_SHAPES = {"884": (8, 4), "8816": (8, 16), "1684": (16, 4), "1688": (16, 8), "16816": (16, 16), "16832": (16, 32)}
-
-
-def _numbers(raw: np.ndarray, kind: str) -> np.ndarray:
-    """The elements in some bytes, in a type that multiplies them without loss."""
-    if kind == "TF32":
-        return (raw.view(np.uint32) & 0xFFFFE000).view(np.float32)
-    if kind in INTEGERS:
-        return raw.view(INTEGERS[kind]).astype(np.float64 if kind == "S32" else np.float32)
-    return raw.view(FORMATS[kind]) if kind in ("F32", "F64") else widen(raw, FORMATS[kind])
+_SHAPE = re.compile(r"(8|16)x?8x?(4|8|16|32|64)")  # rows, columns and depth
 
 
 def _bits(kind: str) -> int:
     return 8 if kind[0] == "E" else int(re.sub(r"\D", "", kind))
 
 
-def _fragment(g: Group, operand: Operand, kind: str, lines: int, depth: int) -> np.ndarray:
-    """[warps, lines, depth]: rows of A or columns of B. Registers go down the lines first, eight at a time."""
-    wide = kind == "F64"
-    slices = depth * _bits(kind) // (256 if wide else 128)
-    held = np.empty((g.shape[0], lines // 8, 8, slices, 4), np.uint64 if wide else np.uint32)
-    for index, (along, down) in enumerate(np.ndindex(slices, lines // 8)):
-        value = g.pair(operand, 2 * index) if wide else g.word(operand, index)
-        held[:, down, :, along] = g.spread(value).reshape(-1, 8, 4)
-    matrix = _numbers(held, kind).reshape(-1, lines, depth)
-    return -matrix if operand.negated else matrix
+def _numbers(word: Value, kind: str) -> list[Value]:
+    """The elements of a register, or of a pair for doubles, in a type that multiplies them without loss."""
+    if kind[0] in "SU":
+        return parts(word, _bits(kind), signed=kind[0] == "S")
+    if _bits(kind) < 32:
+        return [widen(word >> shift, FORMATS[kind]) for shift in range(0, 32, _bits(kind))]
+    return [word.view(F64) if kind == "F64" else (word & 0xFFFFE000 if kind == "TF32" else word).view(F32)]
 
 
-def _accumulate(i: Instruction, g: Group, product: np.ndarray, c: Operand, kind: str, keep: Any = None) -> None:
-    """Lane 4g + t holds columns 2t and 2t + 1 of row g, in each 8 x 8 tile."""
-    warps, rows, columns = product.shape
-    tiles, words = product.reshape(warps, rows // 8, 8, columns // 8, 8), _bits(kind) // 16
-    results = []
-    for tile, (across, down) in enumerate(np.ndindex(columns // 8, rows // 8)):
-        before = _numbers(np.stack([g.spread(g.word(c, tile * words + n)) for n in range(words)], axis=-1), kind)
-        total = tiles[:, down, :, across].reshape(before.shape) + (
-            before if keep is None else np.where(keep[..., None], before, 0)
-        )
-        if kind == "S32":
-            total = (np.clip(total, -(2**31), 2**31 - 1) if "SAT" in i else total).astype(np.int64)
-        results.append(total.astype(np.int32 if kind == "S32" else FORMATS[kind], copy=False).view(np.uint32))
-    for tile, n in np.ndindex(len(results), words):
-        g.write(i.values[0], results[tile][..., n], tile * words + n)
+def _held(w: Warp, operand: Operand, kind: str, index: Any) -> list[Value]:
+    return _numbers(w.pair(operand, 2 * index) if kind == "F64" else w.word(operand, index), kind)
+
+
+def _fragment(w: Warp, operand: Operand, kind: str, tiles: int, depth: int) -> list[list[Value]]:
+    """Each lane's elements, for each eight rows of A or columns of B. Registers go down the tiles first."""
+    registers = depth * _bits(kind) // (256 if kind == "F64" else 128)
+    held = [[x for n in range(registers) for x in _held(w, operand, kind, n * tiles + tile)] for tile in range(tiles)]
+    return [[-x for x in tile] for tile in held] if operand.negated else held
+
+
+def _product(left: list[Value], right: list[Value]) -> list[Value]:
+    """Each lane's two elements of one tile."""
+    row, column = LANE_NUMBERS // 4, LANE_NUMBERS % 4 * 2
+    sums = [constant(0, left[0].dtype)] * 2
+    for a, b in zip(left, right, strict=True):
+        for quarter in range(4):
+            for n in range(2):
+                x, y = a[4 * row + quarter], b[4 * (column + n) + quarter]
+                sums[n] = x * y + sums[n] if x.dtype == I32 else intrinsic("fma", x, y, sums[n])
+    return sums
+
+
+def _accumulate(
+    i: Instruction, w: Warp, products: list[list[Value]], c: Operand, kind: str, first: Any, keep: Value | None = None
+) -> None:
+    """Add tiles to the accumulator's, from its tile `first`."""
+    each_tile, totals = 1 if kind == "F16" else 2, []
+    for tile, product in enumerate(products):
+        before = [x for n in range(each_tile) for x in _held(w, c, kind, (first + tile) * each_tile + n)]
+        before = [-x if c.negated else x for x in before]
+        for old, new in zip(before, product, strict=True):
+            old = old if keep is None else where(keep, old, 0)
+            saturated = "SAT" in i and kind == "S32"
+            totals.append(
+                clip(old.astype(I64) + new.astype(I64), -(2**31), 2**31 - 1).astype(I32) if saturated else old + new
+            )
+    if kind == "F16":
+        totals = [packed([narrow(x, HALF) for x in totals[n : n + 2]], 16) for n in range(0, len(totals), 2)]
+    for n, total in enumerate(totals):
+        w.write(i.values[0], total, (first * each_tile + n) * (total.bits // 32))
 
 
 def _kinds(i: Instruction) -> tuple[str, str, str]:
@@ -73,50 +90,55 @@ def _kinds(i: Instruction) -> tuple[str, str, str]:
     return inputs[0], inputs[-1], named[0]
 
 
-@implements("HMMA IMMA DMMA", rf"{' '.join(_SHAPES)} (8|16)x8x(4|8|16) F16 F32 BF16 TF32 [SU]8 SAT")
-def warp_product(i: Instruction, g: Group) -> None:
+@implements("HMMA IMMA DMMA QMMA", f"{_SHAPE.pattern} F16 F32 BF16 TF32 E4M3 E5M2 [SU][48] SAT")
+def warp_product(i: Instruction, w: Warp) -> None:
     (_, a, b, c), (a_kind, b_kind, c_kind) = i.values, _kinds(i)
-    rows, depth = _SHAPES[i.modifiers[0].replace("x", "")]
-    left, right = _fragment(g, a, a_kind, rows, depth), _fragment(g, b, b_kind, 8, depth)
-    _accumulate(i, g, left @ right.swapaxes(1, 2), c, c_kind)
+    rows, depth = map(int, *_SHAPE.findall(i.modifiers[0]))
+    left, (right,) = _fragment(w, a, a_kind, rows // 8, depth), _fragment(w, b, b_kind, 1, depth)
+    _accumulate(i, w, [_product(tile, right) for tile in left], c, c_kind, 0)
 
 
-def _from_shared(g: Group, descriptor: np.ndarray, kind: str, lines: np.ndarray, transposed: bool) -> np.ndarray:
-    """[warps, lines, depth]: rows of A or columns of B, from the tile in shared memory that a descriptor lays out."""
-    fields = descriptor.view(np.int64)[:, :, None]
-    start, leading, stride = ((fields >> shift & 0x3FFF) << 4 for shift in (0, 16, 32))
-    span = np.array([16, 128, 64, 32])[fields >> 62 & 3]  # of the swizzle; 16 bytes is none
+def _from_shared(w: Warp, descriptor: Value, kind: str, first_line: Value, transposed: bool) -> list[Value]:
+    """The fragment of eight rows of A or columns of B, from the matrix in shared memory that a descriptor lays out."""
+    start, leading, stride = ((descriptor >> shift & 0x3FFF).astype(U32) << 4 for shift in (0, 16, 32))
+    mode = (descriptor >> 62).astype(U32)
+    span = where(mode == 0, 16, constant(256, U32) >> mode)  # of the swizzle; 16 bytes is none
+    line, quarter, plain = first_line + (LANE >> 2), LANE & 3, mode == 0
+
+    def fetch(offsets: Value, size: int) -> Value:
+        addresses = start + offsets
+        addresses ^= (addresses >> 7 & span // 16 - 1) << 4
+        pointers = locate(w, addresses.astype(U64), constant(ALL_LANES, U32), Space.SHARED, size, writing=False)
+        return moving.gather(w, pointers, size).astype(U32)
+
     if transposed:
-        along, k = lines[:, ::8, None] * 2, np.arange(16)
-        across, down = np.where(span == 16, stride, leading), np.where(span == 16, leading, stride)
-        offsets = along % span + along // span * across + k % 8 * span + k // 8 * down
+        across, down = where(plain, stride, leading), where(plain, leading, stride)
+        along = (2 * line & span - 1) + 2 * first_line // span * across
+        words = [
+            packed([fetch(along + (2 * quarter + n) * span + half * down, 2) for n in (0, 1)], 16) for half in (0, 1)
+        ]
     else:
-        line = lines[:, :, None]
-        offsets = line % 8 * span + line // 8 * stride + np.arange(2) * np.where(span == 16, leading, 16)
-    addresses = start + offsets
-    addresses ^= (addresses >> 7 & span // 16 - 1) << 4
-    where = Footprint(addresses.reshape(len(addresses), -1), None, g.masks)
-    values = _numbers(gather([locate(g, where, 0, Space.SHARED, 16, writing=False)]), kind)
-    if transposed:
-        values = values.reshape(len(values), -1, 16, 8).swapaxes(2, 3)
-    return values.reshape(len(values), lines.shape[1], -1)
+        along = line % 8 * span + line // 8 * stride + 4 * quarter
+        words = [fetch(along + half * where(plain, leading, 16), 4) for half in (0, 1)]
+    return [x.spread(LANES) for word in words for x in _numbers(word, kind)]
 
 
 @implements("HGMMA IGMMA QGMMA", r"64x\d+x(8|16|32) F16 F32 BF16 TF32 E4M3 E5M2 [SU]8 SAT")
-def warpgroup_product(i: Instruction, g: Group) -> None:
+def warpgroup_product(i: Instruction, w: Warp) -> None:
     """Each of four warps works out its own 16 rows."""
-    _, *a, tiles, c = [operand for operand in i.values if operand.kind != "name"]
+    _, *a, matrices, c = [operand for operand in i.values if operand.kind != "name"]
     (a_kind, b_kind, c_kind), (_, columns, depth) = _kinds(i), map(int, i.modifiers[0].split("x"))
-    flags = set(filter(None, tiles.suffix.split(".")))
+    flags = set(filter(None, matrices.suffix.split(".")))
     if flags - {"tnspA", "tnspB", "negA", "negB"}:
-        raise Unsupported(f"the tile modifiers .{tiles.suffix}")
-    first = tiles.terms[0]
-    rows = g.warps.rank[g.rows, None] % 4 * 16 + np.arange(16)
-    left = (
-        _fragment(g, a[0], a_kind, 16, depth) if a else _from_shared(g, g.pair(first), a_kind, rows, "tnspA" in flags)
-    )
-    second = g.pair(first, 2)
-    right = _from_shared(g, second, b_kind, np.arange(columns)[None], "tnspB" in flags).swapaxes(1, 2)
-    product = -left @ right if ("negA" in flags) != ("negB" in flags) else left @ right
-    keep = [g.predicate(operand) for operand in i.operands if operand.kind == "UP"]
-    _accumulate(i, g, product, c, c_kind, *keep)
+        raise Unsupported(f"the tile modifiers .{matrices.suffix}")
+    descriptors, row = matrices.terms[0], w.state.rank % 4 * 16
+    if a:
+        left = _fragment(w, a[0], a_kind, 2, depth)
+    else:
+        left = [_from_shared(w, w.pair(descriptors), a_kind, row + down, "tnspA" in flags) for down in (0, 8)]
+    if ("negA" in flags) != ("negB" in flags):
+        left = [[-x for x in tile] for tile in left]
+    keep = [w.predicate(operand) for operand in i.operands if operand.kind == "UP"]
+    for across in each(columns // 8):
+        right = _from_shared(w, w.pair(descriptors, 2), b_kind, across.astype(U32) * 8, "tnspB" in flags)
+        _accumulate(i, w, [_product(tile, right) for tile in left], c, c_kind, 2 * across, *keep)

@@ -2,16 +2,22 @@
 
 import numpy as np
 
-from jaxmodel.tracer.addressing import Access, Footprint, Place, footprint, lane_addresses, locate, places, spaces_of
 from jaxmodel.tracer.compile.sass import Instruction, Operand
-from jaxmodel.tracer.faults import Unsupported
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.warps import LANE, Group, to_masks
+from jaxmodel.tracer.machine import moving
+from jaxmodel.tracer.machine.addressing import access, lane_addresses, locate, record, spaces_of
+from jaxmodel.tracer.machine.faults import Unsupported
+from jaxmodel.tracer.machine.lanes import LANE_NUMBERS, to_lanes, to_mask
+from jaxmodel.tracer.machine.warp import Warp
+from jaxmodel.tracer.native import storage
+from jaxmodel.tracer.native.flow import each, each_bit, when
+from jaxmodel.tracer.native.storage import Array, Variable, spill
+from jaxmodel.tracer.native.values import U8, U16, U32, Value, constant, interleave, where
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.schema import LANES, Space
 
 # Ordering, scope and caching change the time, which is the model's affair, and never the value.
-HINTS = r"E STRONG WEAK MMIO CONSTANT PRIVATE CTA SM GPU SYS EF EN EL EU LU NA LTC\d+B"
+HINTS = r"E U STRONG WEAK MMIO CONSTANT PRIVATE CTA SM GPU SYS EF EN EL EU LU NA LTC\d+B"
 _SIZES = "[SU](8|16) 32 64 128"
 
 
@@ -19,122 +25,94 @@ def space(i: Instruction) -> Space | None:
     return None if i.name in opcodes.GENERIC else opcodes.space(i.name)
 
 
-def gather(found: list[Place]) -> np.ndarray:
-    value = found[0].cells.take(found[0].indices)
-    for place in found[1:]:
-        np.copyto(value, place.cells.take(place.indices), where=place.lanes)  # type: ignore[arg-type]
-    return value
-
-
-def scatter(g: Group, found: list[Place], value: np.ndarray) -> None:
-    g.warps.writes += 1
-    for cells, index, lanes in found:
-        if lanes is None:
-            cells[index] = value
-        else:
-            cells[index[lanes]] = g.spread(value)[lanes]
-
-
-def read_cells(g: Group, operand: Operand, size: int) -> np.ndarray:
-    """Registers as one element of `size` bytes a lane."""
-    if size <= 4:
-        return g.word(operand).astype(f"u{size}", copy=False)
-    words = np.stack([g.spread(g.word(operand, index)) for index in range(size // 4)], axis=-1)
-    return words.view(np.complex128 if size == 16 else np.uint64)[..., 0]
-
-
-def write_cells(g: Group, operand: Operand, value: np.ndarray) -> None:
-    words = value[..., None].view(np.uint32) if value.itemsize >= 4 else value.astype(np.uint32)[..., None]
-    for index in range(words.shape[-1]):
-        g.write(operand, words[..., index], index)
-
-
-def _heed_condition(i: Instruction, g: Group) -> bool:
-    """Turn off the lanes that an instruction's own predicate excludes. False if none is left."""
-    for condition in i.conditions:
-        g.restrict(g.on & g.predicate(condition))
-    return not i.conditions or bool(g.masks.any())
-
-
-@implements("LD LDG LDS LDL LDC ULDC", f"{HINTS} {_SIZES}")
-def load(i: Instruction, g: Group) -> None:
+@implements("LD LDG LDS LDL LDC ULDC LDCU", f"{HINTS} {_SIZES}")
+def load(i: Instruction, w: Warp) -> None:
     (d, address), size = i.values, opcodes.width(i.opcode)
     if i.conditions or i.results:
         raise Unsupported("a load with a predicate operand")
-    if address.kind == "constant" and not address.terms:
-        here = Footprint(np.zeros((1, 1), np.int64), None, g.masks)
-        value = gather([locate(g, here, address.number, Space.CONSTANT, size, False, address.bank)])
+    dtype, count = np.dtype(f"{'i' if 'S8' in i or 'S16' in i else 'u'}{min(size, 4)}"), max(size // 4, 1)
+    if address.kind == "constant" and all(term.kind == "UR" for term in address.terms):
+        cell = storage.load(w.constant_address(address, size), dtype, count)
+        if address.terms:
+            record(w, lane_addresses(w, address, Space.CONSTANT), w.mask, Space.CONSTANT)
+        for index in range(count):
+            w.write(d, cell[index].astype(U32), index)
     else:
-        value = gather(places(g, address, space(i), size, writing=False))
-    write_cells(g, d, value.view(f"i{size}") if "S8" in i or "S16" in i else value)
+        pointers = access(w, address, space(i), size, writing=False)
+        moving.write_cells(w, d, moving.gather(w, pointers, size).view(dtype))
 
 
 @implements("ST STG STS STL", f"{HINTS} {_SIZES}")
-def store(i: Instruction, g: Group) -> None:
+def store(i: Instruction, w: Warp) -> None:
     (address, source), size = i.values, opcodes.width(i.opcode)
-    scatter(g, places(g, address, space(i), size, writing=True), read_cells(g, source, size))
+    moving.scatter(w, w.mask, access(w, address, space(i), size, writing=True), moving.read_cells(w, source, size))
 
 
 @implements("LDGSTS", rf"{HINTS} {_SIZES} BYPASS(L?T?C\d+B)? ZFILL")
-def copy_to_shared(i: Instruction, g: Group) -> None:
+def copy_to_shared(i: Instruction, w: Warp) -> None:
     """Lanes whose predicate is false store zeros. With ZFILL, an address's low bits count trailing bytes to zero."""
     (target, source), size = i.values, opcodes.width(i.opcode)
-    targets = places(g, target, Space.SHARED, size, writing=True)
-    value, g.accessed = np.zeros(g.shape, targets[0].cells.dtype), None
-    if _heed_condition(i, g):
-        addresses = lane_addresses(g, source, wide=True) + source.number
-        unread = addresses & size - 1 if "ZFILL" in i else np.zeros((1, 1), np.int64)
-        partial = g.on & (unread != 0)
-        if (whole := g.on & ~partial).any():
-            where = Footprint(addresses, None if whole.all() else whole, to_masks(whole))
-            np.copyto(value, gather([locate(g, where, 0, Space.GLOBAL, size, False)]), where=whole)
-        for byte in range(size - 1 if partial.any() else 0):
-            if (lanes := partial & (byte < size - unread)).any():
-                place = locate(g, Footprint(addresses - unread, lanes, to_masks(lanes)), byte, Space.GLOBAL, 1, False)
-                np.copyto(value[..., None].view(np.uint8)[..., byte], gather([place]), where=lanes)
-        g.accessed = Access(Footprint(addresses - unread, g.lanes, g.masks) if partial.any() else where, 0)
-    scatter(g, targets, value)
+    offsets, addresses = lane_addresses(w, target, Space.SHARED), lane_addresses(w, source, Space.GLOBAL)
+    targets = locate(w, offsets, w.mask, Space.SHARED, size, writing=True)
+    reading = w.mask & to_mask(w.predicate(i.conditions[0])) if i.conditions else w.mask
+    unread = addresses & (size - 1 if "ZFILL" in i else 0)
+    addresses, partial = addresses - unread, reading & to_mask(unread != 0)
+    cells = Variable(constant(0, U32).spread(LANES * size // 4))
+    with when((whole := reading & ~partial) != 0):
+        found = moving.gather(w, locate(w, addresses, whole, Space.GLOBAL, size, writing=False), size)
+        cells.value = where(to_lanes(whole)[LANE_NUMBERS.repeat(size // 4)], found, 0)
+    moving.scatter(w, w.mask, targets, cells.value)
+    with when(partial != 0):
+        lasts = locate(w, addresses + (size - 1 - unread), partial, Space.GLOBAL, 1, writing=False)
+        origins, ends, lengths = spill(lasts - (size - 1 - unread)), spill(targets), spill(size - unread)
+        for lane in each_bit(partial):
+            for byte in each(lengths[lane]):
+                Array(ends[lane], U8)[byte] = Array(origins[lane], U8)[byte]
+    w.step.mask = reading
+    with when(reading != 0):
+        record(w, addresses, reading, Space.GLOBAL)
+    record(w, offsets, w.mask, Space.SHARED)
 
 
-def _matrix_rows(i: Instruction, g: Group, address: Operand, writing: bool) -> tuple[int, Place]:
-    """How many 8 x 8 matrices move, and their rows: lane 8m + r holds the address of row r of matrix m."""
-    count = i.pick({"2": 2, "4": 4}, 1)
-    if count < 4:
-        g.restrict(g.on & (8 * count > LANE))
-    (place,) = places(g, address, Space.SHARED, 16, writing)
-    g.restrict(None if i.guard is None else g.predicate(i.guard))
-    return count, place
+def _matrix_rows(i: Instruction, w: Warp, address: Operand, writing: bool) -> tuple[int, Value, Value]:
+    """How many 8 x 8 matrices move, and their rows' mask and pointers: lane 8m + r addresses row r of matrix m."""
+    count, addresses = i.pick({"2": 2, "4": 4}, 1), lane_addresses(w, address, Space.SHARED)
+    mask = w.mask & (1 << 8 * count) - 1
+    with when(mask == 0):
+        w.go_on()
+    pointers = locate(w, addresses, mask, Space.SHARED, 16, writing)
+    record(w, addresses, mask, Space.SHARED)
+    return count, mask, pointers
 
 
-def _transposed(words: np.ndarray) -> np.ndarray:
-    """[..., 32] words, each 32 of which are an 8 x 8 matrix of 16-bit elements."""
-    elements = np.ascontiguousarray(words).view(np.uint16).reshape(-1, 8, 8)
-    return np.ascontiguousarray(elements.swapaxes(1, 2)).view(np.uint32).reshape(words.shape)
+def _transposed(words: Value) -> Value:
+    """Each 32 of the words are an 8 x 8 matrix of 16-bit elements."""
+    return words.view(U16)[np.arange(2 * words.lanes).reshape(-1, 8, 8).swapaxes(1, 2).ravel()].view(U32)
 
 
 @implements("LDSM", "16 MT?88 2 4")
-def load_matrices(i: Instruction, g: Group) -> None:
-    count, place = _matrix_rows(i, g, i.values[1], writing=False)
-    words = gather([place]).view(np.uint32).reshape(-1, 4, LANES)
-    words = _transposed(words) if "MT88" in i else words
+def load_matrices(i: Instruction, w: Warp) -> None:
+    count, _, pointers = _matrix_rows(i, w, i.values[1], writing=False)
+    words = moving.gather(w, pointers, 16)
     for index in range(count):
-        g.write(i.values[0], words[:, index], index)
+        matrix = words[index * LANES : (index + 1) * LANES]
+        w.write(i.values[0], _transposed(matrix) if "MT88" in i else matrix, index)
 
 
 @implements("STSM", "16 MT?88 2 4")
-def store_matrices(i: Instruction, g: Group) -> None:
-    count, place = _matrix_rows(i, g, i.values[0], writing=True)
-    words = np.stack([g.spread(g.word(i.values[1], index % count)) for index in range(4)], axis=1)
-    words = _transposed(words) if "MT88" in i else words
-    scatter(g, [place], words.reshape(len(words), -1).view(np.complex128))
+def store_matrices(i: Instruction, w: Warp) -> None:
+    count, mask, pointers = _matrix_rows(i, w, i.values[0], writing=True)
+    matrices = [w.word(i.values[1], index % count).spread(LANES) for index in range(4)]
+    words = interleave([_transposed(matrix) if "MT88" in i else matrix for matrix in matrices])
+    moving.scatter(w, mask, pointers, words[np.arange(4 * LANES).reshape(LANES, 4).T.ravel()])
 
 
 @implements("MOVM", "16 MT88")
-def transpose_matrix(i: Instruction, g: Group) -> None:
-    g.write(i.values[0], _transposed(g.spread(g.word(i.values[1]))))
+def transpose_matrix(i: Instruction, w: Warp) -> None:
+    w.write(i.values[0], _transposed(w.word(i.values[1]).spread(LANES)))
 
 
 @implements("QSPC", "E [GSLD]")
-def query_space(i: Instruction, g: Group) -> None:
+def query_space(i: Instruction, w: Warp) -> None:
     wanted = i.pick({"G": Space.GLOBAL, "L": Space.LOCAL}, Space.SHARED)
-    g.write(i.results[0], spaces_of(footprint(g, i.values[1], wide=True).addresses) == wanted)
+    w.write(i.results[0], spaces_of(lane_addresses(w, i.values[1], None)) == wanted)

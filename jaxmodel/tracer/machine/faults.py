@@ -1,14 +1,12 @@
 """What stops a kernel."""
 
-import numpy as np
-
 
 class Fault(Exception):
-    """An instruction cannot go on. The interpreter adds the source line, and the thread from `lanes`."""
+    """An instruction cannot go on. The engine adds the source line and the thread."""
 
-    def __init__(self, message: str, lanes: np.ndarray | None = None) -> None:
+    def __init__(self, message: str, lane: int | None = None) -> None:
         super().__init__(message)
-        self.lanes = lanes  # [warps, 32] booleans: those at fault
+        self.lane = lane
 
 
 class Unsupported(Fault):

@@ -1,0 +1,62 @@
+"""The native function of each form of instruction."""
+
+from collections.abc import Hashable
+from functools import cache
+from typing import NamedTuple
+
+from jaxmodel.tracer.compile.sass import Instruction
+from jaxmodel.tracer.instructions import definition, fixed_immediates
+from jaxmodel.tracer.instructions.table import Definition
+from jaxmodel.tracer.machine.faults import Unsupported
+from jaxmodel.tracer.machine.forms import Slot, form_key, form_of
+from jaxmodel.tracer.machine.state import Status
+from jaxmodel.tracer.machine.warp import HANDLER, Warp
+from jaxmodel.tracer.native.flow import Function, define, when
+from jaxmodel.tracer.native.linking import address_of
+from jaxmodel.tracer.native.storage import Struct
+from jaxmodel.tracer.native.values import Value
+
+
+class Handler(NamedTuple):
+    address: int
+    slots: list[Slot]
+
+
+_HANDLERS: dict[Hashable, Handler] = {}
+
+
+def key_of(instruction: Instruction) -> Hashable:
+    return form_key(instruction, fixed_immediates(instruction))
+
+
+def handler_of(instruction: Instruction) -> Handler:
+    if (key := key_of(instruction)) not in _HANDLERS:
+        function, slots = write_handler(instruction)
+        _HANDLERS[key] = Handler(address_of(function), slots)
+    return _HANDLERS[key]
+
+
+def write_handler(instruction: Instruction) -> tuple[Function, list[Slot]]:
+    try:
+        return _write(definition(instruction), form_of(instruction, fixed_immediates(instruction)))
+    except (ValueError, LookupError, TypeError) as error:  # its operands are not those that the definition takes apart
+        raise Unsupported(f"this form of {instruction.opcode}") from error
+
+
+@cache
+def untranslated() -> int:
+    """The handler that every instruction has at first. It asks Python for the real one."""
+    return address_of(_write(lambda i, w: w.stop(Status.UNTRANSLATED), Instruction(0, "", None, [], "", 0))[0])
+
+
+def _write(effect: Definition, form: Instruction) -> tuple[Function, list[Slot]]:
+    slots: list[Slot] = []
+
+    def write(machine: Struct, state: Struct, record: Struct, step: Struct, path: Value) -> None:
+        warp = Warp(machine, state, record, step, path)
+        with when(warp.mask != 0):
+            effect(form, warp)
+        warp.go_on()
+        slots.extend(warp.slots)
+
+    return define(write, HANDLER), slots

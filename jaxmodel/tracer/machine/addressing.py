@@ -1,0 +1,153 @@
+"""From an address operand to checked pointers into this process, and to what the trace records of the access."""
+
+from typing import NamedTuple
+
+from jaxmodel.tracer.compile.sass import Operand
+from jaxmodel.tracer.machine.lanes import LANE, first_lane, to_lanes, to_mask
+from jaxmodel.tracer.machine.recording import note_access
+from jaxmodel.tracer.machine.state import BLOCK, Status
+from jaxmodel.tracer.machine.warp import Warp, low_word, note_stray
+from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, PAGE_BITS, SHARED_WINDOW, SIZE, START
+from jaxmodel.tracer.native.flow import each_bit, finish, routine, when
+from jaxmodel.tracer.native.storage import Array, Struct, Variable, spill
+from jaxmodel.tracer.native.values import I32, U8, U32, U64, Value, constant, where
+from jaxmodel.traces.schema import LANES, Space
+
+
+class Window(NamedTuple):
+    """Generic addresses that stand for another space's."""
+
+    start: int
+    size: int
+    space: Space
+    bank: int = 0
+
+
+_BANK_SPACING = 1 << 20
+WINDOWS = (
+    Window(SHARED_WINDOW, 1 << 32, Space.SHARED),
+    Window(LOCAL_WINDOW, 1 << 32, Space.LOCAL),
+    Window(CONSTANT_WINDOW, _BANK_SPACING, Space.CONSTANT, bank=3),
+    Window(CONSTANT_WINDOW + _BANK_SPACING, _BANK_SPACING, Space.CONSTANT, bank=0),
+)
+_SCALES = {"X4": 4, "X8": 8, "X16": 16}
+_FAILED = constant(0, U64).spread(LANES)
+
+
+def lane_addresses(w: Warp, operand: Operand, space: Space | None) -> Value:
+    """The sum of an address's registers and offset, in 64 bits. A generic access has no `space`."""
+    wide = space in (Space.GLOBAL, None)
+    total = w.slot(operand, low_word).view(I32).astype(U64 if wide else U32)
+    for term in reversed(operand.terms):  # the uniform ones first, while the sum is a scalar
+        value = w.pair(term) if wide and term.suffix != "U32" else w.word(term).astype(total.dtype)
+        total += value * _SCALES.get(term.suffix, 1)
+    return (total if wide else total.view(I32).astype(U64)).spread(LANES)
+
+
+def spaces_of(addresses: Value) -> Value:
+    spaces = constant(Space.GLOBAL, U32)
+    for window in WINDOWS:
+        spaces = where(addresses - window.start < window.size, window.space, spaces)
+    return spaces
+
+
+def locate(
+    w: Warp, addresses: Value, mask: Value, space: Space | None, size: int, writing: bool, bank: int = 0
+) -> Value:
+    """Pointers to `size` bytes for each lane. Those outside `mask`, which must not be empty, get another lane's."""
+    check = _locate_generic if space is None else _locate_global if space == Space.GLOBAL else _locate_private
+    which = {"space": space, "bank": bank} if check is _locate_private else {}
+    pointers = check(w.machine, w.state, mask, addresses, size=size, writing=writing, **which)
+    with when(pointers[0] == 0):
+        w.stop(Status.STRAY)
+    return pointers
+
+
+def record(w: Warp, addresses: Value, mask: Value, space: Space | None) -> None:
+    with when(w.machine.recording & w.record.addressed.astype(U32) != 0):
+        (_note_generic if space is None else note_access)(w.machine, w.step, mask, addresses)
+
+
+def access(w: Warp, operand: Operand, space: Space | None, size: int, writing: bool) -> Value:
+    """Locate an address operand for the lanes that are on, and record the access."""
+    addresses = lane_addresses(w, operand, space)
+    pointers = locate(w, addresses, w.mask, space, size, writing, operand.bank)
+    record(w, addresses, w.mask, space)
+    return pointers
+
+
+def _tamed(addresses: Value, mask: Value) -> Value:
+    """Lanes that are off often hold wild addresses."""
+    return where(to_lanes(mask), addresses, spill(addresses)[first_lane(mask)])
+
+
+@routine
+def _locate_global(machine: Struct, warp: Struct, mask: Value, addresses: Value, size: int, writing: bool) -> Value:
+    """One look-up does if all lanes lie in one allocation."""
+    offsets, ends = _tamed(addresses, mask) - START, Array(machine.ends, U64)
+    marks, low = Array(machine.array("marks")[int(writing)], U8), offsets.reduce("min")
+    with when(low < SIZE):
+        end = ends[low >> PAGE_BITS]
+        with when((end >= size) & ((offsets <= end - size) & (offsets & size - 1 == 0)).all()):
+            marks[low >> PAGE_BITS] = 1
+            finish(offsets + machine.arena)
+    listed = spill(offsets)
+    for lane in each_bit(mask):
+        offset = listed[lane]
+        page = offset % SIZE >> PAGE_BITS
+        with when((offset >= SIZE) | (offset + size > ends[page]) | (offset & size - 1 != 0)):
+            note_stray(machine, offset + START, constant(1, U32) << lane, Space.GLOBAL, size, writing, 0)
+            finish(_FAILED)
+        marks[page] = 1
+    return offsets + machine.arena
+
+
+@routine
+def _locate_private(
+    machine: Struct, warp: Struct, mask: Value, addresses: Value, space: Space, bank: int, size: int, writing: bool
+) -> Value:
+    """In the block's shared memory, the thread's stack, or a constant bank."""
+    if space == Space.SHARED:
+        floor, origins = machine.shared_floor, Struct(warp.block, BLOCK).shared
+        length = machine.shared_ceiling - floor
+    elif space == Space.LOCAL:
+        floor, length = machine.stack_floor, machine.stack_bytes
+        origins = (LANE * length.astype(U32)).astype(U64) + (warp.stack - floor)
+    else:
+        span = machine.array("banks")[bank]
+        floor, origins, length = constant(0, U64), span.start, span.size * (not writing)
+    bad = to_mask((addresses - floor > length - size) | (addresses & size - 1 != 0))
+    with when((bad := (bad | to_mask(length < size)) & mask) != 0):
+        note_stray(machine, spill(addresses)[first_lane(bad)], bad, space, size, writing, bank)
+        finish(_FAILED)
+    return _tamed(addresses + origins, mask)
+
+
+@routine
+def _locate_generic(machine: Struct, warp: Struct, mask: Value, addresses: Value, size: int, writing: bool) -> Value:
+    pointers, rest = Variable(addresses), Variable(mask)
+
+    def take(part: Value, found: Value) -> None:
+        with when(found[0] == 0):
+            finish(_FAILED)
+        pointers.value = where(to_lanes(part), found, pointers.value)
+        rest.value &= ~part
+
+    with when(to_mask(addresses >= SHARED_WINDOW) & mask != 0):
+        for start, length, space, bank in WINDOWS:
+            with when((part := to_mask(addresses - start < length) & mask) != 0):
+                choices = {"space": space, "bank": bank, "size": size, "writing": writing}
+                take(part, _locate_private(machine, warp, part, addresses - start, **choices))
+    with when((part := rest.value) != 0):
+        take(part, _locate_global(machine, warp, part, addresses, size=size, writing=writing))
+    return _tamed(pointers.value, mask)
+
+
+@routine
+def _note_generic(machine: Struct, step: Struct, mask: Value, addresses: Value) -> None:
+    """A trace gives a warp's access one space: that of its first lane."""
+    spaces = spaces_of(addresses)
+    space = spill(spaces)[first_lane(mask)]
+    step.code = Array(machine.generic_rows, U32)[step.code * len(Space) + space]
+    bare = where(space == Space.GLOBAL, addresses, addresses & 0xFFFFFFFF)
+    note_access(machine, step, to_mask(spaces == space) & mask, bare)

@@ -1,0 +1,67 @@
+"""From LLVM's text to machine code in this process. What has been compiled once is kept on disk."""
+
+import ctypes
+import threading
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+
+from jaxmodel.disk_cache import Shelf, key_of, source_version
+from jaxmodel.tracer.native.flow import Function, define
+from jaxmodel.tracer.native.values import Value
+
+MACHINE_CODE = Shelf("machine-code", most_bytes=1 << 26, programs=True)
+
+
+class _Linker:
+    def __init__(self) -> None:
+        import llvmlite
+        from llvmlite import binding as llvm
+
+        llvm.initialize_native_target()
+        llvm.initialize_native_asmprinter()
+        self.llvm, self.lock = llvm, threading.RLock()
+        cpu, features = llvm.get_host_cpu_name(), llvm.get_host_cpu_features().flatten()
+        target = llvm.Target.from_triple(llvm.get_process_triple())
+        self.host = f"{llvmlite.__version__} {target.triple} {cpu} {features}"
+        self.machine = target.create_target_machine(cpu, features, opt=2, jit=True)
+        self.loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine)
+        self.addresses: dict[str, int] = {}
+
+    def link(self, function: Function) -> int:
+        with self.lock:
+            if function.symbol not in self.addresses:
+                for callee in function.callees:
+                    self.link(callee)
+                key = key_of(function.symbol, self.host, source_version("tracer/native/*.py"))
+                if (code := MACHINE_CODE.load(key)) is None:
+                    MACHINE_CODE.save(key, code := self.compile(function.text))
+                    _trim_once()
+                self.loader.add_object_file(self.llvm.ObjectFileRef.from_data(code))
+                self.loader.finalize_object()
+                self.addresses[function.symbol] = self.loader.get_function_address(function.symbol)
+            return self.addresses[function.symbol]
+
+    def compile(self, text: str) -> bytes:
+        module = self.llvm.parse_assembly(text)
+        module.triple, module.data_layout = self.machine.triple, str(self.machine.target_data)
+        module.verify()
+        builder = self.llvm.create_pass_builder(self.machine, self.llvm.create_pipeline_tuning_options(speed_level=1))
+        builder.getModulePassManager().run(module, builder)
+        return self.machine.emit_object(module)
+
+
+_linker = cache(_Linker)
+_trim_once = cache(MACHINE_CODE.trim)
+
+
+def address_of(function: Function) -> int:
+    return _linker().link(function)
+
+
+@cache
+def from_python(write: Callable[..., Value], *layouts: np.dtype) -> Callable[..., int]:
+    """`write` as a function to call from Python. It takes the addresses of structures, and returns 32 bits."""
+    signature = ctypes.CFUNCTYPE(ctypes.c_int32, *[ctypes.c_uint64] * len(layouts))
+    return signature(address_of(define(write, [(layout, 1) for layout in layouts])))
