@@ -15,8 +15,8 @@ MAY_IMPORT = {name: set() for name in BASE} | {
     "tracer": {"traces", "hardware"},
     "profiles": {"traces"},
     "model": {"traces", "profiles", "hardware"},
-    "study": {"traces", "profiles", "hardware", "model"},
-    "reports": {"traces", "profiles", "hardware", "model", "study"},
+    "study": {"traces", "tracer", "profiles", "hardware", "model"},
+    "reports": {"traces", "tracer", "profiles", "hardware", "model", "study"},
     "cli": {"traces", "tracer", "profiles", "hardware", "model", "study", "reports"},
 }
 

@@ -29,6 +29,7 @@ COMMANDS = [
     "calibrate",
     "validate",
     "trace",
+    "run",
     "report",
     "gpus",
     "clear-cache",
@@ -63,7 +64,7 @@ def build(names: Sequence[str] = COMMANDS) -> typer.Typer:
     )
     for name in names:
         module = import_module(f"jaxmodel.cli.{name.replace('-', '_')}")
-        app.command(name)(spread_groups(module.command))
+        app.command(name, context_settings=getattr(module, "CONTEXT", None))(spread_groups(module.command))
     return app
 
 

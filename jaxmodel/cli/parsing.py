@@ -18,7 +18,9 @@ _FURTHER_VALUE: dict[str, Callable[[str], object]] = {
 def repeat_options(arguments: Sequence[str]) -> list[str]:
     """`--measured a.csv b.csv`, as a shell expands `*.csv`, becomes `--measured a.csv --measured b.csv`."""
     result: list[str] = []
-    for argument in arguments:
+    for index, argument in enumerate(arguments):
+        if argument == "--":  # what follows is a program's own
+            return [*result, *arguments[index:]]
         if len(result) >= 2 and result[-2] in _FURTHER_VALUE and _FURTHER_VALUE[result[-2]](argument):
             result.append(result[-2])
         result.append(argument)

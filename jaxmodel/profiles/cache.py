@@ -2,6 +2,7 @@
 
 import io
 import json
+from dataclasses import replace
 
 import numpy as np
 import pyarrow as pa
@@ -19,7 +20,8 @@ PROFILES = Shelf("profiles", most_bytes=2 * 2**30)
 
 def entry_for(trace: Trace, fidelity: Fidelity) -> str:
     code = source_version("traces/**/*.py", "profiles/**/*.py")
-    return key_of(code, trace.digest(), trace.launch, trace.sampled, fidelity)
+    launch = replace(trace.launch, id=0, stream=0)  # the repeats of a launch share a profile
+    return key_of(code, trace.digest(), launch, trace.sampled, fidelity)
 
 
 def unpack(content: bytes) -> Built:

@@ -75,6 +75,11 @@ class GlobalMemory:
             high, last = self._holes[last][1], last + 1
         self._holes[first:last] = [(low, high)]
 
+    def clear(self) -> None:
+        """Give all the memory back now, whoever still holds a view of it."""
+        for allocation in self.allocations[::-1]:
+            self.free(allocation)
+
     def find(self, address: int) -> Allocation | None:
         """The allocation on whose pages an address lies."""
         page = address - START >> PAGE_BITS

@@ -18,11 +18,16 @@ Span = tuple[float, float]  # the first and the last id; infinite where open
 
 def chooser(only: str | None, launches: Launches | None) -> Callable[[list[Trace]], list[Trace]]:
     """Check the options, before any trace is opened, and return what applies them."""
+    return partial(_select, name_test(only), None if launches is None else _spans(launches))
+
+
+def name_test(only: str | None) -> Callable[[str], bool]:
+    """Whether a kernel's name matches, mangled or not."""
     try:
         pattern = re.compile(only or "")
     except re.error as error:
         raise InputError(f"--only {only!r} is no regular expression: {error}") from None
-    return partial(_select, pattern, None if launches is None else _spans(launches))
+    return lambda name: bool(pattern.search(name) or pattern.search(demangle(name)))
 
 
 def _spans(launches: Launches) -> list[Span]:
@@ -57,7 +62,7 @@ def _named_ids(spans: list[Span], ids: list[int]) -> set[int]:
     return named
 
 
-def _select(pattern: re.Pattern, spans: list[Span] | None, traces: list[Trace]) -> list[Trace]:
+def _select(matches: Callable[[str], bool], spans: list[Span] | None, traces: list[Trace]) -> list[Trace]:
     """The chosen launches. Each remembers those left out before it, which still shape a warm L2."""
     ids = sorted({trace.launch.id for trace in traces})
     named = set(ids) if spans is None else _named_ids(spans, ids)
@@ -66,8 +71,7 @@ def _select(pattern: re.Pattern, spans: list[Span] | None, traces: list[Trace]) 
     for trace in traces:
         if skipped and not trace.follows(skipped[-1]):
             skipped = []
-        name = trace.launch.name
-        if trace.launch.id in named and (pattern.search(name) or pattern.search(demangle(name))):
+        if trace.launch.id in named and matches(trace.launch.name):
             kept.append(replace(trace, skipped=(*skipped, *trace.skipped)) if skipped else trace)
             skipped = []
         else:

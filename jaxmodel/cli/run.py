@@ -1,0 +1,109 @@
+"""`jaxmodel run`."""
+
+import signal
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import jaxmodel as jm
+from jaxmodel.cli.options import Model, Settings, split_assignment
+from jaxmodel.cli.output import print_json, progress_bar, show, warn
+from jaxmodel.errors import InputError
+from jaxmodel.text import quantity
+
+if TYPE_CHECKING:
+    from jaxmodel.hardware.gpu import Gpu
+    from jaxmodel.tracer.runtime.running import Run
+
+STANDARD_ERROR = 2
+# Whatever follows the program's name is its own, with or without `--`.
+CONTEXT = {"allow_interspersed_args": False}
+
+
+def command(
+    program: Annotated[
+        list[str],
+        typer.Argument(
+            metavar="-- PROGRAM [ARG...]", help="A program linked with -cudart shared, or .cu files to build."
+        ),
+    ],
+    gpu: Annotated[str, typer.Option("--gpu", metavar="GPU", help="The device that the program sees.")] = "h100",
+    settings: Settings = None,
+    only: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Record only the kernels whose names match.")
+    ] = None,
+    each: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Record each kernel's first N launches, and then end.")
+    ] = None,
+    time_limit: Annotated[float | None, typer.Option(metavar="SECONDS", help="End the program after so long.")] = None,
+    warm: Annotated[
+        bool | None, typer.Option("--warm/--cold", help="Whether L2 stays warm. Default: warm, or with --each cold.")
+    ] = None,
+    model: Model = "default",
+    flags: Annotated[
+        list[str] | None,
+        typer.Option("--flags", "--nvcc-flags", metavar="FLAGS", help="For nvcc, with .cu files: '-DN=64 -Iinclude'."),
+    ] = None,
+    output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Keep the traces.")] = None,
+    top: Annotated[int, typer.Option(min=0, metavar="N", help="List the N longest launches; 0 lists all.")] = 50,
+    as_json: Annotated[
+        bool, typer.Option("--json", help="Print one JSON object; the program's output goes to standard error.")
+    ] = False,
+) -> None:
+    """Run a whole CUDA program on the CPU, and predict each of its launches. Needs no GPU."""
+    from jaxmodel.traces.conversion import will_convert_to
+
+    if output:
+        will_convert_to(output)
+    chosen = jm.gpu(gpu).set(dict(split_assignment(setting, "--set") for setting in settings or ()))
+    warm = each is None if warm is None else warm
+    before = signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        run = jm.run(
+            program,
+            chosen,
+            only=only,
+            each=each,
+            time_limit=time_limit,
+            warm=warm,
+            model=model,
+            flags=" ".join(flags or ()),
+            check=False,
+            stdout=STANDARD_ERROR if as_json else None,
+        )
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    if run.interrupted:
+        warn(f"interrupted after {len(run):,} recorded launches" + "; Ctrl-C again drops them" * bool(run.traces))
+    if run.traces:
+        if output:
+            with progress_bar("Writing traces") as progress:
+                jm.convert(run, output, progress=progress)
+        _report(run, chosen, model, warm, top, as_json)
+    if run.interrupted:
+        raise KeyboardInterrupt
+    if run.failure:
+        raise InputError(run.failure + f" (kept the {len(run):,} launches before that)" * bool(run.traces))
+
+
+def _report(run: "Run", gpu: "Gpu", model: str, warm: bool, top: int, as_json: bool) -> None:
+    from jaxmodel.reports.records import caveats, summarize
+    from jaxmodel.study.running import copy_totals
+
+    with progress_bar("Reading traces") as progress:
+        profile = jm.profile(run, progress=progress)
+    for caveat in caveats(profile):
+        warn(caveat)
+    summary, copies = summarize(profile, gpu, model=model, warm=warm), copy_totals(run.copies, gpu)
+    if as_json:
+        ending = {"launches": run.launches, "stopped": run.stopped or None, "failure": run.failure or None}
+        print_json(summary.to_dict() | {"copies": copies} | ending)
+        return
+    from jaxmodel.reports.terminal import prediction_view
+
+    parts = [
+        f"{quantity(total['bytes'], 'bytes')} {kind.replace('_', ' ')} in {quantity(total['seconds'], 's')}"
+        for kind, total in copies.items()
+    ]
+    show(*prediction_view(summary, top), *[f"Copies, beside that: {'; '.join(parts)}"] * bool(parts))

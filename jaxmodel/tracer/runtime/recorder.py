@@ -1,0 +1,90 @@
+"""Which launches of a run are recorded, and the order of all that the GPU did."""
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+from typing import Literal, NamedTuple
+
+from jaxmodel.traces.schema import Trace
+from jaxmodel.traces.selection import name_test
+
+MOST_TRACE_BYTES = 4 << 30  # compressed, and equal traces counted once
+
+
+class Copy(NamedTuple):
+    kind: Literal["host_to_device", "device_to_host", "device_to_device", "fill"]
+    bytes: int
+
+
+Step = Trace | Copy
+Clock = Callable[[Sequence[Step], int, int], float]  # the seconds that the steps from a start to a stop take
+
+
+class Stop(Exception):
+    """The run ends early, through no fault of the program's."""
+
+
+class Recorder:
+    def __init__(self, source: str, only: str | None, each: int | None, time_limit: float | None, clock: Clock) -> None:
+        self.source, self.each, self.time_limit, self.clock = source, each, time_limit, clock
+        self.traces: list[Trace] = []
+        self.timeline: list[Step] = []  # a launch that was not recorded appears as its kernel's latest that was
+        self.launched: dict[str, None] = {}  # the kernels' names
+        self.launches = self.repeats = self.applications = 0
+        self.cut_short = False  # by `each`
+        self.chosen = cache(name_test(only))
+        self._counts: Counter[str] = Counter()
+        self._latest: dict[str, Trace] = {}
+        self._distinct: dict[str, Trace] = {}
+        self._bytes = 0
+        self._copied: dict[tuple[int, int], None] = {}
+        self._start = 0.0
+
+    def start(self) -> None:
+        self._start = time.monotonic()
+
+    def tick(self) -> None:
+        if self.time_limit is not None and time.monotonic() - self._start > self.time_limit:
+            raise Stop(f"ended the program at the time limit of {self.time_limit:g} s")
+        if self._bytes > MOST_TRACE_BYTES:
+            raise Stop(f"ended the program at {MOST_TRACE_BYTES >> 30} GiB of traces (--each and --only record fewer)")
+
+    def new_application(self) -> str:
+        """Each process starts with an empty L2."""
+        self.applications += 1
+        return self.source if self.applications == 1 else f"{self.source} (process {self.applications})"
+
+    def wants(self, name: str) -> bool:
+        return self.chosen(name) and (self.each is None or self._counts[name] < self.each)
+
+    def has_all(self, names: Iterable[str]) -> bool:
+        return self.each is not None and not any(map(self.wants, names))
+
+    def shared(self, trace: Trace) -> Trace:
+        """Launches that differ only in their data mostly have one trace."""
+        digest = trace.digest()
+        if digest not in self._distinct:
+            self._distinct[digest] = replace(trace, digest=partial(str, digest))
+            self._bytes += trace.size
+        return self._distinct[digest]
+
+    def add_launch(self, name: str, trace: Trace | None, stream: int, application: str) -> None:
+        self.launches += 1
+        self.launched[name] = None
+        if trace is not None:
+            launch = replace(trace.launch, id=self.launches, stream=stream)
+            self._latest[name] = replace(trace, launch=launch, application=application, copies=tuple(self._copied))
+            self.traces.append(self._latest[name])
+            self._counts[name] += 1
+            self._copied.clear()
+        if name in self._latest:
+            self.timeline.append(self._latest[name])
+
+    def add_copy(self, copy: Copy, written: tuple[int, int] | None) -> None:
+        """`written` is an address and a size in device memory, which a warm L2 then holds."""
+        self.timeline.append(copy)
+        if written:
+            self._copied.pop(written, None)
+            self._copied[written] = None

@@ -1,0 +1,133 @@
+"""From a command to the traces of its launches."""
+
+import logging
+import os
+import shlex
+import signal
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jaxmodel.errors import InputError
+from jaxmodel.files import will_read
+from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.names import short_name
+from jaxmodel.text import first_few
+from jaxmodel.tracer.compile import toolkit
+from jaxmodel.tracer.devices import device
+from jaxmodel.tracer.runtime import executables
+from jaxmodel.tracer.runtime.recorder import Clock, Copy, Recorder, Stop
+from jaxmodel.tracer.runtime.server import Server
+from jaxmodel.traces.schema import Trace
+
+Command = str | os.PathLike | Sequence[str | os.PathLike]
+
+log = logging.getLogger("jaxmodel")
+
+
+@dataclass(frozen=True, repr=False)
+class Run(Sequence[Trace]):
+    """The traces of a program's recorded launches, in order. It goes wherever traces do."""
+
+    traces: list[Trace]
+    copies: list[Copy]
+    launches: int  # recorded or not
+    repeats: int  # launches that were known, and did not run again
+    stopped: str = ""  # why the program was ended early, as asked
+    failure: str = ""  # why it did not end well
+    interrupted: bool = False
+
+    def __len__(self) -> int:
+        return len(self.traces)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self.traces[index]
+
+    def __iter__(self) -> Iterator[Trace]:
+        return iter(self.traces)
+
+    def __repr__(self) -> str:
+        return f"<Run with {len(self):,} of {self.launches:,} launches recorded>"
+
+
+def record(
+    command: Command,
+    gpu: Gpu,
+    clock: Clock,
+    *,
+    only: str | None = None,
+    each: int | None = None,
+    time_limit: float | None = None,
+    flags: str = "",
+    **options: Any,
+) -> Run:
+    """Run a program, and keep what was recorded however it ends. `options` are those of `subprocess.Popen`."""
+    toolkit.root()
+    words, sources = _words(command), executables.sources_of(_words(command))
+    if each is not None and each < 1:
+        raise InputError(f"--each is a number of launches above 0, not {each}")
+    if time_limit is not None and not time_limit > 0:
+        raise InputError(f"--time-limit is a number of seconds above 0, not {time_limit}")
+    if flags and not sources:
+        raise InputError(f"{words[0]}: is already compiled, so flags do not apply")
+    will_read(*words)
+    recorder, target = Recorder(words[0], only, each, time_limit, clock), device(gpu)
+    if target.note:
+        log.warning(target.note)
+    ending: dict[str, Any] = {}
+    with ExitStack() as stack:
+        if sources:
+            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+            program = executables.build(sources, flags, target.architecture, folder)
+            words = [words[0], *words[len(sources) :]]
+        else:
+            program = executables.locate(words[0])
+        libraries = executables.stand_ins(program, words[0])
+        sys.stdout.flush()
+        recorder.start()
+        try:
+            ending["failure"] = _failure(
+                words[0], Server(gpu, recorder).run(words, os.path.abspath(program), libraries, **options)
+            )
+        except Stop as stop:
+            ending["stopped"] = str(stop)
+        except InputError as error:
+            ending["failure"] = str(error)
+        except KeyboardInterrupt:
+            ending = {"failure": "interrupted", "interrupted": True}
+    if recorder.cut_short:
+        ending.setdefault("stopped", f"ended the program once it had the first {each} of each kernel's launches")
+    if not recorder.traces and not ending.get("failure"):
+        ending["failure"] = f"{words[0]}: {_nothing_recorded(recorder, ending.get('stopped'))}"
+    copies = [step for step in recorder.timeline if isinstance(step, Copy)]
+    return Run(recorder.traces, copies, recorder.launches, recorder.repeats, **ending)
+
+
+def _words(command: Command) -> list[str]:
+    if isinstance(command, str) and not os.path.exists(command):
+        words = shlex.split(command)
+    else:
+        words = [str(word) for word in ([command] if isinstance(command, str | os.PathLike) else command)]
+    if not words:
+        raise InputError("no program was given")
+    return words
+
+
+def _failure(name: str, status: int) -> str:
+    if status < 0:
+        return f"{name}: crashed: {signal.strsignal(-status)}"
+    return f"{name}: ended with status {status}" if status else ""
+
+
+def _nothing_recorded(recorder: Recorder, stopped: str | None) -> str:
+    if stopped:
+        return f"no launch was recorded: {stopped}"
+    if recorder.launched:
+        return f"no launch matches --only; it launched {first_few([short_name(name) for name in recorder.launched])}"
+    if recorder.applications:
+        return "launched no kernel"
+    return f"made no CUDA call that could be seen; if it has the CUDA runtime linked into it, {executables.RELINK}"
