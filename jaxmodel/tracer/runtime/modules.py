@@ -7,8 +7,8 @@ from jaxmodel.errors import InputError
 from jaxmodel.tracer import loader
 from jaxmodel.tracer.compile import assembler, cubin, fatbin, sass
 from jaxmodel.tracer.devices import Device
+from jaxmodel.tracer.engine import Program
 from jaxmodel.tracer.memory import Allocation, GlobalMemory
-from jaxmodel.tracer.program import Program
 from jaxmodel.tracer.runtime.client import Client
 
 DEFAULT_SHARED = 48 << 10  # what a block may use until the program asks for more

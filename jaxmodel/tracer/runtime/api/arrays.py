@@ -7,6 +7,7 @@ from itertools import count
 import numpy as np
 
 from jaxmodel.errors import InputError
+from jaxmodel.tracer.engine import Texture
 from jaxmodel.tracer.runtime.api.copies import Box, Place, copying
 from jaxmodel.tracer.runtime.calls import CudaError, Handle, Int, Pointer, Size, Status, call
 from jaxmodel.tracer.runtime.context import Context, Work
@@ -183,8 +184,6 @@ def _texels(context: Context, resource: Resource) -> Array:
 
 @call("cudaCreateTextureObject")
 def create_texture(context: Context, result: Pointer, resource: Pointer, sampling: Pointer) -> None:
-    from jaxmodel.tracer.engine import Texture
-
     texels = _texels(context, context.client.read_value(resource, Resource))
     sampler = context.client.read_value(sampling, Sampler) if sampling else Sampler()
     dtype, channels = _channels(texels.format)
