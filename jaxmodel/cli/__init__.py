@@ -11,7 +11,7 @@ from typing import Annotated
 import typer
 
 from jaxmodel import __version__
-from jaxmodel.cli.output import WarningHandler
+from jaxmodel.cli.output import WarningHandler, closing_notes, warn
 from jaxmodel.cli.parsing import repeat_options, spread_groups
 from jaxmodel.errors import InputError
 from jaxmodel.files import job
@@ -73,6 +73,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0, 1 for bad input, 2 for bad usage, or 130 after Ctrl-C."""
     arguments = repeat_options(sys.argv[1:] if arguments is None else arguments)
     logging.getLogger("jaxmodel").handlers = [WarningHandler()]
+    closing_notes.clear()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -80,6 +81,10 @@ def main(arguments: Sequence[str] | None = None) -> None:
             build([name for name in COMMANDS if arguments[:1] == [name]] or COMMANDS)(arguments, prog_name="jaxmodel")
         finally:
             sys.stdout.flush()
+    except SystemExit as ending:
+        for note in () if ending.code else closing_notes:
+            warn(note)
+        raise
     except KeyboardInterrupt:
         sys.exit(130)
     except BrokenPipeError:

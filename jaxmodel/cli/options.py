@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.output import progress_bar, warn
+from jaxmodel.cli.output import closing_notes, progress_bar, warn
 from jaxmodel.files import will_write
 from jaxmodel.reports.figures import require_plot_suffix
 
@@ -125,6 +125,9 @@ def _default_gpu(profile: "Profile", measured: "list[Measurement] | None") -> tu
 
         if name := name_of_card(card := card_of(measured)):
             return name, f"since the card that was measured is {card}"
+    made_for = {kernel.launch.gpu for kernel in profile.kernels}
+    if len(made_for) == 1 and (name := made_for.pop()) and name in jm.gpu_names():
+        return name, "for which the trace was made"
     if version := max(kernel.launch.sm_version for kernel in profile.kernels):
         return jm.nearest_gpu(version).name, "the shipped GPU nearest to the trace's"
     return "titanv", "PPT-GPU's own GPU, since the trace names none"
@@ -138,6 +141,8 @@ def load(
     warm: bool | None = None,
 ) -> "tuple[Profile, Gpu]":
     """Both inputs. A mistake in --gpu or --set is reported before the long work of reading traces."""
+    from jaxmodel.reports.records import generation_caveats
+
     gpu = hardware.load()
     if warm is None:
         warm = any(row.warm for row in measured) if measured else True
@@ -146,4 +151,5 @@ def load(
         name, reason = _default_gpu(profile, measured)
         gpu = hardware.load(name)
         warn(f"using {name}, {reason}; choose another with --gpu")
+    closing_notes.extend(generation_caveats(profile, gpu))
     return profile, gpu

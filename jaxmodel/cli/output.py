@@ -17,6 +17,9 @@ def warn(message: str) -> None:
     print(f"note: {plain(message)}", file=sys.stderr)
 
 
+closing_notes: list[str] = []  # for `warn` once a command has succeeded, since a refusal stands alone
+
+
 class WarningHandler(logging.Handler):
     """Shows the library's logged warnings as notes."""
 

@@ -10,10 +10,12 @@ import numpy as np
 from jaxmodel.names import short_name
 from jaxmodel.notebook import html_table
 from jaxmodel.text import first_few, percent, quantity
+from jaxmodel.traces.architectures import generation
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
+    from jaxmodel.hardware.gpu import Gpu
     from jaxmodel.model.inputs import GpuLike, ProfileLike
     from jaxmodel.model.prediction import Prediction
     from jaxmodel.profiles import Profile
@@ -29,6 +31,7 @@ class Summary:
     model: str
     warm: bool
     kernels: list[Record]
+    notes: tuple[str, ...] = ()  # what makes the prediction less sure
 
     @property
     def cycles(self) -> float:
@@ -40,7 +43,7 @@ class Summary:
 
     def to_dict(self) -> Record:
         head = {"gpu": self.gpu, "model": self.model, "warm": self.warm}
-        return {**head, "cycles": self.cycles, "seconds": self.seconds, "kernels": self.kernels}
+        return {**head, "cycles": self.cycles, "seconds": self.seconds, "notes": [*self.notes], "kernels": self.kernels}
 
     def to_arrow(self) -> "pa.Table":
         """A row for each launch. Nested fields become dotted columns: `cycle_stack.base`."""
@@ -106,6 +109,7 @@ def summarize(
             "short_name": short_name(kernel.launch.name),
             "grid": list(kernel.launch.grid),
             "block": list(kernel.launch.block),
+            "sm_version": kernel.launch.sm_version or None,
             "registers": kernel.launch.registers,
             "shared_bytes": kernel.launch.shared_bytes,
             "warp_instructions": kernel.warp_instructions,
@@ -117,7 +121,19 @@ def summarize(
         }
         for kernel, row in zip(profile.kernels, _rows(columns, len(profile)), strict=True)
     ]
-    return Summary(gpu.name, model, warm, kernels)
+    return Summary(gpu.name, model, warm, kernels, (*caveats(profile), *generation_caveats(profile, gpu)))
+
+
+def generation_caveats(profile: "Profile", gpu: "Gpu") -> list[str]:
+    """One line, if any trace holds the machine code of another generation than the GPU's."""
+    own = generation(round(float(gpu["capability"])))
+    versions = sorted({kernel.launch.sm_version for kernel in profile.kernels} - {0})
+    if not (others := [f"sm_{version} ({generation(version)})" for version in versions if generation(version) != own]):
+        return []
+    return [
+        f"the trace is code for {first_few(others)}, another generation than {gpu.name} ({own}), "
+        "whose own code may differ in registers, spills and instructions"
+    ]
 
 
 def caveats(profile: "Profile") -> list[str]:

@@ -113,7 +113,14 @@ ARCHITECTURES = {
         Architecture(121, _BLACKWELL, sm_warps=48, sm_blocks=24, sm_shared=100 * KIB),
     )
 }
+_GENERATIONS = {20: "Fermi", 30: "Kepler", 50: "Maxwell", 60: "Pascal", 70: "Volta", 75: "Turing", 80: "Ampere"}
+_GENERATIONS |= {89: "Ada", 90: "Hopper", 100: "Blackwell"}  # by their first versions
 ROOMIEST = max(ARCHITECTURES.values(), key=lambda architecture: (architecture.sm_warps, architecture.sm_shared))
+
+
+def generation(version: int) -> str:
+    """NVIDIA's name for the generation of a compute capability (86 for 8.6)."""
+    return _GENERATIONS[max((first for first in _GENERATIONS if first <= version), default=min(_GENERATIONS))]
 
 
 def nearest_architecture(capability: int) -> Architecture:

@@ -66,3 +66,11 @@ def test_a_summary_is_a_table(tmp_path):
     summary = jm.summarize(jm.profile(write_trace(tmp_path, "k<i>")), jm.gpu("a100"))
     assert summary.to_arrow()["cycle_stack.base"].to_pylist() == [summary.kernels[0]["cycle_stack"]["base"]]
     assert "k&lt;i&gt;" in summary._repr_html_()
+
+
+def test_another_generation_than_the_traces_is_said_once():
+    other, same = (run("predict", "example:saxpy", "--gpu", gpu, "--json") for gpu in ("rtx3090", "h200"))
+    (note,) = other.json["notes"]
+    assert "sm_90 (Hopper), another generation than rtx3090 (Ampere)" in note
+    assert other.err == f"note: {note}\n"
+    assert (same.err, same.json["notes"], same.json["kernels"][0]["sm_version"]) == ("", [], 90)

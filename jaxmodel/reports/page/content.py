@@ -15,7 +15,7 @@ from jaxmodel.profiles.demand.coalescing import SECTOR
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.reports import accuracy
 from jaxmodel.reports.page import what_if
-from jaxmodel.reports.records import Record, caveats, summarize
+from jaxmodel.reports.records import Record, summarize
 from jaxmodel.reports.wording import STACK_MEANINGS, bottleneck_sentence, occupancy_limiter, shape
 from jaxmodel.study.caches.analysis import cache
 from jaxmodel.study.calibrate.cases import Observed
@@ -63,7 +63,7 @@ def content(
         "subject": f"{subject} on {', '.join(view['name'] for view in views)}",
         "model": model,
         "warm": warm,
-        "notes": [plain(note) for note in caveats(profile)],
+        "notes": [*dict.fromkeys(plain(note) for summary in summaries for note in summary.notes)],
         "stack": STACK_MEANINGS,
         "meanings": {name: key.meaning for name, key in KEYS.items()},
         "kernels": kernels,
