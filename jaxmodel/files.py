@@ -57,6 +57,12 @@ def will_write(path: Name, *, folder: bool = False) -> None:
         raise InputError(f"{path}: is a device or a pipe; name a file to write")
 
 
+def is_output(path: Name) -> bool:
+    """Whether the job is to replace this file or folder."""
+    current = _job.get()
+    return current is not None and _identity(Path(path)) in current.doomed
+
+
 def _refuse_clash(doomed: dict[_Identity, Name], inputs: Iterable[Name]) -> None:
     for name in inputs if doomed else ():
         path = Path(os.path.realpath(os.path.expanduser(name)))

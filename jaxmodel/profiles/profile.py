@@ -21,6 +21,7 @@ class Kernel:
     sampled: float  # share of the grid's blocks that were traced
     unknown_opcodes: dict[str, float]  # their shares of the instructions
     hotspots: Sequence[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
+    silent_warps: float = 0.0  # share of the warps that the trace should hold, and has no instruction for
 
     def __hash__(self) -> int:
         return hash((self.source, self.launch))

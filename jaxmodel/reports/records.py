@@ -146,6 +146,12 @@ def caveats(profile: "Profile") -> list[str]:
     ]
     if sampled:
         notes.append(f"sampled, so scaled up to the whole grid: {first_few(sampled)}")
+    if silent := [
+        f"{short_name(k.launch.name)} (launch {k.launch.id}, {k.silent_warps * 100:.3g}% of its warps)"
+        for k in profile.kernels
+        if k.silent_warps
+    ]:
+        notes.append(f"no GPU runs a warp without an instruction, so work is missing from: {first_few(silent)}")
     worst: dict[str, tuple[float, str]] = {}
     for kernel in profile.kernels:
         for opcode, share in kernel.unknown_opcodes.items():

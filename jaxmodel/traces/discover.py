@@ -5,14 +5,16 @@ from collections.abc import Iterable
 from types import ModuleType
 
 from jaxmodel.errors import InputError
-from jaxmodel.files import will_read
+from jaxmodel.files import is_output, will_read
 from jaxmodel.traces import accelsim, parquet, pptgpu, streams
 from jaxmodel.traces.accelsim import lists
+from jaxmodel.traces.accelsim.forms import Twins, by_kernel
 from jaxmodel.traces.options import Options, Shape
 from jaxmodel.traces.places import Place, natural
 from jaxmodel.traces.pptgpu import tasks
 from jaxmodel.traces.schema import Trace
 from jaxmodel.traces.selection import Launches, chooser
+from jaxmodel.traces.twins import is_converted, note_twins, without_conversions
 
 # Each has `recognises(first bytes)` and `open_file(place, options)`.
 FILES = (accelsim, parquet, pptgpu, tasks, lists)
@@ -45,18 +47,24 @@ def open_traces(
     """
     options = Options(partial, grid, block, registers, shared_bytes, l2_hit_rate, ptx)
     choose = chooser(only, launches)
-    traces: list[Trace] = []
-    for source in [paths] if isinstance(paths, (str, os.PathLike, Trace)) else paths:
-        traces += [source] if isinstance(source, Trace) else _open(Place.named(source), options)
-    if not traces:
+    sources = [paths] if isinstance(paths, (str, os.PathLike, Trace)) else list(paths)
+    if not sources:
         raise InputError("no trace was given")
-    return choose(traces)
+    named = [[source] if isinstance(source, Trace) else _open(Place.named(source), options) for source in sources]
+    note_twins([traces for source, traces in zip(sources, named, strict=True) if not isinstance(source, Trace)])
+    return choose([trace for traces in named for trace in traces])
 
 
 def _open(place: Place, options: Options) -> list[Trace]:
-    traces = _open_folder(place, options, FOLDER_DEPTH, set()) if place.path.is_dir() else _open_file(place, options)
-    if not traces:
+    found = _open_folder(place, options, FOLDER_DEPTH, set()) if place.path.is_dir() else _open_file(place, options)
+    if not found:
         raise InputError(f"{place.name}: holds no trace; name a trace file, a kernel list, or a folder of them")
+    traces = without_conversions(found)
+    used = {trace.source for trace in traces}
+    for index in {trace.source for trace in found if is_converted(trace)}:
+        folder = Place.named(index).parent.path
+        if index in used or not is_output(folder):  # a conversion that is left out may be made again
+            will_read(*(folder / name for name in parquet.FILES))
     return traces
 
 
@@ -64,11 +72,11 @@ def _open_file(place: Place, options: Options) -> list[Trace]:
     will_read(place.path)
     start = streams.first_bytes(place)
     if not start:
-        raise InputError(f"{place.name}: the file is empty; copy or trace it again")
+        forms = next((forms for forms in by_kernel(place.parent.entries()).values() if place.path.name in forms), [])
+        twin = "".join(f", or name its twin {form}" for form in [form for form in forms if form != place.path.name][:1])
+        raise InputError(f"{place.name}: the file is empty; copy or trace it again{twin}")
     if not (reader := _reader(start)):
         raise InputError(f"{place.name}: this is no trace; {_remedy(place)}")
-    if reader is parquet:
-        will_read(*(place.path.with_name(name) for name in parquet.FILES))
     return reader.open_file(place, options)
 
 
@@ -90,13 +98,19 @@ def _open_folder(folder: Place, options: Options, depth: int, seen: set[str]) ->
         return []
     seen.add(real)
     names = folder.entries()
-    will_read(*(folder.path / name for name in names if name in parquet.FILES or lists.is_trace_or_list(name)))
+    will_read(*(folder.path / name for name in names if lists.is_trace_or_list(name)))
     for reader in FOLDERS:
         if reader.claims(names):
             return reader.open_folder(folder, options)
     files = [name for name in names if os.path.isfile(folder.path / name)]
-    chosen = lists.best_forms(files) or [name for name in files if _is_one_launch(folder / name)]
-    traces = [trace for name in sorted(chosen, key=natural) for trace in _open_file(folder / name, options)]
+    kernels = by_kernel(files).values() or [[name] for name in files if _is_one_launch(folder / name)]
+    traces, twins = [], Twins()
+    for forms in sorted(kernels, key=lambda forms: natural(forms[0])):
+        if len(places := [folder / name for name in forms]) > 1:
+            traces.append(lists.open_kernel(places, twins.choose(places), options))
+        else:
+            traces += _open_file(places[0], options)
+    twins.report()
     for name in sorted(set(names) - set(files)) if depth else ():
         if os.path.isdir(folder.path / name):
             traces += _open_folder(folder / name, options, depth - 1, seen)

@@ -57,9 +57,11 @@ def report_missing(source: str, missing: list[str], found: int) -> None:
     if missing and not found:
         raise InputError(f"{source}: none of the traces that it names is here, such as {missing[0][:80]!r}")
     if missing:
-        logging.getLogger("jaxmodel").warning(
-            plain(
-                f"{source}: {len(missing):,} of its {len(missing) + found:,} traces are missing, such as "
-                f"{missing[0][:80]!r}; the results cover only the other {found:,}"
-            )
+        note(
+            f"{source}: {len(missing):,} of its {len(missing) + found:,} traces are missing, such as "
+            f"{missing[0][:80]!r}; the results cover only the other {found:,}"
         )
+
+
+def note(message: str) -> None:
+    logging.getLogger("jaxmodel").warning(plain(message))

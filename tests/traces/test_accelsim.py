@@ -9,9 +9,23 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from trace_text import EXIT, HEAP, LOCAL_BASE, SHARED_BASE, Kernel, chunks, header, one_warp, random_kernel, save, steps
+from trace_text import (
+    EXIT,
+    HEAP,
+    LOCAL_BASE,
+    SHARED_BASE,
+    Kernel,
+    Step,
+    chunks,
+    header,
+    one_warp,
+    random_kernel,
+    save,
+    steps,
+)
 
 import jaxmodel as jm
+from jaxmodel.reports.records import caveats
 from jaxmodel.traces import address_batches, opcodes
 from jaxmodel.traces.schema import ADDRESSES, CODE, PATTERNS, PREDICATE, STEPS, UNIFORM_REGISTER, WARPS, Space
 
@@ -85,9 +99,25 @@ def test_blocks_and_warps_may_be_empty(tmp_path):
     kernel = Kernel((4, 1, 1), [[[], [EXIT]], [], [[], []], [[EXIT], []]])
     assert steps(save(tmp_path, kernel.grouped())) == [(0, 1, EXIT), (3, 0, EXIT)]
     assert steps(save(tmp_path, kernel.tracez())) == [(0, 1, EXIT), (3, 0, EXIT)]
-    omitted = kernel.grouped().replace("#BEGIN_TB\n\nthread block = 1,0,0\n\n#END_TB", "")
-    assert steps(save(tmp_path, omitted)) == [(0, 1, EXIT), (3, 0, EXIT)]
+    assert "work is missing from: kernel (launch 1, 75% of its warps)" in caveats(jm.profile(tmp_path))[0]
     assert chunks(save(tmp_path, Kernel((1, 1, 1), [[[]]]).grouped())) == []
+
+
+@pytest.mark.parametrize("lineinfo", [False, True])
+@pytest.mark.parametrize("shared", [0x400, SHARED_BASE])
+def test_an_async_copy_counts_once_whatever_post_processing_left(tmp_path, tiny_buffers, lineinfo, shared):
+    def copy(number, mask, base):
+        return Step(
+            16, "LDGSTS.E", mask, (), (5, 2), tuple(base + 512 * number + 4 * n for n in range(mask.bit_count()))
+        )
+
+    masks = [0xFFFFFFFF] * 20 + [0, 0xFF, 1]
+    once = [*(copy(number, mask, HEAP) for number, mask in enumerate(masks)), EXIT]
+    twice = [*(copy(number, mask, base) for number, mask in enumerate(masks) for base in (shared, HEAP)), EXIT]
+    expected = Kernel((3, 1, 1), [[once]] * 3, lineinfo=lineinfo)
+    mixed = Kernel((3, 1, 1), [[twice], [once], [twice[:-3] + twice[-2:]]], lineinfo=lineinfo)
+    for content in (expected.raw(), expected.grouped(), mixed.grouped(), mixed.tracez()):
+        assert steps(save(tmp_path, content)) == expected.steps()
 
 
 def test_operands_immediates_and_source_lines(tmp_path):

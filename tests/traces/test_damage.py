@@ -58,6 +58,27 @@ def test_missing_last_blocks_need_partial(tmp_path):
     assert "no whole block" in refusal(save(tmp_path, header()), partial=True)
 
 
+@pytest.mark.parametrize("missing", [0, 1])
+def test_missing_middle_blocks_need_partial(tmp_path, missing):
+    head, *blocks = Kernel((3, 1, 1), [[[LOAD, EXIT]]] * 3).grouped().split("#BEGIN_TB")
+    file = save(tmp_path, "#BEGIN_TB".join([head, *blocks[:missing], *blocks[missing + 1 :]]))
+    assert "only 2 of its 3 blocks" in refusal(file)
+    (kernel,) = jm.profile(file, partial=True).kernels
+    assert (kernel.warp_instructions, kernel.sampled) == (6, pytest.approx(2 / 3))
+
+
+@pytest.mark.parametrize("form", ["grouped", "raw", "tracez"])
+def test_a_thread_runs_nothing_after_its_exit(tmp_path, tiny_buffers, form):
+    low, high = Step(32, "EXIT", 0xFFFF), Step(48, "EXIT", 0xFFFF0000)
+    between = [Step(64, "NOP", 0x10000)] * 40  # the check lasts from one buffer to the next
+    sound = [LOAD, Step(0, "EXIT", 0), low, *between, high]
+    for wrong in (sound * 2, [low, *between, LOAD, high], [EXIT, Step(64, "NOP", 0)], [low, *between, EXIT]):
+        kernel = Kernel((2, 1, 1), [[sound, sound], [sound, wrong]])
+        assert "warp 1 of block 1 has instructions after its EXIT" in refusal(save(tmp_path, FORMS[form](kernel)))
+    kernel = Kernel((2, 1, 1), [[sound, sound]] * 2)
+    assert steps(save(tmp_path, FORMS[form](kernel))) == kernel.steps()
+
+
 @pytest.mark.parametrize(
     ("old", "new", "line", "cause"),
     [

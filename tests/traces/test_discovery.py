@@ -83,14 +83,14 @@ def test_each_context_is_an_application_and_raw_twins_count_once(tmp_path):
         save(tmp_path, f"kernel-{number}-ctx_{context}.trace\n", f"kernelslist_ctx_{context}")
     assert len({trace.application for trace in jm.open_traces(tmp_path)}) == 2
     save(tmp_path, "kernel-1-ctx_0xa.traceg\n", "kernelslist.g")
-    assert [trace.source[-10:] for trace in jm.open_traces(tmp_path)] == ["0xa.traceg", "_0xb.trace"]
+    assert [trace.source[-10:] for trace in jm.open_traces(tmp_path)] == ["0xa.traceg", "0xb.traceg"]
 
 
 def test_folders_go_by_name_and_files_by_number(tmp_path):
     files = ["a/deep/kernel-9.traceg", "a/deep/kernel-10.traceg.gz", "a_10/any name", "a_9/kernel-1.traceg"]
     for number, file in enumerate(files):
         kernel(tmp_path, file, number)
-    kernel(tmp_path, "a/deep/kernel-9.trace", 99)
+    kernel(tmp_path, "a/deep/kernel-9.trace", 0)
     save(tmp_path, "notes", "a_10/README")
     assert ids(tmp_path) == [0, 1, 2, 3]
 

@@ -35,6 +35,7 @@ class Facts(NamedTuple):
     sampled: float  # share of the grid's blocks that were traced
     unknown_opcodes: dict[str, float]  # their shares of the instructions
     hotspots: list[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
+    silent_warps: float  # share of the warps that the trace should hold, and has no instruction for
 
 
 class Built(NamedTuple):
@@ -58,7 +59,7 @@ class _Builder:
         self._work: list[NDArray] = []
         self._longest: list[NDArray] = []
         self._by_slot = np.zeros(64)
-        self._blocks = self._rows = 0
+        self._blocks = self._warps = self._rows = 0
 
     def add(self, chunk: Chunk) -> None:
         launch = self._launch = replace(self._launch, cluster=max(self._launch.cluster, chunk.cluster))
@@ -89,9 +90,10 @@ class _Builder:
         np.maximum.at(block_ticks, block[warp] - self._blocks, tick + 1)
         self._reuse.add(merge(requests, lines, code, block[warp], slot[warp], tick), code, block_ticks)
         self._blocks += len(first_warps)
+        self._warps += len(lengths)
 
     def finish(self) -> Built:
-        trace = self._trace
+        trace, blocks = self._trace, self._launch.blocks
         code, scale = self._code, trace.launch.blocks / self._blocks if trace.sampled else 1.0
         work, longest = np.concatenate(self._work), np.concatenate(self._longest)
         paths, alone, stalls = self._paths.finish(code, longest)
@@ -113,6 +115,7 @@ class _Builder:
             sampled=1 / scale,
             unknown_opcodes=unknown,
             hotspots=[(int(code.pc[row]), opcodes[row].as_py(), int(source_lines[row])) for row in rows.tolist()],
+            silent_warps=1 - self._warps / warps_of(trace.launch) / (self._blocks if trace.sampled else blocks),
         )
         typical = self._paths.typical(longest)
         stages = stage_shares(typical, code, counts, reuse.l1_by_code[:, -1])

@@ -1,6 +1,5 @@
 """From traces to one `Profile`: from the cache where possible, and otherwise on all the cores."""
 
-import logging
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, as_completed
 from contextlib import closing
@@ -15,8 +14,8 @@ from jaxmodel.profiles import cache as store
 from jaxmodel.profiles.reuse.anchors import Fidelity
 from jaxmodel.profiles.reuse.warm import NO_TOUCHES, WarmL2
 from jaxmodel.profiles.schema import CARRIED_FIELDS, flatten, unflatten
-from jaxmodel.text import plain
 from jaxmodel.traces import open_traces
+from jaxmodel.traces.places import note
 from jaxmodel.traces.schema import Trace
 
 if TYPE_CHECKING:
@@ -73,7 +72,7 @@ def profile_with(
         with closing(_build_all(missing, executor)) as results:
             for entry, content in results:
                 if isinstance(content, InputError):
-                    logging.getLogger("jaxmodel").warning(plain(f"a warm L2 lacks an earlier launch: {content}"))
+                    note(f"a warm L2 lacks an earlier launch: {content}")
                 else:
                     store.PROFILES.save(entry, content)
                     built[entry] = content

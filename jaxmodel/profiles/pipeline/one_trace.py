@@ -22,7 +22,7 @@ def build(trace: Trace, fidelity: Fidelity) -> Built:
     first = next(chunks, None)
     if first is None:
         built = one_pass(trace, fidelity, [_bare_exit()])
-        return built._replace(facts=Facts(0, 0, 1.0, {}, built.facts.hotspots))
+        return built._replace(facts=Facts(0, 0, 1.0, {}, built.facts.hotspots, silent_warps=1.0))
     if first.steps.num_rows > _SMALL_STEPS:
         return one_pass(trace, fidelity, chain([first], _read_ahead(chunks)))
     if second := next(chunks, None):

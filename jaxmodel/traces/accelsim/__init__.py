@@ -13,6 +13,7 @@ from jaxmodel.traces.accelsim.decoder import Decoder
 from jaxmodel.traces.accelsim.grouped import GroupedReader
 from jaxmodel.traces.accelsim.header import Header, Layout, read_header
 from jaxmodel.traces.accelsim.raw import RawReader
+from jaxmodel.traces.accelsim.warps import ending_once, with_copies_once
 from jaxmodel.traces.options import Options
 from jaxmodel.traces.places import Place
 from jaxmodel.traces.rows import chunked
@@ -23,10 +24,14 @@ def recognises(start: bytes) -> bool:
     return bool(re.match(rb"(\s*#.*\n)*\s*-[a-zA-Z][\w ]*=", start))
 
 
+def header_of(place: Place) -> Header:
+    with streams.opened(place) as stream:
+        return read_header(streams.short_lines(stream, place.name), place.name)
+
+
 def open_file(place: Place, options: Options) -> list[Trace]:
     options.refuse_figures(place.name)
-    with streams.opened(place) as stream:
-        header = read_header(streams.short_lines(stream, place.name), place.name)
+    header = header_of(place)
     trace = Trace(
         header.launch,
         place.name,
@@ -49,7 +54,8 @@ def _chunks(place: Place, header: Header, partial: bool) -> Iterator[Chunk]:
                 pass
             parts = streams.parts(stream)
         reader = (RawReader if header.layout == Layout.RAW else GroupedReader)(decoder, place.name)
-        for chunk in chunked(reader.read(streams.buffers(parts), partial), decoder.code, place.name):
+        runs = with_copies_once(reader.read(streams.buffers(parts), partial), decoder, header.layout == Layout.RAW)
+        for chunk in chunked(ending_once(runs, decoder, place.name), decoder.code, place.name):
             empty = False
             yield replace(chunk, cluster=decoder.cluster)
     if empty and partial:

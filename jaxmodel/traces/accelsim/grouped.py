@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jaxmodel.errors import InputError
 from jaxmodel.traces import limits
 from jaxmodel.traces.accelsim.decoder import Decoder
 from jaxmodel.traces.launches import checked_warps, linear_blocks
@@ -46,6 +47,7 @@ class GroupedReader:
         self.decoder, self.source = decoder, source
         self.launch = decoder.header.launch
         self.place = _Place()
+        self.blocks = 0  # met so far
 
     def read(self, buffers: Iterable[bytes], partial: bool) -> Iterator[Runs | Unfinished]:
         line = self.decoder.header.lines + 1
@@ -65,6 +67,11 @@ class GroupedReader:
                 raise CutShort(self.source, f"inside a block, at line {line - 1}")
             if self.place.block + 1 < self.launch.blocks:
                 raise CutShort(self.source, f"after {self.place.block + 1:,} of its {self.launch.blocks:,} blocks")
+            if self.blocks < self.launch.blocks and not partial:  # even an idle block runs an EXIT
+                raise InputError(
+                    f"{self.source}: the trace holds only {self.blocks:,} of its {self.launch.blocks:,} blocks, with "
+                    "some missing from the middle; copy or trace it again, or pass --partial"
+                )
         except (CutShort, EOFError):
             if not partial:
                 raise
@@ -96,6 +103,7 @@ class GroupedReader:
         block = latest(BLOCK, values, place.block, "this block is repeated or out of order")
         warp = latest(WARP, block[1:] << WARP_BITS | values, place.warp, "this warp is repeated or out of order")
         self.place = _Place(int(marks[-1]), int(left[-1]), int(block[-1]), int(warp[-1]))
+        self.blocks += int((kinds == BLOCK).sum())
         return Runs(warp[found > 0], found[found > 0], steps)
 
     def _parse(self, lines: Spans) -> tuple[np.ndarray, np.ndarray, Steps, np.ndarray, np.ndarray]:

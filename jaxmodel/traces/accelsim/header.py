@@ -23,11 +23,12 @@ class Header:
     layout: Layout
     lines: int  # what the header takes, with the blank lines and comments after it
     size: int
+    has_body: bool  # whether anything follows it
 
 
 def read_header(lines: Iterator[bytes], source: str) -> Header:
     fields: dict[str, str] = {}
-    count, size, layout = 0, 0, Layout.GROUPED
+    count, size, layout, has_body = 0, 0, Layout.GROUPED, True
     for line in lines:
         line, packed, _ = line.partition(b"\0")
         text = line.strip()
@@ -43,6 +44,8 @@ def read_header(lines: Iterator[bytes], source: str) -> Header:
             break
         if count > limits.HEADER_LINES:
             raise InputError(f"{source}: the header is over {limits.HEADER_LINES} lines long, which is the limit")
+    else:
+        has_body = False
 
     if not (count or fields) and layout == Layout.GROUPED:
         raise InputError(f"{source}: the file is empty, or has lost its header; copy or trace it again")
@@ -83,4 +86,5 @@ def read_header(lines: Iterator[bytes], source: str) -> Header:
         layout=layout,
         lines=count,
         size=size,
+        has_body=has_body,
     )

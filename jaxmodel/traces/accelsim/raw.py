@@ -4,8 +4,8 @@ from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from jaxmodel.traces import opcodes
 from jaxmodel.traces.accelsim.decoder import Decoder
+from jaxmodel.traces.accelsim.warps import is_ending
 from jaxmodel.traces.arrays import bounds
 from jaxmodel.traces.launches import checked_warps, linear_blocks, warps_per_block
 from jaxmodel.traces.rows import WARP_BITS, Runs
@@ -14,7 +14,6 @@ from jaxmodel.traces.spans import SPACE, Spans, parse_lines
 from jaxmodel.traces.streams import CutShort
 
 _RANK = 10  # the cluster rank's place in the longer prefix of Accel-Sim 2.0
-_ENDINGS = frozenset({"EXIT", "KILL"})
 
 
 class RawReader:
@@ -26,7 +25,7 @@ class RawReader:
         """Nothing marks the end of a raw trace. It is whole if every thread of the grid has reached an EXIT."""
         blocks = 0
         for runs in regrouped(self._unordered(buffers, partial), self.source):
-            runs = self._without_copy_targets(self.decoder.without_markers(runs))
+            runs = self.decoder.without_markers(runs)
             finished = self._finished(runs)
             if not partial and not finished.all():
                 raise CutShort(self.source, f"before block {runs.warp[finished.argmin()] >> WARP_BITS:,} has ended")
@@ -82,23 +81,10 @@ class RawReader:
             self.decoder.note_ranks(words.column(_RANK).integers("the cluster rank"))
         return linear_blocks(numbers[:, :3], self.launch) << WARP_BITS | checked_warps(numbers[:, 3], self.launch)
 
-    def _without_copy_targets(self, runs: Runs) -> Runs:
-        """LDGSTS has two lines, for its shared address and then its global one. Keep the second."""
-        copies = self.decoder.code.where(lambda opcode: opcodes.mnemonic(opcode) == "LDGSTS")
-        if not copies.any():
-            return runs
-        code, mask = runs.steps.code, runs.steps.mask
-        twice = np.append(copies[code[1:]] & (code[:-1] == code[1:]) & (mask[:-1] == mask[1:]), False)
-        twice[runs.length.cumsum() - 1] = False
-        pairs = np.flatnonzero(twice)
-        streak = np.maximum.accumulate(np.where(np.diff(pairs, prepend=-2) > 1, pairs, 0))
-        twice[pairs[(pairs - streak) % 2 == 1]] = False  # in a row of such lines, every other one
-        return runs.keep(~twice)
-
     def _finished(self, runs: Runs) -> np.ndarray:
         """For each warp, whether its block has all its warps, and each lane seen in them has ended."""
         code, mask, starts = runs.steps.code, runs.steps.mask, bounds(runs.length)[:-1]
-        ends = self.decoder.code.where(lambda opcode: opcodes.mnemonic(opcode) in _ENDINGS)
+        ends = self.decoder.code.where(is_ending)
         exited = np.bitwise_or.reduceat(mask * ends[code], starts)
         done = (exited != 0) & (exited == np.bitwise_or.reduceat(mask, starts))
         _, block = np.unique(runs.warp >> WARP_BITS, return_inverse=True)
