@@ -158,6 +158,9 @@ def reals():
             "fmod(a * 1024, b)": lambda a, b, c: np.fmod(a * 1024, b),
             "ldexp(a, lane)": lambda a, b, c: np.ldexp(a, LANE),
             "isnan(log(a)) + 2 * isinf(b / (c > 0))": lambda a, b, c: (a < 0) + 2 * (c <= 0),
+            "a > b ? a : c > 0 ? -INFINITY : INFINITY": lambda a, b, c: np.where(
+                a > b, a, np.where(c > 0, -np.inf, np.inf)
+            ),
             "a > b": lambda a, b, c: a > b,
         }.items():
             yield kind, kind, text, answer, 0

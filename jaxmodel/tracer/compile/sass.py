@@ -2,8 +2,9 @@
 
 import re
 import tempfile
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
+from math import isnan
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
@@ -23,14 +24,14 @@ _PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
 _LIBRARY = re.compile(r"^/usr/(local/)?include/|^/usr/lib/gcc/|/(cu13|cuda[\w.-]*|[\w-]+-linux)/(bin/+\.\./+)?include/")
 _LABEL = re.compile(r"`\((.*?)\)")
 _REGISTER = re.compile(r"([-~!]?)(\|?)(U?[RP]|B)(\d+|Z|T)\|?((?:\.\w+)*)\|?")
-_BRACKETS = re.compile(r"(-?)(\|?)(?:c\[(\w+)\]\s*|desc\[\w+\]|(gdesc))?\[(.*)\]\|?((?:\.\w+)*)")
-_REAL = re.compile(r"[-+]?(?:\d[\d.]*(?:e[-+]\d+)?|INF|QNAN)")
+_BRACKETS = re.compile(r"([-~]?)(\|?)(?:c\[(\w+)\]\s*|desc\[\w+\]|(gdesc))?\[(.*)\]\|?((?:\.\w+)*)")
+_REAL = re.compile(r"[-+]?(?:\d[\d.]*(?:e[-+]\d+)?|INF|[QS]NAN)")
 
 
 @dataclass(frozen=True, slots=True)
 class Operand:
     kind: str  # R, UR, P, UP, B, bits, real, constant, address, gdesc, or name
-    number: int = 0  # a register's number; the bits; an offset in memory
+    number: int = 0  # a register's number; the bits, also of a NaN; an offset in memory
     negated: bool = False  # written -x
     inverted: bool = False  # written ~x or !x
     absolute: bool = False
@@ -138,7 +139,11 @@ def parse(listing: str, source: str, code: bytes = b"") -> list[Instruction]:
 
     def instruction(found: re.Match, file: str, line: int) -> Instruction:
         pc, guard = int(found[1], 16), operand(found[2]) if found[2] else None
-        return Instruction(pc, found[3], guard, operands(found[4]), names[file], line, Control.of(code, pc))
+        listed = operands(found[4])
+        if "NAN" in found[4]:  # its bits may be half of a double, or an integer, and the text does not give them
+            bits = int.from_bytes(code[pc + 4 : pc + 8], "little")
+            listed = [replace(x, number=bits) if isnan(x.real) else x for x in listed]
+        return Instruction(pc, found[3], guard, listed, names[file], line, Control.of(code, pc))
 
     return [instruction(found, *place) for found, place in rows]
 
@@ -152,14 +157,15 @@ def operand(text: str) -> Operand:
     if re.fullmatch(r"-?0x[0-9a-f]+", text):
         return Operand("bits", int(text, 16))
     if _REAL.fullmatch(text):
-        return Operand("real", real=float(text.replace("Q", "")))
+        return Operand("real", real=float(text.replace("Q", "").replace("S", "")))
     if found := _BRACKETS.fullmatch(text):
         sign, bar, bank, descriptor, inside, suffix = found.groups()
         parts = [operand(part) for part in inside.split("+")]
         return Operand(
             descriptor or ("constant" if bank else "address"),
             sum(part.number for part in parts if part.kind == "bits"),
-            negated=bool(sign),
+            negated=sign == "-",
+            inverted=sign == "~",
             absolute=bool(bar),
             suffix=suffix[1:],
             bank=int(bank or "0", 16),

@@ -2,6 +2,8 @@
 
 import operator
 from collections.abc import Callable
+from functools import cache
+from math import isnan
 
 import ml_dtypes
 import numpy as np
@@ -12,14 +14,21 @@ from jaxmodel.tracer.instructions.formats import BFLOAT, HALF, Format, narrow, p
 from jaxmodel.tracer.instructions.logic import JOINS, set_predicates
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine.faults import Unsupported
+from jaxmodel.tracer.machine.forms import Encoder
 from jaxmodel.tracer.machine.warp import Warp, with_sign
 from jaxmodel.tracer.native.values import F32, F64, I32, Value, maximum
 
 _SHIFTS = {"": (0, 16), "H1_H0": (0, 16), "H0_H0": (0, 0), "H1_H1": (16, 16), "H0_H1": (16, 0)}
-_ENCODERS = {
-    HALF: lambda operand: int(np.float16(operand.real).view(np.uint16)),
-    BFLOAT: lambda operand: int(np.array(operand.real, ml_dtypes.bfloat16).view(np.uint16)),
-}
+
+
+@cache
+def _encoder(form: Format, shift: int) -> Encoder:
+    dtype = np.float16 if form == HALF else ml_dtypes.bfloat16
+    return lambda x: x.number >> shift & 0xFFFF if isnan(x.real) else int(np.array(x.real, dtype).view(np.uint16))
+
+
+def _immediate(w: Warp, form: Format, high: Operand, low: Operand) -> list[Value]:
+    return [w.slot(low, _encoder(form, 0)), w.slot(high, _encoder(form, 16))]
 
 
 def _format(i: Instruction) -> Format:
@@ -31,7 +40,7 @@ def _sources(i: Instruction, w: Warp, operands: list[Operand]) -> list[list[Valu
     pairs, remaining, form = [], iter(operands), _format(i)
     for operand in remaining:
         if operand.kind == "real":
-            pairs.append([widen(w.slot(half, _ENCODERS[form]), form) for half in (next(remaining, operand), operand)])
+            pairs.append([widen(bits, form) for bits in _immediate(w, form, operand, next(remaining, operand))])
         elif operand.suffix == "F32":
             pairs.append([w.real(operand)] * 2)
         elif operand.suffix in _SHIFTS:
@@ -65,7 +74,7 @@ def multiply_and_add(i: Instruction, w: Warp) -> None:
     d, a, b, *c = i.values
     if a.number == b.number == ZERO and a.negated and len(c) == 2 and set(i.modifiers) <= {"MMA"}:
         # The compiler's way to load any 32-bit constant.
-        w.write(d, packed([w.slot(half, _ENCODERS[HALF]) for half in reversed(c)], 16))
+        w.write(d, packed(_immediate(w, HALF, *c), 16))
     else:
         _apply(i, w, lambda x, y, z: x.astype(F64) * y.astype(F64) + z.astype(F64))
 

@@ -5,11 +5,11 @@ from typing import NamedTuple
 from jaxmodel.tracer.compile.sass import Operand
 from jaxmodel.tracer.machine.lanes import LANE, first_lane, to_lanes, to_mask
 from jaxmodel.tracer.machine.recording import note_access
-from jaxmodel.tracer.machine.state import BLOCK, Status
+from jaxmodel.tracer.machine.state import BLOCK, LINE_BYTES, Status
 from jaxmodel.tracer.machine.warp import Warp, low_word, note_stray
 from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, PAGE_BITS, SHARED_WINDOW, SIZE, START
 from jaxmodel.tracer.native.flow import each_bit, finish, routine, when
-from jaxmodel.tracer.native.storage import Array, Struct, Variable, spill
+from jaxmodel.tracer.native.storage import Array, Struct, Variable, prefetch, spill
 from jaxmodel.tracer.native.values import I32, U8, U32, U64, Value, constant, where
 from jaxmodel.traces.schema import LANES, Space
 
@@ -31,6 +31,7 @@ WINDOWS = (
     Window(CONSTANT_WINDOW + _BANK_SPACING, _BANK_SPACING, Space.CONSTANT, bank=0),
 )
 _SCALES = {"X4": 4, "X8": 8, "X16": 16}
+_STRIDES_AHEAD = 4
 _FAILED = constant(0, U64).spread(LANES)
 
 
@@ -60,7 +61,17 @@ def locate(
     pointers = check(w.machine, w.state, mask, addresses, size=size, writing=writing, **which)
     with when(pointers[0] == 0):
         w.stop(Status.STRAY)
+    if space in (Space.GLOBAL, None):
+        _fetch_ahead(w, pointers[0], size)
     return pointers
+
+
+def _fetch_ahead(w: Warp, pointer: Value, size: int) -> None:
+    """The CPU cannot see an instruction's stride, since all of one form share their code."""
+    stride = (pointer.astype(U32) - w.record.latest).view(I32).astype(U64)
+    w.record.latest = pointer
+    for line in range(0, size * LANES, LINE_BYTES):
+        prefetch(pointer + _STRIDES_AHEAD * stride + line)
 
 
 def record(w: Warp, addresses: Value, mask: Value, space: Space | None) -> None:

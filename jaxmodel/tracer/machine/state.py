@@ -9,10 +9,11 @@ from jaxmodel.traces.schema import LANES
 
 ADDRESS = "u8"
 ALL_LANES = 0xFFFFFFFF
+LINE_BYTES = 64  # of the CPU's caches
 ROW_BYTES = 4 * LANES  # one register of a warp
 BARRIERS = 16
 BANKS = 32
-SLOTS = 11
+SLOTS = 10
 ENDLESS_PATIENCE = 0xFFFFFFFF
 ALWAYS = 7  # the place of PT and UPT among the predicates
 
@@ -23,7 +24,7 @@ def layout(**fields: Any) -> np.dtype:
 
 def whole_lines(size: int) -> int:
     """Rounded up to the CPU's cache lines, so that no vector straddles two."""
-    return -(-size // 64) * 64
+    return -(-size // LINE_BYTES) * LINE_BYTES
 
 
 class Status(IntEnum):
@@ -59,6 +60,7 @@ RECORD = layout(
     negated="i1",  # -1 if the guard is
     addressed="u1",  # whether a trace lists its addresses
     patience="u4",  # of a loop that may be waiting: its rounds in vain until the warp's other paths run; else 0
+    latest="u4",  # of a global access: the low word of its latest address
     slots=("u4", SLOTS),
 )
 
@@ -175,5 +177,5 @@ def offset_of(dtype: Any, name: str) -> int:
 
 def aligned_zeros(size: int) -> np.ndarray:
     """Bytes that start on a cache line."""
-    spare = np.zeros(size + 64, np.uint8)
-    return spare[-spare.ctypes.data % 64 :][:size]
+    spare = np.zeros(size + LINE_BYTES, np.uint8)
+    return spare[-spare.ctypes.data % LINE_BYTES :][:size]

@@ -1,6 +1,6 @@
 """A warp, as one instruction sees it. Values have 32 lanes, or are scalars where all lanes agree."""
 
-import struct
+from math import isnan
 from typing import Any
 
 import numpy as np
@@ -48,12 +48,13 @@ def _high_word(operand: Operand) -> int:
     return operand.number >> 32 & 0xFFFFFFFF
 
 
-def _double_low(operand: Operand) -> int:
-    return struct.unpack("<2I", struct.pack("<d", operand.real))[0]
+def _single(operand: Operand) -> int:
+    return operand.number if isnan(operand.real) else int(np.float32(operand.real).view(np.uint32))
 
 
-def _double_high(operand: Operand) -> int:
-    return struct.unpack("<2I", struct.pack("<d", operand.real))[1]
+def _double(operand: Operand) -> int:
+    """Its high word, which is all that an instruction has room for."""
+    return operand.number if isnan(operand.real) else int(np.float64(operand.real).view(np.uint64)) >> 32
 
 
 def join(low: Value, high: Value) -> Value:
@@ -141,7 +142,8 @@ class Warp:
 
     def real(self, operand: Operand, dtype: np.dtype = F32) -> Value:
         if operand.kind == "real":
-            return join(self.slot(operand, _double_low), self.slot(operand, _double_high)).view(F64).astype(dtype)
+            bits = self.slot(operand, _double).astype(U64) << 32 if dtype == F64 else self.slot(operand, _single)
+            return bits.view(dtype)
         return with_sign(operand, (self.pair(operand) if dtype == F64 else self.word(operand)).view(dtype))
 
     def predicate(self, operand: Operand) -> Value:

@@ -25,6 +25,12 @@ def clear(address: Value, size: Value) -> None:
     body().lines.append(f"call void @llvm.memset.p0.i64({pointer(address)}, i8 0, {size}, i1 false)")
 
 
+def prefetch(address: Value) -> None:
+    """Any address will do: one that is not mapped is ignored."""
+    body().declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+    body().lines.append(f"call void @llvm.prefetch.p0({pointer(address)}, i32 0, i32 3, i32 1)")
+
+
 def _allocate(kind: str) -> str:
     body().stack.append(f"%{(name := body().name())} = alloca {kind}, align 64")
     return f"ptr %{name}"

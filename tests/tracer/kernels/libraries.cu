@@ -75,12 +75,14 @@ __global__ void warpgroup_product(const half* a, const half* b, float* d) {
   __syncthreads();
   auto describe = [](half* p) { return __cvta_generic_to_shared(p) >> 4 | 128ull >> 4 << 16 | 256ull >> 4 << 32; };
   float v[4] = {1, 1, 1, 1};
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
   asm volatile(
       "wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0,%1,%2,%3}, %4, %5, 1, 1, -1, 0, %6;"
       "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
       : "+f"(v[0]), "+f"(v[1]), "+f"(v[2]), "+f"(v[3])
       : "l"(describe(as)), "l"(describe(bs)), "n"(Transposed)
       : "memory");
+#endif
   for (int i = 0; i < 4; i++) d[(row + i / 2 * 8) * 8 + column + i % 2] = v[i];
 }
 
@@ -113,10 +115,12 @@ int main() {
       (void*)tile_product<half, half, half, 16, 16, 16, false>,
       (void*)tile_product<half, half, float, 32, 8, 16, false>,
       (void*)tile_product<half, half, float, 8, 32, 16, true>,
-      (void*)tile_product<__nv_bfloat16, __nv_bfloat16, float, 16, 16, 16, true>,
-      (void*)tile_product<float, precision::tf32, float, 16, 16, 8, false>,
       (void*)tile_product<signed char, signed char, int, 16, 16, 16, true>,
       (void*)tile_product<unsigned char, unsigned char, int, 16, 16, 16, false>,
+#if !defined(__CUDA_ARCH__) || __CUDA_ARCH__ >= 800
+      (void*)tile_product<__nv_bfloat16, __nv_bfloat16, float, 16, 16, 16, true>,
+      (void*)tile_product<float, precision::tf32, float, 16, 16, 8, false>,
       (void*)tile_product<double, double, double, 8, 8, 4, false>,
+#endif
   };
 }

@@ -216,7 +216,12 @@ __global__ void wide_atomics(float* singles, __half* halves, float4* quads, long
   if (t == 0) common = 0;
   __syncthreads();
   add_anywhere(t % 4 ? singles : &common);
-  atomicAdd(&halves[t % 3], __half(1)), atomicAdd(&quads[t % 2], make_float4(1, 2, 3, t)), atomicMax(most, -5ll - t);
+  atomicAdd(&halves[t % 3], __half(1)), atomicMax(most, -5ll - t);
+#if __CUDA_ARCH__ >= 900
+  atomicAdd(&quads[t % 2], make_float4(1, 2, 3, t));
+#else
+  for (int k = 0; k < 4; k++) atomicAdd(&quads[t % 2].x + k, k < 3 ? k + 1 : t);
+#endif
   __syncthreads();
   if (t == 0) singles[1] = common;
 }
@@ -225,8 +230,12 @@ __global__ void copy_with_zeros(const char* in, int4* out) {
   __shared__ int4 stage[17];
   int t = threadIdx.x;
   stage[t].x = -1;
+#if __CUDA_ARCH__ >= 800
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2; cp.async.wait_all;" ::"r"(
                    unsigned(__cvta_generic_to_shared(stage + t))), "l"(in + 16 * t), "r"(t) : "memory");
+#else
+  for (int k = 0; k < 16; k++) ((char*)(stage + t))[k] = k < t ? in[16 * t + k] : 0;
+#endif
   out[t] = stage[t];
 }
 
