@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from jaxmodel.errors import InputError
+from jaxmodel.tracer.compile import linking
 from jaxmodel.tracer.compile.cubin import Cubin, Kernel, Symbol
 from jaxmodel.tracer.compile.signatures import readable
 from jaxmodel.tracer.devices import BLOCK_THREADS, Device
@@ -147,16 +148,19 @@ class Loaded:
         """A section's first content, with the addresses that it holds filled in."""
         content = np.frombuffer(self.cubin.data(section), np.uint8).copy()
         for _, offset, symbol, addend in self.cubin.relocations(section):
-            struct.pack_into("<Q", content.data, offset, (self._address(symbol) + addend) % 2**64)
+            struct.pack_into("<Q", content.data, offset, (self.address(symbol) + addend) % 2**64)
         return content
 
-    def _address(self, symbol: Symbol) -> int:
+    def address(self, symbol: Symbol) -> int:
+        """As device code sees it."""
         if not symbol.section:
             address = SERVICES + 16 * self.cubin.symbols.index(symbol)
             self.services[address] = symbol.name
             return address
         if symbol.section == _USER_CONSTANTS:
             return CONSTANT_WINDOW + symbol.offset
+        if pointer := linking.function_pointer(self.cubin, symbol):
+            return pointer
         home: Allocation | None = self.sections.get(symbol.section)
         return symbol.offset + (home.address if home else 0)  # a function's address is its offset in the kernel
 

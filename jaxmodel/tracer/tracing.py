@@ -94,7 +94,10 @@ def trace(
     image = loaded.image(chosen, launch, device, parameters)
 
     runner = Runner(
-        Program(sass.disassemble(module, chosen)), image, progress or (lambda done, total: None), max_steps=max_steps
+        Program(sass.disassemble(module, chosen, loaded.address)),
+        image,
+        progress or (lambda done, total: None),
+        max_steps=max_steps,
     )
     packed, count = runner.trace(launch.blocks if blocks == "all" else blocks)
     if count == launch.blocks:

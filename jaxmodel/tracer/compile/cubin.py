@@ -63,7 +63,7 @@ class Cubin:
             known = f"sm_{min(ARCHITECTURES)} to sm_{max(ARCHITECTURES)}"
             raise ValueError(f"it is for sm_{self.version}; compile for one of {known}, or give the source or PTX")
         if elf["e_type"] != "ET_EXEC":
-            raise ValueError("it is relocatable code; link it, or compile without -rdc")
+            raise ValueError("it is relocatable code; link it with nvcc -dlink, or compile without -rdc")
         sections: list[Any] = list(elf.iter_sections())
         self.sections = {section.name: section for section in sections}
         table = self.sections[".symtab"]
@@ -89,7 +89,8 @@ class Cubin:
         for table in filter(None, (self.sections.get(".rela" + section), self.sections.get(".rel" + section))):
             for entry in table.iter_relocations():
                 offset = entry["r_offset"]
-                addend = entry["r_addend"] if entry.is_RELA() else struct.unpack_from("<q", content, offset)[0]
+                in_place = 0 if section.startswith(".text.") else struct.unpack_from("<q", content, offset)[0]
+                addend = entry["r_addend"] if entry.is_RELA() else in_place
                 yield Relocation(section, offset, self.symbols[entry["r_info_sym"]], addend)
 
     def kernel(self, name: str) -> Kernel:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from math import isnan
@@ -9,9 +10,9 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer.compile import toolkit
+from jaxmodel.tracer.compile import linking, toolkit
 from jaxmodel.tracer.compile.assembler import Module, has_source_lines
-from jaxmodel.tracer.compile.cubin import Kernel, read
+from jaxmodel.tracer.compile.cubin import Kernel, Symbol, read
 
 T = TypeVar("T")
 
@@ -89,16 +90,28 @@ class Instruction:
         return next((choices[modifier] for modifier in self.modifiers if modifier in choices), default)
 
 
-def disassemble(module: Module, kernel: Kernel) -> list[Instruction]:
-    only = ("-fun", str(kernel.symbol)) if len(module.cubin) > WHOLE_BYTES else ()
+def disassemble(module: Module, kernel: Kernel, address_of: Callable[[Symbol], int]) -> list[Instruction]:
+    """The kernel, and then the functions that it calls. `address_of` is the loader's."""
+    binary = read(module.cubin, module.source)
+    listings = _sections(module, linking.sections(binary, kernel))
+    if any(linking.calls_pointers(binary, listing) for listing in listings.values()):
+        listings = _sections(module, linking.sections(binary, kernel, has_pointers=True))
+    if any("SR_LMEMHIOFF" in listing for listing in listings.values()) or ".debug_info" in binary.sections:
+        raise InputError(f"{module.source}: is a debug build, whose time says little; compile it without -G")
+    return parse(linking.joined(binary, listings, address_of), module.source, b"".join(map(binary.data, listings)))
+
+
+def _sections(module: Module, names: list[str]) -> dict[str, str]:
+    only: tuple[str, ...] = ()
+    if len(module.cubin) > WHOLE_BYTES:
+        symbols = enumerate(read(module.cubin, module.source).symbols)
+        only = "-fun", ",".join(str(index) for index, symbol in symbols if f".text.{symbol.name}" in names)
     ptx_lines = module.ptx and not has_source_lines(module.ptx)
     listing = _listing(module.cubin, ("-gp" if ptx_lines else "-gi", *only))
-    section = listing.partition(f".section\t.text.{kernel.name},")[2].partition(".section\t")[0]
-    if not section:
+    found = {name: listing.partition(f".section\t{name},")[2].partition(".section\t")[0] for name in names}
+    if not all(found.values()):
         raise InputError(f"{module.source}: nvdisasm cannot read the kernel's code; compile it again")
-    if "SR_LMEMHIOFF" in section or "32@lo(" in section:
-        raise InputError(f"{module.source}: is a debug build, whose time says little; compile it without -G")
-    return parse(section, module.source, read(module.cubin, module.source).data(f".text.{kernel.name}"))
+    return found
 
 
 @lru_cache(maxsize=2)

@@ -60,7 +60,8 @@ def build(sources: Sequence[str], flags: str, architecture: Architecture, folder
     }
     options = [option for flag, option in defaults.items() if not any(re.match(flag, word) for word in given)]
     options += ["-lineinfo", "-w", "--expt-relaxed-constexpr", "--extended-lambda", *given]
-    linking = ["-cudart=none", f"-L{libraries}", f"-Xlinker=-l:{stub.RUNTIME}"]
+    (folder / "libcudart.so").symlink_to(libraries / stub.RUNTIME)  # the name that the linker seeks
+    linking = ["-cudart=shared", f"-L{folder}", f"-L{libraries}"]
     result = toolkit.run("nvcc", *map(str, wrappers), *options, *linking, "-o", program, folder=".")
     if result.returncode:
         lines = [line for line in result.stderr.splitlines() if re.search("error|fatal|undefined|cannot", line)]

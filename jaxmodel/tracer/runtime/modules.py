@@ -56,7 +56,7 @@ class Function:
 
     @cached_property
     def program(self) -> Program:
-        return Program(sass.disassemble(self.module.code, self.kernel))
+        return Program(sass.disassemble(self.module.code, self.kernel, self.module.loaded.address))
 
     @property
     def dynamic_shared(self) -> int:

@@ -54,7 +54,7 @@ class Recorder:
     def new_application(self) -> str:
         """Each process starts with an empty L2."""
         self.applications += 1
-        return self.source if self.applications == 1 else f"{self.source} (process {self.applications})"
+        return f"{self.source} (process {self.applications})"
 
     def wants(self, name: str) -> bool:
         return self.chosen(name) and (self.each is None or self._counts[name] < self.each)

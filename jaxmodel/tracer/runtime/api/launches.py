@@ -105,8 +105,9 @@ def _run(context: Context, request: Request, traced: bool, may_return: bool) -> 
         if isinstance(error, InputError):
             raise InputError(f"launch {recorder.launches + 1}, {short_name(function.name)}: {error}") from None
         raise
-    # The device's heap is state that no hash covers.
-    return Outcome(trace, bytes(printed), client.in_call and "malloc" not in image.services.values())
+    # No hash covers the device's heap, its clock, or what the host did meanwhile.
+    uses_heap = function.program.calls_driver and bool({"malloc", "free"} & {*image.services.values()})
+    return Outcome(trace, bytes(printed), client.in_call and not uses_heap and not function.program.reads_clock)
 
 
 def _launch(context: Context, request: Request, stream: int, cooperative: bool) -> None:
