@@ -104,6 +104,11 @@ def integers():
         "__vabsdiffu4(a, b)": by_part("u1", lambda a, b, c: abs(a.astype(int) - b)),
         "__vsadu4(a, b)": lambda a, b, c: abs(a.view("u1").astype(int) - b.view("u1")).reshape(-1, 4).sum(1),
         "__vaddss4(a, b)": by_part("i1", lambda a, b, c: np.clip(a.astype(int) + b, -128, 127)),
+        "__vsub2(a, b)": by_part("u2", lambda a, b, c: a - b),
+        "__viaddmin_s16x2(a, b, c)": by_part("i2", lambda a, b, c: np.minimum(a + b, c)),
+        "[=] { bool high, low; __vibmin_u16x2(a, b, &high, &low); return 2 * high + low; }()": lambda a, b, c: (
+            2 * (a >> 16 <= b >> 16) + (a & 65535 <= b & 65535)
+        ),
         "__vadd2(a, b)": by_part("u2", lambda a, b, c: a + b),
         "__vmaxs2(a, b)": by_part("i2", lambda a, b, c: np.maximum(a, b)),
         "__vimin3_u16x2(a, b, c)": by_part("u2", lambda a, b, c: np.minimum(np.minimum(a, b), c)),

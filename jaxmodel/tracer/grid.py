@@ -54,7 +54,7 @@ class Runner:
 
     def _pack(self, blocks: range | np.ndarray, stop: Callable[[], bool]) -> Packed:
         source = self.program.instructions[0].file
-        return pack(rows.chunked(self._batches(blocks, stop), self.program.listing.code, source))
+        return pack(rows.chunked(self._batches(blocks, stop), self.program.listing.code, source, limited=False))
 
     def _batches(self, blocks: range | np.ndarray, stop: Callable[[], bool]) -> Iterator[rows.Runs]:
         while self.blocks < len(blocks) and not (self.blocks and stop()):

@@ -43,6 +43,7 @@ def _row(i: Instruction, space: Space) -> rows.Instruction:
     guard = _numbers([i.guard] if i.guard else [])
     constant = next((x for x in i.operands if x.kind == "constant"), None)
     addressed = any(x.kind == "address" for x in i.operands) or (i.name == "LDC" and constant and constant.terms)
+    addressed = addressed or i.name in _TEXTURES
     immediate = next((x.number for x in reversed(i.operands) if x.kind == "bits"), 0)
     if i.name.endswith("GMMA"):
         immediate = any(x.suffix.startswith("gsb") for x in i.operands)

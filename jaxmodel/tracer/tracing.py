@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer import arguments, devices, loader, packing
+from jaxmodel.tracer import arguments, devices, loader, packing, textures
 from jaxmodel.tracer.compile import compiler, cubin, sass, signatures, toolkit
 from jaxmodel.tracer.compile.cuda_source import Options
 from jaxmodel.tracer.engine import MAX_STEPS, Program
@@ -86,6 +86,7 @@ def trace(
     chosen = binary.kernel(signatures.choose(module, binary.kernels, kernel))
     launch = loader.describe(chosen, device, *shapes, shared, module.source)
     memory = GlobalMemory()
+    values, bound = textures.bind(values, memory)
     parameters = arguments.pack(chosen.name, signatures.parameters(module, chosen), values, memory)
     loaded = loader.load(binary, memory)
     loaded.assign(assigned)
@@ -98,6 +99,7 @@ def trace(
         image,
         progress or (lambda done, total: None),
         max_steps=max_steps,
+        textures=bound,
     )
     packed, count = runner.trace(launch.blocks if blocks == "all" else blocks)
     if count == launch.blocks:

@@ -11,6 +11,7 @@ import numpy as np
 from jaxmodel.errors import InputError
 from jaxmodel.files import will_read
 from jaxmodel.tracer.compile.signatures import split_list
+from jaxmodel.tracer.textures import texture
 
 ARRAY_BYTES = 16 << 30
 
@@ -26,10 +27,12 @@ _FORMS = "give a number, a .npy file, or KIND:TYPE:SHAPE with a kind of " + ", "
 
 
 def parse(text: str, random: np.random.Generator) -> Any:
-    """A Python number, a NumPy scalar, an array, None for a null pointer, or a tuple of those for a struct."""
+    """A number, a NumPy scalar, an array, a texture, None for a null pointer, or a tuple of those for a struct."""
     text = text.strip()
     if text.startswith("{") and text.endswith("}"):
         return tuple(parse(item, random) for item in split_list(text))
+    if text.lower().startswith("texture:"):
+        return texture(parse(text.partition(":")[2], random))
     if text.lower().endswith(".npy"):
         return _load(text)
     head, *rest = (part.strip() for part in text.lower().split(":"))

@@ -183,8 +183,11 @@ class Unfinished(NamedTuple):
     block: int
 
 
-def chunked(stream: Iterable[Runs | Unfinished], code: Code, source: str) -> Iterator[Chunk]:
-    """Turn runs that ascend by block and warp into chunks, which do not depend on how the runs were delivered."""
+def chunked(stream: Iterable[Runs | Unfinished], code: Code, source: str, limited: bool = True) -> Iterator[Chunk]:
+    """Turn runs that ascend by block and warp into chunks, which do not depend on how the runs were delivered.
+
+    A block from a file is `limited` in size, since a few bytes can stand for a great many steps.
+    """
     numbering = _Numbering(code)
     held: list[Runs] = []
     weight = size = 0
@@ -202,7 +205,8 @@ def chunked(stream: Iterable[Runs | Unfinished], code: Code, source: str) -> Ite
                 held.append(runs)
                 weight = before[-1]
                 size = runs.nbytes + (0 if opens.any() else size)
-                check_block(size, int(blocks[-1]), source)
+                if limited:
+                    check_block(size, int(blocks[-1]), source)
                 break
             held.append(runs.cut(0, ends[0]))
             runs, weight = runs.cut(ends[0], len(blocks)), 0

@@ -30,7 +30,11 @@ def message(*arguments, **options):
         ("dynamic_shared", ["zeros:int:64"], "give dynamic shared memory with --shared"),
         ("deadlock", ["zeros:int:64"], "deadlock"),
         ("endless", ["zeros:uint32:2"], "still running after 3,000 instructions"),
-        ("texture", [1, FLOATS], "does not support the instruction TLD"),
+        ("texture", [1, FLOATS], "a handle of no texture or surface"),
+        ("waiting", ["zeros:int:1"], "still running after 3,000 instructions"),
+        ("double_free", [], "which malloc did not give, or which is already free"),
+        ("off_surface", ["texture:zeros:float:63"], "an access outside a surface (block 0,0,0, thread 63,0,0"),
+        ("cube_map", ["texture:zeros:float:4", FLOATS], "does not support cube maps"),
         ("bottomless", ["zeros:int:1"], "of the thread's stack"),
     ],
 )

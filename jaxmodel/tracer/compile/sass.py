@@ -22,7 +22,9 @@ WHOLE_BYTES = 1 << 20  # a smaller cubin is disassembled once for all its kernel
 
 _LINE = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(?:@(\S+)\s+)?([\w.]+)\s*(.*?)\s*(?:\(\*.*\*\))?\s*;")
 _PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
-_LIBRARY = re.compile(r"^/usr/(local/)?include/|^/usr/lib/gcc/|/(cu13|cuda[\w.-]*|[\w-]+-linux)/(bin/+\.\./+)?include/")
+_LIBRARY = re.compile(
+    r"__nv_nvrtc_|^/usr/(local/)?include/|^/usr/lib/gcc/|/(cu13|cuda[\w.-]*|[\w-]+-linux)/(bin/+\.\./+)?include/"
+)
 _LABEL = re.compile(r"`\((.*?)\)")
 _REGISTER = re.compile(r"([-~!]?)(\|?)(U?[RP]|B)(\d+|Z|T)\|?((?:\.\w+)*)\|?")
 _BRACKETS = re.compile(r"([-~]?)(\|?)(?:c\[(\w+)\]\s*|desc\[\w+\]|(gdesc))?\[(.*)\]\|?((?:\.\w+)*)")

@@ -13,7 +13,8 @@ from jaxmodel.traces.schema import LANES, Space
 _MESSAGES = {
     Status.TRAPPED: "the kernel trapped",
     Status.LOST: "a jump to an address outside the kernel, as through a bad function pointer",
-    Status.UNBOUND: "a texture or surface that was never made",
+    Status.UNBOUND: "a handle of no texture or surface; give `trace` an argument such as texture:zeros:float32:64x64",
+    Status.OFF_SURFACE: "out of bounds: an access outside a surface",
 }
 
 

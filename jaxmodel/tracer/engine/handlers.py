@@ -4,11 +4,11 @@ from collections.abc import Hashable
 from functools import cache
 from typing import NamedTuple
 
-from jaxmodel.tracer.compile.sass import Instruction
-from jaxmodel.tracer.instructions import definition, fixed_immediates
+from jaxmodel.tracer.compile.sass import ZERO, Instruction
+from jaxmodel.tracer.instructions import definition, fixed_immediates, special
 from jaxmodel.tracer.instructions.table import Definition
 from jaxmodel.tracer.machine.faults import Unsupported
-from jaxmodel.tracer.machine.forms import Slot, form_key, form_of
+from jaxmodel.tracer.machine.forms import Slot, flattened, form_key, form_of
 from jaxmodel.tracer.machine.state import Status
 from jaxmodel.tracer.machine.warp import HANDLER, Warp
 from jaxmodel.tracer.native.flow import Function, define, when
@@ -37,10 +37,16 @@ def handler_of(instruction: Instruction) -> Handler:
 
 
 def write_handler(instruction: Instruction) -> tuple[Function, list[Slot]]:
+    """An instruction is refused if its definition cannot take its operands apart, or overlooks a predicate."""
+    effect, refusal = definition(instruction), Unsupported(f"this form of {instruction.opcode}")
     try:
-        return _write(definition(instruction), form_of(instruction, fixed_immediates(instruction)))
-    except (ValueError, LookupError, TypeError) as error:  # its operands are not those that the definition takes apart
-        raise Unsupported(f"this form of {instruction.opcode}") from error
+        function, slots = _write(effect, form_of(instruction, fixed_immediates(instruction)))
+    except (ValueError, LookupError, TypeError) as error:
+        raise refusal from error
+    predicates = {n for n, x in enumerate(flattened(instruction)) if x.kind in ("P", "UP") and x.number != ZERO}
+    if predicates - {place for place, _ in slots} and effect is not special.nothing:
+        raise refusal
+    return function, slots
 
 
 @cache

@@ -17,7 +17,7 @@ from jaxmodel.tracer.machine.state import (
     aligned_zeros,
     whole_lines,
 )
-from jaxmodel.tracer.machine.textures import Texture
+from jaxmodel.tracer.machine.textures import Texture, descriptors
 from jaxmodel.traces.launches import warps_per_block
 from jaxmodel.traces.schema import LANES
 
@@ -39,7 +39,7 @@ class Layout:
         self.shared = range(image.reserved_shared, image.reserved_shared + launch.shared_bytes)
         if (0, image.architecture.constants.scratch) in program.constants:  # cooperative groups use the driver's part
             self.shared = range(image.shared_bytes)
-        self._thread_ids = _thread_ids(launch.block)
+        self._thread_ids, self._textures = _thread_ids(launch.block), descriptors(textures)
 
         self.machine = aligned_zeros(MACHINE.itemsize).view(MACHINE).reshape(())
         for name, value in {
@@ -50,6 +50,7 @@ class Layout:
             "warps": self.per_block,
             "sms": image.sms,
             "thread_ids": self._thread_ids.ctypes.data,
+            "textures": (self._textures.ctypes.data, len(self._textures)),
             "arena": memory.base,
             "ends": memory.ends.ctypes.data,
             "marks": (memory.read.ctypes.data, memory.written.ctypes.data),

@@ -11,6 +11,7 @@ from jaxmodel.tracer.instructions import (
     logic,
     special,
     tensors,
+    textures,
     transfers,
 )
 from jaxmodel.tracer.instructions.table import definition, fixed_immediates
@@ -28,5 +29,6 @@ __all__ = [
     "logic",
     "special",
     "tensors",
+    "textures",
     "transfers",
 ]

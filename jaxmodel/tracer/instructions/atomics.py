@@ -63,25 +63,28 @@ def atomic(i: Instruction, w: Warp) -> None:
     if "ARRIVE" in i:
         arrive_or_wait(i, w)
         return
-    reduces, size = i.name.startswith("RED"), opcodes.width(i.opcode)
-    address, *sources = i.values[not reduces :]
+    returns, size = i.values[0].kind != "address", opcodes.width(i.opcode)
+    address, *sources = i.values[returns:]
     update: Callable[..., Value] = i.pick(_OPERATIONS, _compare_and_swap)
     kinds = [modifier.partition("x")[0] for modifier in i.modifiers]
     dtype = next((INTEGERS[kind] for kind in kinds if kind in INTEGERS), np.dtype(f"u{min(size, 8)}"))
     if form := next((FORMATS[kind] for kind in kinds if kind in FORMATS), None):
         dtype, update = {16: U16, 32: F32, 64: F64}[form.bits], _on_halves(update, form) if form.bits == 16 else update
-    if i.results and i.results[0].number != ZERO and space(i) is None:
+    if i.results and i.results[0].number != ZERO and returns and space(i) is None:
         # The compiler asks whether the hardware could do it, which for floats it can only in global memory.
         able = spaces_of(lane_addresses(w, address, None)) == Space.GLOBAL
         w.write(i.results[0], able)
         w.restrict(able)
-    operands = [moving.read_cells(w, source, size) for source in sources] or [constant(1, U32).spread(LANES)]
+    operands = [moving.read_cells(w, [source], size) for source in sources] or [constant(1, U32).spread(LANES)]
     old = _in_turn(w, access(w, address, space(i), size, writing=True), dtype, update, *operands)
     if "CAST" in i:
         swapped = old.view(dtype) == operands[0].view(dtype)
-        w.write(i.values[0], swapped.astype(U64 if size == 8 else U32))
-    elif not reduces:
-        moving.write_cells(w, i.values[0], old)
+        if returns:
+            w.write(i.values[0], swapped.astype(U64 if size == 8 else U32))
+        else:
+            w.write(i.results[0], swapped)
+    elif returns:
+        moving.write_cells(w, i.values[:1], old)
 
 
 def _arrive(state: Value, count: Value) -> Value:

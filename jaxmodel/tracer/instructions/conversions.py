@@ -35,7 +35,7 @@ def _source(i: Instruction, w: Warp, form: Format) -> Value:
 
 
 def _whole(i: Instruction, w: Warp) -> Value:
-    return intrinsic(i.pick(_WHOLE, "roundeven"), _source(i, w, i.pick(FORMATS, SINGLE)))
+    return intrinsic(i.pick(_WHOLE, "rint"), _source(i, w, i.pick(FORMATS, SINGLE)))
 
 
 def _saturated(whole: Value, dtype: np.dtype, invalid: int) -> Value:
@@ -60,7 +60,7 @@ def real_to_integer(i: Instruction, w: Warp) -> None:
 def reals_to_bytes(i: Instruction, w: Warp) -> None:
     """Two numbers, the first going high, below the low half of the last operand."""
     d, a, b, rest = i.values
-    wholes = [intrinsic(i.pick(_WHOLE, "roundeven"), w.real(x)) for x in (b, a)]
+    wholes = [intrinsic(i.pick(_WHOLE, "rint"), w.real(x)) for x in (b, a)]
     octets = [_saturated(maximum(x, 0) if "RELU" in i else x, i.pick(INTEGERS, I32), 0).astype(U32) for x in wholes]
     w.write(d, packed(octets, 8) | selected(w, rest) << 16)
 

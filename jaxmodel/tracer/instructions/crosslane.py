@@ -28,10 +28,9 @@ def _members(i: Instruction, w: Warp) -> Value:
 
 
 def _seen(i: Instruction, w: Warp, index: int = 0) -> Value:
-    if "COLLECTIVE" in i:
-        return w.state.array("offered")[index]
     operand = shared_operand(i)
-    return (w.predicate(operand).astype(U32) if i.name.startswith("VOTE") else w.word(operand, index)).spread(LANES)
+    own = w.predicate(operand).astype(U32) if i.name.startswith("VOTE") else w.word(operand, index)
+    return where(w.on, own, w.state.array("offered")[index]) if "COLLECTIVE" in i else own.spread(LANES)
 
 
 @implements("SHFL", "IDX UP DOWN BFLY COLLECTIVE")

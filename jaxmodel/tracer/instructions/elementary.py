@@ -38,12 +38,12 @@ def _quarter_sine(turns: Value) -> Value:
 
 
 def _sine(turns: Value) -> Value:
-    rest = turns - intrinsic("roundeven", turns)
+    rest = turns - intrinsic("rint", turns)
     return _quarter_sine(where(abs(rest) > 0.25, intrinsic("copysign", 0.5, rest) - rest, rest))
 
 
 def _cosine(turns: Value) -> Value:
-    return _quarter_sine(0.25 - abs(turns - intrinsic("roundeven", turns)))
+    return _quarter_sine(0.25 - abs(turns - intrinsic("rint", turns)))
 
 
 def _tanh(x: Value) -> Value:

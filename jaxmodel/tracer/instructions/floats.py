@@ -3,18 +3,19 @@
 import operator
 from functools import partial, reduce
 
-from jaxmodel.tracer.compile.sass import Instruction
+from jaxmodel.tracer.compile.sass import Instruction, Operand
 from jaxmodel.tracer.instructions.elementary import FUNCTIONS
 from jaxmodel.tracer.instructions.formats import FORMATS, SINGLE, read_real, write_real
 from jaxmodel.tracer.instructions.logic import JOINS, ORDERS, set_predicates
 from jaxmodel.tracer.instructions.rounding import rounded
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.machine.warp import Warp, join, words_of
+from jaxmodel.tracer.machine.warp import Warp, join, with_sign, words_of
 from jaxmodel.tracer.native.values import F32, F64, I32, U32, Value, constant, intrinsic, isnan, minimum, where
 
 COMPARISONS = "(LT|LE|GT|GE|EQ|NE)U? NAN NUM AND OR XOR FTZ"
 _ROUNDING = "RN RM RP RZ FTZ SAT"
 _SCALES = {"D2": 0.5, "D4": 0.25, "D8": 0.125, "M2": 2, "M4": 4, "M8": 8}
+_fused = partial(intrinsic, "fma")
 
 
 def flush(value: Value, smallest_normal: float = 2.0**-126) -> Value:
@@ -70,7 +71,21 @@ def multiply(i: Instruction, w: Warp) -> None:
 
 @implements("FFMA DFMA", _ROUNDING)
 def multiply_and_add(i: Instruction, w: Warp) -> None:
-    _write(i, w, rounded(i, partial(intrinsic, "fma"), *_sources(i, w)))
+    _write(i, w, rounded(i, _fused, *_sources(i, w)))
+
+
+@implements("FADD2 FMUL2 FFMA2", _ROUNDING)
+def on_two_singles(i: Instruction, w: Warp) -> None:
+    """A source is a pair of registers, in either order, or one number for both halves."""
+
+    def half(operand: Operand, index: int) -> Value:
+        is_pair, swapped = "F32x2" in operand.suffix, "LO_HI" in operand.suffix
+        value = with_sign(operand, w.word(operand, index ^ swapped).view(F32)) if is_pair else w.real(operand)
+        return flush(value) if "FTZ" in i else value
+
+    operation = {"FADD2": operator.add, "FMUL2": operator.mul}.get(i.name, _fused)
+    for index, value in enumerate([rounded(i, operation, *(half(x, n) for x in i.values[1:])) for n in (0, 1)]):
+        _write(i, w, value, index)
 
 
 @implements("FSETP DSETP", COMPARISONS + " MIN MAX")

@@ -1,14 +1,25 @@
 """Integer arithmetic."""
 
+import operator
+from functools import reduce
+
 from jaxmodel.tracer.compile.sass import Instruction, Operand
 from jaxmodel.tracer.instructions.formats import packed, parts
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine.warp import Warp, join, words_of
-from jaxmodel.tracer.native.values import I32, U32, U64, Value, constant, maximum, minimum, where
+from jaxmodel.tracer.native.values import I32, I64, U32, U64, Value, constant, maximum, minimum, where
+
+_PACKINGS = "[SU]?16x2 [SU]?8x4"
 
 
-def signed_unless_u32(i: Instruction, value: Value) -> Value:
-    return value if "U32" in i else value.view(I32)
+def as_typed(i: Instruction, value: Value) -> Value:
+    """Signed, unless the instruction says otherwise."""
+    return value if "U32" in i or "U64" in i else value.view(I32 if value.bits == 32 else I64)
+
+
+def whole(i: Instruction, w: Warp, operand: Operand) -> Value:
+    """An operand's bits: 64 of them, from sm_120 on, if the instruction says so."""
+    return w.pair(operand) if "64" in i or "S64" in i or "U64" in i else w.word(operand)
 
 
 def _terms(operand: Operand, value: Value) -> list[Value]:
@@ -28,15 +39,15 @@ def _sum(i: Instruction, w: Warp, terms: list[Value]) -> Value:
 
 
 def _add(i: Instruction, w: Warp, operands: list[Operand], *first: Value) -> None:
-    w.write(i.values[0], _sum(i, w, [*first, *(term for x in operands for term in _terms(x, w.word(x)))]))
+    w.write(i.values[0], _sum(i, w, [*first, *(term for x in operands for term in _terms(x, whole(i, w, x)))]))
 
 
-@implements("IADD3 UIADD3", "X")
+@implements("IADD IADD3", "X 64")
 def add(i: Instruction, w: Warp) -> None:
     _add(i, w, i.values[1:])
 
 
-@implements("LEA ULEA", "HI X SX32")
+@implements("LEA", "HI X SX32")
 def shift_and_add(i: Instruction, w: Warp) -> None:
     _, a, b, *high, shift = i.values
     low, count = w.word(a), w.word(shift)
@@ -49,56 +60,61 @@ def shift_and_add(i: Instruction, w: Warp) -> None:
     _add(i, w, [b], top << count | low >> 32 - count)
 
 
-@implements("IMAD UIMAD", "MOV IADD SHL U32 WIDE HI X")
+@implements("IMAD", "MOV IADD SHL U32 WIDE HI X")
 def multiply_and_add(i: Instruction, w: Warp) -> None:
     d, a, b, c = i.values
     if "WIDE" not in i and "HI" not in i:
         _add(i, w, [c], w.integer(a) * w.integer(b))
         return
-    x, y = (signed_unless_u32(i, w.integer(operand)).astype(U64) for operand in (a, b))
+    x, y = (as_typed(i, w.integer(operand)).astype(U64) for operand in (a, b))
     total = _sum(i, w, [x * y, *_terms(c, w.pair(c))])
     w.write(d, total if "WIDE" in i else words_of(total)[1])
 
 
-def _numbers(i: Instruction, word: Value) -> list[Value]:
-    """The one or two numbers in a word."""
-    if any(modifier.endswith("16x2") for modifier in i.modifiers):
-        return parts(word, 16, signed="U16x2" not in i)
-    return [signed_unless_u32(i, word)]
+def _numbers(i: Instruction, w: Warp, operand: Operand) -> list[Value]:
+    """The one, two or four numbers in an operand."""
+    kind = next((modifier for modifier in i.modifiers if "x" in modifier), "")
+    value = ~whole(i, w, operand) if operand.inverted else whole(i, w, operand)
+    numbers = parts(value, 32 // int(kind[-1]), signed=kind[0] != "U") if kind else [as_typed(i, value)]
+    return [-number for number in numbers] if operand.negated else numbers
 
 
-def _packed_sum(i: Instruction, w: Warp, a: Operand, b: Operand) -> Value:
-    sums = [x + y for x, y in zip(_numbers(i, w.integer(a)), _numbers(i, w.integer(b)), strict=True)]
-    return packed(sums, 32 // len(sums))
+def _write_numbers(w: Warp, operand: Operand, numbers: list[Value]) -> None:
+    w.write(operand, packed(numbers, 32 // len(numbers)) if len(numbers) > 1 else numbers[0])
 
 
-@implements("VIADD", "16x2")
-def add_two(i: Instruction, w: Warp) -> None:
-    w.write(i.values[0], _packed_sum(i, w, *i.values[1:]))
+@implements("VIADD", _PACKINGS)
+def add_packed(i: Instruction, w: Warp) -> None:
+    d, a, b = i.values
+    _write_numbers(w, d, list(map(operator.add, _numbers(i, w, a), _numbers(i, w, b))))
 
 
-@implements("IMNMX UIMNMX VIMNMX VIMNMX3 VIADDMNMX", "[SU]32 [SU]16x2 RELU")
+@implements("IMNMX VIMNMX VIMNMX3 VIADDMNMX", f"{_PACKINGS} [SU](32|64) RELU")
 def minimum_or_maximum(i: Instruction, w: Warp) -> None:
-    d, *sources = i.values
-    words = [w.integer(x) for x in sources]
-    if i.name == "VIADDMNMX":
-        words = [_packed_sum(i, w, *sources[:2]), words[2]]
-    least, results = w.predicate(i.conditions[0]), []
-    for best, *others in zip(*(_numbers(i, word) for word in words), strict=True):
-        for other in others:
-            best = where(least, minimum(best, other), maximum(best, other))
+    """A predicate result says, for one of the packed numbers, whether the first source's was as good as any."""
+    (d, *sources), least, results, firsts = i.values, w.predicate(i.conditions[0]), [], []
+    lists = [_numbers(i, w, x) for x in sources]
+    for first, *others in zip(*lists, strict=True):
+        if i.name.endswith("ADDMNMX"):
+            spare = first.bits - first.bits // len(lists[0])
+            first = first + others.pop(0) << spare
+            first = (first.view(U32) >> spare).view(I32) if "U16x2" in i else first >> spare
+        best = reduce(lambda x, y: where(least, minimum(x, y), maximum(x, y)), others, first)
         results.append(maximum(best, 0) if "RELU" in i else best)
-    w.write(d, packed(results, 32 // len(results)))
+        firsts.append(best == first)
+    for result, is_first in zip(i.results, firsts, strict=False):
+        w.write(result, is_first)
+    _write_numbers(w, d, results)
 
 
-@implements("IABS UIABS")
+@implements("IABS")
 def absolute(i: Instruction, w: Warp) -> None:
     w.write(i.values[0], abs(w.integer(i.values[1]).view(I32)))
 
 
 @implements("VABSDIFF", "U32")
 def absolute_difference(i: Instruction, w: Warp) -> None:
-    a, b = (signed_unless_u32(i, w.word(operand)) for operand in i.values[1:3])
+    a, b = (as_typed(i, w.word(operand)) for operand in i.values[1:3])
     w.write(i.values[0], (maximum(a, b) - minimum(a, b)).view(U32) + w.word(i.values[3]))
 
 

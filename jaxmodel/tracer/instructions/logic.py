@@ -5,10 +5,10 @@ from collections.abc import Callable
 
 from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.instructions.formats import packed, selected
-from jaxmodel.tracer.instructions.integers import signed_unless_u32
+from jaxmodel.tracer.instructions.integers import as_typed, whole
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine.faults import Unsupported
-from jaxmodel.tracer.machine.lanes import to_lanes
+from jaxmodel.tracer.machine.lanes import first_lane, to_lanes
 from jaxmodel.tracer.machine.state import ALL_LANES, ALWAYS
 from jaxmodel.tracer.machine.warp import Warp
 from jaxmodel.tracer.native.values import I32, U32, Value, constant, intrinsic, minimum, where
@@ -26,24 +26,43 @@ def set_predicates(i: Instruction, w: Warp, first: Value, second: Value | None =
     w.write(i.results[0], join(first, condition))
 
 
-@implements("MOV UMOV R2UR BMOV", "32 CLEAR")
+@implements("MOV BMOV", "32 64 CLEAR")
 def move(i: Instruction, w: Warp) -> None:
-    if i.results:
-        raise Unsupported(f"{i.name} with a predicate result")
-    w.write(i.values[0], w.word(i.values[1]))
+    w.write(i.values[0], whole(i, w, i.values[1]))
     if "CLEAR" in i:
         w.write(i.values[1], constant(0, U32))
 
 
-@implements("SEL USEL")
+@implements("RPCMOV", "32")
+def move_return_address(i: Instruction, w: Warp) -> None:
+    """The compiler uses the two words of the return address as spare registers."""
+    (d, source), spare = i.values, w.state.array("return_address")
+    if d.kind == "name":
+        half = int(d.suffix.endswith("HI"))
+        spare[half] = where(w.on, w.word(source), spare[half])
+    else:
+        w.write(d, spare[int(source.suffix.endswith("HI"))])
+
+
+@implements("R2UR", "OR")
+def make_uniform(i: Instruction, w: Warp) -> None:
+    """The first lane's value. A predicate tells which lanes hold another, for a loop to serve them in their turn."""
+    value = w.word(i.values[1])
+    for result in i.results:
+        differs = value != value[first_lane(w.mask)]
+        w.write(result, differs | w.predicate(result) if "OR" in i else differs)
+    w.write(i.values[0], value)
+
+
+@implements("SEL", "64")
 def select(i: Instruction, w: Warp) -> None:
     d, a, b = i.values
-    w.write(d, where(w.predicate(i.conditions[0]), w.word(a), w.word(b)))
+    w.write(d, where(w.predicate(i.conditions[0]), whole(i, w, a), whole(i, w, b)))
 
 
-@implements("ISETP UISETP", "LT LE GT GE EQ NE U32 AND OR XOR EX")
+@implements("ISETP", "LT LE GT GE EQ NE U32 [SU]64 AND OR XOR EX")
 def compare(i: Instruction, w: Warp) -> None:
-    a, b = (signed_unless_u32(i, w.integer(x)) for x in i.values)
+    a, b = (as_typed(i, whole(i, w, x)) for x in i.values)
     outcome = ORDERS[i.modifiers[0]](a, b)
     set_predicates(i, w, where(a == b, w.predicate(i.conditions[1]), outcome) if "EX" in i else outcome)
 
@@ -58,7 +77,7 @@ def _look_up(table: int, inputs: list[Value]) -> Value:
     return x & high | ~x & low
 
 
-@implements("LOP3 ULOP3", "LUT", fixed=1)
+@implements("LOP3", "LUT", fixed=1)
 def three_input_logic(i: Instruction, w: Warp) -> None:
     d, *inputs, table = i.values
     value = _look_up(table.number, [w.integer(x) for x in inputs])
@@ -67,14 +86,14 @@ def three_input_logic(i: Instruction, w: Warp) -> None:
     w.write(d, value)
 
 
-@implements("PLOP3 UPLOP3", "LUT", fixed=2)
+@implements("PLOP3", "LUT", fixed=2)
 def predicate_logic(i: Instruction, w: Warp) -> None:
     inputs = [w.word(x).view(I32) < 0 if x.suffix == "SIGN" else w.predicate(x) for x in i.operands[2:5]]
     for result, table in zip(i.operands, i.operands[5:], strict=False):
         w.write(result, _look_up(table.number, inputs))
 
 
-@implements("SHF USHF", "L R W HI [SU](32|64)")
+@implements("SHF", "L R W HI [SU](32|64)")
 def funnel_shift(i: Instruction, w: Warp) -> None:
     """A count that has wrapped below zero is huge, and so shifts everything out: each `|` has a spare side."""
     low, count, high = map(w.word, i.values[1:])
@@ -99,7 +118,7 @@ _BYTE_MODES = {
 }
 
 
-@implements("PRMT UPRMT", " ".join(_BYTE_MODES))
+@implements("PRMT", " ".join(_BYTE_MODES))
 def permute_bytes(i: Instruction, w: Warp) -> None:
     a, selector, b = map(w.word, i.values[1:])
     if i.modifiers:
@@ -113,12 +132,12 @@ def permute_bytes(i: Instruction, w: Warp) -> None:
     w.write(i.values[0], packed(octets, 8))
 
 
-@implements("POPC UPOPC")
+@implements("POPC")
 def count_bits(i: Instruction, w: Warp) -> None:
     w.write(i.values[0], intrinsic("ctpop", w.integer(i.values[1])))
 
 
-@implements("FLO UFLO", "U32 SH")
+@implements("FLO", "U32 SH")
 def find_leading_one(i: Instruction, w: Warp) -> None:
     value = w.integer(i.values[1])
     if "U32" not in i:
@@ -129,7 +148,7 @@ def find_leading_one(i: Instruction, w: Warp) -> None:
         w.write(result, value != 0)
 
 
-@implements("BREV UBREV")
+@implements("BREV")
 def reverse_bits(i: Instruction, w: Warp) -> None:
     w.write(i.values[0], intrinsic("bitreverse", w.word(i.values[1])))
 
@@ -138,16 +157,16 @@ def _count(i: Instruction, value: Value) -> Value:
     return value & 31 if "W" in i else minimum(value, 32)
 
 
-@implements("BMSK UBMSK", "W")
+@implements("BMSK", "W")
 def bit_mask(i: Instruction, w: Warp) -> None:
     start, width = (_count(i, w.word(x)) for x in i.values[1:])
     w.write(i.values[0], ~(constant(ALL_LANES, U32) << width) << start)
 
 
-@implements("SGXT USGXT", "U32 W")
+@implements("SGXT", "U32 W")
 def extend(i: Instruction, w: Warp) -> None:
     spare = 32 - _count(i, w.word(i.values[2]))
-    w.write(i.values[0], signed_unless_u32(i, w.word(i.values[1]) << spare) >> spare)
+    w.write(i.values[0], as_typed(i, w.word(i.values[1]) << spare) >> spare)
 
 
 @implements("R2P UR2UP", fixed=1)

@@ -80,7 +80,7 @@ def barrier_result(i: Instruction, w: Warp) -> None:
 
 # Memory is always coherent here, and copies and products finish at once.
 @implements(
-    "NOP YIELD NANOSLEEP DEPBAR LDGDEPBAR MEMBAR ERRBAR CGAERRBAR FENCE CCTL CCTLL CCTLT UCCTL WARPGROUP PMTRIG "
+    "NOP YIELD NANOSLEEP DEPBAR LDGDEPBAR MEMBAR ERRBAR CGAERRBAR FENCE CCTL CCTLL CCTLT WARPGROUP PMTRIG "
     "ACQBULK PREEXIT",
     ".*",
 )

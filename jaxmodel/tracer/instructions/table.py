@@ -36,12 +36,17 @@ def implements(names: str, modifiers: str = "", fixed: int = 0) -> Callable[[Def
     return register
 
 
+def _entry(instruction: Instruction) -> Entry | None:
+    """An instruction of the uniform datapath, such as UIADD3, is its plain twin with other kinds of register."""
+    return _TABLE.get(instruction.name) or _TABLE.get(instruction.name.removeprefix("U"))
+
+
 def fixed_immediates(instruction: Instruction) -> int:
-    return _TABLE[instruction.name].fixed if instruction.name in _TABLE else 0
+    return entry.fixed if (entry := _entry(instruction)) else 0
 
 
 def definition(instruction: Instruction) -> Definition:
-    entry = _TABLE.get(instruction.name)
+    entry = _entry(instruction)
     if entry is None or not all(map(entry.modifiers.fullmatch, instruction.modifiers)):
         raise Unsupported(f"the instruction {instruction.opcode}")
     return entry.define

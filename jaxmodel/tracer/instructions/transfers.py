@@ -17,20 +17,26 @@ from jaxmodel.traces import opcodes
 from jaxmodel.traces.schema import LANES, Space
 
 # Ordering, scope and caching change the time, which is the model's affair, and never the value.
-HINTS = r"E U STRONG WEAK MMIO CONSTANT PRIVATE CTA SM GPU SYS EF EN EL EU LU NA LTC\d+B"
-_SIZES = "[SU](8|16) 32 64 128"
+HINTS = r"E U STRONG WEAK MMIO CONSTANT PRIVATE CTA SM GPU SYS EF EN EL EU LU NA E[NFL]L2 LTC\d+B"
+SIZES = "[SU](8|16) 32 64 128 256"
 
 
 def space(i: Instruction) -> Space | None:
     return None if i.name in opcodes.GENERIC else opcodes.space(i.name)
 
 
-@implements("LD LDG LDS LDL LDC ULDC LDCU", f"{HINTS} {_SIZES}")
+def cell_type(i: Instruction) -> np.dtype:
+    """Of what a load gives to one register."""
+    return np.dtype(f"{'i' if 'S8' in i or 'S16' in i else 'u'}{min(opcodes.width(i.opcode), 4)}")
+
+
+@implements("LD LDG LDS LDL LDC LDCU", f"{HINTS} {SIZES}")
 def load(i: Instruction, w: Warp) -> None:
-    (d, address), size = i.values, opcodes.width(i.opcode)
+    """A load of 256 bits names two runs of four registers, the later first."""
+    (*later, d, address), size = i.values, opcodes.width(i.opcode)
     if i.conditions or i.results:
         raise Unsupported("a load with a predicate operand")
-    dtype, count = np.dtype(f"{'i' if 'S8' in i or 'S16' in i else 'u'}{min(size, 4)}"), max(size // 4, 1)
+    dtype, count = cell_type(i), max(size // 4, 1)
     if address.kind == "constant" and all(term.kind == "UR" for term in address.terms):
         cell = storage.load(w.constant_address(address, size), dtype, count)
         if address.terms:
@@ -39,16 +45,16 @@ def load(i: Instruction, w: Warp) -> None:
             w.write(d, cell[index].astype(U32), index)
     else:
         pointers = access(w, address, space(i), size, writing=False)
-        moving.write_cells(w, d, moving.gather(w, pointers, size).view(dtype))
+        moving.write_cells(w, [d, *later], moving.gather(w, pointers, size).view(dtype))
 
 
-@implements("ST STG STS STL", f"{HINTS} {_SIZES}")
+@implements("ST STG STS STL", f"{HINTS} {SIZES}")
 def store(i: Instruction, w: Warp) -> None:
-    (address, source), size = i.values, opcodes.width(i.opcode)
-    moving.scatter(w, w.mask, access(w, address, space(i), size, writing=True), moving.read_cells(w, source, size))
+    (address, *sources), size = i.values, opcodes.width(i.opcode)
+    moving.scatter(w, w.mask, access(w, address, space(i), size, writing=True), moving.read_cells(w, sources, size))
 
 
-@implements("LDGSTS", rf"{HINTS} {_SIZES} BYPASS(L?T?C\d+B)? ZFILL")
+@implements("LDGSTS", rf"{HINTS} {SIZES} BYPASS(L?T?C\d+B)? ZFILL")
 def copy_to_shared(i: Instruction, w: Warp) -> None:
     """Lanes whose predicate is false store zeros. With ZFILL, an address's low bits count trailing bytes to zero."""
     (target, source), size = i.values, opcodes.width(i.opcode)

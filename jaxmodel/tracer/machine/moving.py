@@ -62,13 +62,14 @@ def scatter(w: Warp, mask: Value, pointers: Value, cells: Value) -> None:
     _scatter(w.machine, mask, pointers, size=cells.lanes * cells.dtype.itemsize // LANES)
 
 
-def read_cells(w: Warp, operand: Operand, size: int) -> Value:
+def read_cells(w: Warp, operands: list[Operand], size: int) -> Value:
+    """Each operand names up to four registers."""
     dtype, count = _unit(size)
-    return interleave([w.word(operand, index).spread(LANES) for index in range(count)]).astype(dtype)
+    return interleave([w.word(operands[n // 4], n % 4).spread(LANES) for n in range(count)]).astype(dtype)
 
 
-def write_cells(w: Warp, operand: Operand, cells: Value) -> None:
+def write_cells(w: Warp, operands: list[Operand], cells: Value) -> None:
     """A signed cell that is narrower than a register brings its sign."""
     count = cells.lanes // LANES
     for index in range(count):
-        w.write(operand, cells[index::count].astype(U32), index)
+        w.write(operands[index // 4], cells[index::count].astype(U32), index % 4)

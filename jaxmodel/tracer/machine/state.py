@@ -40,8 +40,9 @@ class Status(IntEnum):
     TRAPPED = 7
     LOST = 8  # a jump out of the code
     UNBOUND = 9  # a texture or surface
-    DEADLOCK = 10
-    ENDLESS = 11
+    OFF_SURFACE = 10
+    DEADLOCK = 11
+    ENDLESS = 12
 
 
 class State(IntEnum):
@@ -72,6 +73,7 @@ WARP = layout(
     rendezvous=("u4", LANES),  # and at what
     party=("u4", LANES),  # the lanes that a lane named in its latest collective
     offered=("u4", (2, LANES)),  # and the value that it brought
+    return_address=("u4", (2, LANES)),
     B=("u4", (BARRIERS, LANES)),  # for each lane, those that it will reconverge with
     P=("u4", 8),  # a bit a lane
     UP=("u4", 8),  # 0 or ALL_LANES

@@ -126,10 +126,13 @@ class Warp:
 
     def constant_address(self, operand: Operand, size: int, shift: int = 0) -> Value:
         """Where a constant lies that is the same for every lane."""
-        offset = sum((self.word(term) for term in operand.terms), self.slot(operand, low_word) + shift).astype(U64)
-        bank = self.machine.array("banks")[operand.bank]
+        offset = sum((self.word(term) for term in operand.terms), self.slot(operand, low_word) + shift)
+        return self.bank_address(operand.bank, offset, size)
+
+    def bank_address(self, number: int, offset: Value, size: int) -> Value:
+        bank, offset = self.machine.array("banks")[number], offset.astype(U64)
         with when(offset + size > bank.size):
-            note_stray(self.machine, offset, self.mask, Space.CONSTANT, size, False, operand.bank)
+            note_stray(self.machine, offset, self.mask, Space.CONSTANT, size, False, number)
             self.stop(Status.STRAY)
         return bank.start + offset
 

@@ -4,6 +4,7 @@ import ctypes
 import threading
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 
@@ -36,20 +37,24 @@ class _Linker:
                     self.link(callee)
                 key = key_of(function.symbol, self.host, source_version("tracer/native/*.py"))
                 if (code := MACHINE_CODE.load(key)) is None:
-                    MACHINE_CODE.save(key, code := self.compile(function.text))
+                    MACHINE_CODE.save(key, code := machine_code(function, self.machine))
                     _trim_once()
                 self.loader.add_object_file(self.llvm.ObjectFileRef.from_data(code))
                 self.loader.finalize_object()
                 self.addresses[function.symbol] = self.loader.get_function_address(function.symbol)
             return self.addresses[function.symbol]
 
-    def compile(self, text: str) -> bytes:
-        module = self.llvm.parse_assembly(text)
-        module.triple, module.data_layout = self.machine.triple, str(self.machine.target_data)
-        module.verify()
-        builder = self.llvm.create_pass_builder(self.machine, self.llvm.create_pipeline_tuning_options(speed_level=1))
-        builder.getModulePassManager().run(module, builder)
-        return self.machine.emit_object(module)
+
+def machine_code(function: Function, machine: Any) -> bytes:
+    """An object file, for one of LLVM's target machines."""
+    from llvmlite import binding as llvm
+
+    module = llvm.parse_assembly(function.text)
+    module.triple, module.data_layout = machine.triple, str(machine.target_data)
+    module.verify()
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+    builder.getModulePassManager().run(module, builder)
+    return machine.emit_object(module)
 
 
 _linker = cache(_Linker)

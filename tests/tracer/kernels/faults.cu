@@ -30,8 +30,21 @@ __global__ void texture(cudaTextureObject_t image, float* out) {
   out[0] = tex1Dfetch<float>(image, threadIdx.x);  // texture
 }
 
-__global__ void allocate(int** out) {
-  out[0] = (int*)malloc(4);  // allocate
+__global__ void cube_map(cudaTextureObject_t image, float* out) {
+  out[0] = texCubemap<float>(image, out[1], out[2], out[3]);  // cube_map
+}
+
+__global__ void off_surface(cudaSurfaceObject_t image) {
+  surf1Dwrite(1.f, image, 4 * threadIdx.x);  // off_surface
+}
+
+__global__ void waiting(volatile int* flag) {
+  while (!*flag) {}  // waiting
+}
+
+__global__ void double_free() {
+  void* volatile piece = malloc(4);
+  free(piece), free(piece);  // double_free
 }
 
 __device__ __noinline__ int descend(int n) { return n ? descend(n - 1) * descend(n / 2) + 1 : 0; }  // bottomless
