@@ -14,7 +14,6 @@ import os
 import re
 import shlex
 import subprocess
-import time
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -26,6 +25,11 @@ from jaxmodel.tracer.runtime.running import record
 from jaxmodel.traces.arrays import to_numpy
 
 TOLERANCE = 0.1
+
+
+def cpu_seconds():
+    """Ours and the programs'. They take turns, so on an idle machine this is the wall time."""
+    return sum(os.times()[:4])
 
 
 def executable(folder):
@@ -103,14 +107,14 @@ def main():
         for row in csv.DictReader(file):
             if row["gpu"] == options.gpu and (row["core"] == "1" or options.all):
                 programs[row["program"]].append(row)
-    verdicts, began = Counter(), time.monotonic()
+    verdicts, began = Counter(), cpu_seconds()
     for name in options.programs or programs:
-        start = time.monotonic()
+        start = cpu_seconds()
         try:
             traces, ending = run(executable(options.folder.resolve() / name), programs[name], options)
         except jm.InputError as error:
             traces, ending = {}, str(error)
-        seconds = time.monotonic() - start
+        seconds = cpu_seconds() - start
         if traces and options.traces:
             jm.convert(traces.values(), options.traces / name)
         found = [(row, *verdict(row, traces.get(row["symbol"]))) for row in programs[name]]
@@ -120,7 +124,7 @@ def main():
         for row, word, figures in found:
             if word != "right":
                 print(f"    {word:13}{short_name(row['symbol']):50}{figures}", flush=True)
-    print(f"{options.gpu}: {dict(verdicts)} of {verdicts.total()} kernels, in {time.monotonic() - began:.0f} s")
+    print(f"{options.gpu}: {dict(verdicts)} of {verdicts.total()} kernels, in {cpu_seconds() - began:.0f} CPU s")
 
 
 if __name__ == "__main__":
