@@ -98,7 +98,7 @@ def attribute(context: Context, result: Pointer, number: Int, device: Int) -> No
     if ("attribute", 1) not in context.settings:  # libraries ask before every launch
         for _, names, values in _figures(context):
             for name, value in zip(names.split(), values if isinstance(values, tuple) else [values], strict=True):
-                context.settings["attribute", int(cudaDeviceAttr[f"cudaDevAttr{name}"])] = value
+                context.settings["attribute", int(getattr(cudaDeviceAttr, f"cudaDevAttr{name}"))] = value
     context.client.write(result, c_int(context.settings.get(("attribute", number), 0)))
 
 
