@@ -82,9 +82,9 @@ def _restarted(gpu, starts):
 
 
 if __name__ == "__main__":
-    from jaxmodel.hardware.specs import _shipped
+    from jaxmodel.hardware.specs import shipped_gpu
 
     for name in sys.argv[1:] or BASES:
         jm.write_spec(fit(name)[0], SPECS / f"{name}.toml", base=BASES[name])
-        _shipped.cache_clear()  # later specs inherit from this one
+        shipped_gpu.cache_clear()  # later specs inherit from this one
         print(f"wrote specs/{name}.toml")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pycxxfilt
 
-_ANONYMOUS = re.compile(r"\(anonymous namespace\)::|<unnamed>::|_GLOBAL__N_\w*::")
+_ANONYMOUS = re.compile(r"\(anonymous namespace\)::|<?unnamed>::|_GLOBAL__N_\w*::")
 _NAMESPACE = re.compile(r"\b\w+::")
 _BRACKET = re.compile(r"[<>()]")
 

@@ -12,7 +12,7 @@ import typer
 
 from jaxmodel import __version__
 from jaxmodel.cli.output import WarningHandler, closing_notes, warn
-from jaxmodel.cli.parsing import repeat_options, spread_groups
+from jaxmodel.cli.parsing import StrictCommand, repeat_options, spread_groups
 from jaxmodel.errors import InputError
 from jaxmodel.files import job
 from jaxmodel.text import plain
@@ -64,7 +64,9 @@ def build(names: Sequence[str] = COMMANDS) -> typer.Typer:
     )
     for name in names:
         module = import_module(f"jaxmodel.cli.{name.replace('-', '_')}")
-        app.command(name, context_settings=getattr(module, "CONTEXT", None))(spread_groups(module.command))
+        app.command(name, cls=StrictCommand, context_settings=getattr(module, "CONTEXT", None))(
+            spread_groups(module.command)
+        )
     return app
 
 

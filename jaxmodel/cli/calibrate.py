@@ -25,8 +25,6 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Fit a GPU's spec to measurements, and say how far to trust it."""
-    from jaxmodel.hardware.keys import KEYS
-    from jaxmodel.hardware.values import format_value
     from jaxmodel.reports.accuracy import calibration_view, pairing_notes
     from jaxmodel.study.calibrate.fitting import fittable
 
@@ -38,10 +36,8 @@ def command(
         result = jm.calibrate(profile, gpu, rows, keys, model=model, warm=warm, folds=folds, progress=progress)
     for note in pairing_notes(result.after):
         warn(note)
-    for key in KEYS.values():
-        if key.name not in keys and result.gpu[key.name] != gpu[key.name]:
-            stated, start = (format_value(key, each[key.name], digits=4) for each in (result.gpu, gpu))
-            warn(f"the profiler gives {key.name} as {stated}, so the spec has that, and not {start}")
+    if result.kept_start and as_json:
+        warn(f"the fit is no better than the start, which is kept: {result.kept_start}")
     jm.write_spec(result.gpu, output)
     if as_json:
         print_json(result.to_dict() | {"spec": str(output)})

@@ -112,19 +112,28 @@ class Hardware:
     settings: Settings = None
 
     def load(self, default: str = "h100") -> "Gpu":
-        """The chosen GPU with its settings."""
-        changes = dict(split_assignment(setting, "--set") for setting in self.settings or ())
-        return jm.gpu(default if self.gpu is None else self.gpu).set(changes)
+        """The chosen GPU, or else this shipped one, with its settings."""
+        from jaxmodel.hardware.specs import shipped_gpu
+
+        changes: dict[str, str] = {}
+        for key, value in (split_assignment(setting, "--set") for setting in self.settings or ()):
+            if changes.setdefault(key.lower(), value) != value:
+                raise typer.BadParameter(f"{key} is given two values; keep one", param_hint="--set")
+        return (shipped_gpu(default) if self.gpu is None else jm.gpu(self.gpu)).set(changes)
 
 
 def _default_gpu(profile: "Profile", measured: "list[Measurement] | None") -> tuple[str, str]:
     """A shipped name, and why it was chosen."""
-    if measured:
-        from jaxmodel.hardware.specs import name_of_card
-        from jaxmodel.study.calibrate.measurements import card_of
+    from jaxmodel.hardware.specs import name_of_card
 
-        if name := name_of_card(card := card_of(measured)):
-            return name, f"since the card that was measured is {card}"
+    if measured:
+        from jaxmodel.study.calibrate.cards import card_of
+
+        card = card_of(measured)
+        if name := name_of_card(card.name):
+            return name, f"since the card that was measured is {card.name}"
+        if card.capability:
+            return jm.nearest_gpu(card.capability).name, "the shipped GPU nearest to the card that was measured"
     made_for = {kernel.launch.gpu for kernel in profile.kernels}
     if len(made_for) == 1 and (name := made_for.pop()) and name in jm.gpu_names():
         return name, "for which the trace was made"

@@ -1,4 +1,4 @@
-"""Two things that Typer lacks: a dataclass of options as one parameter, and an option with several values."""
+"""What Typer lacks: a dataclass of options as one parameter, an option with several values, and one with only one."""
 
 import dataclasses
 import inspect
@@ -7,12 +7,35 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import typer
+from typer.core import TyperCommand
+
 # What a further value of each option looks like, so that it is not taken for a TRACE.
 _FURTHER_VALUE: dict[str, Callable[[str], object]] = {
     "--measured": re.compile(r"(?i)[^-].*\.(csv|tsv|txt|log|out|o\d+)").fullmatch,
     "--fit": lambda text: re.fullmatch(r"\w+\.[\w.*]+", text) and not os.path.exists(text),
     **dict.fromkeys(("--set", "--vary"), lambda text: re.match(r"\w[\w.+]*=", text) and not os.path.exists(text)),
 }
+
+
+# To drop the first of two would answer another question than was asked. Other options may be overridden.
+_ONLY_ONCE = {
+    "gpu": "this command takes one; run it for each, or give them all to `report`",
+    "only": "join the patterns, as in 'gemm|conv'",
+    "launches": "join the ranges, as in 1-4,9",
+    "designs": "join the lists in one file",
+}
+
+
+class StrictCommand(TyperCommand):
+    """Refuses a second value of an option that would silently keep only its last."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        given = self.make_parser(ctx).parse_args(list(args))[2]
+        for option in given:
+            if option.name in _ONLY_ONCE and not option.multiple and given.count(option) > 1:
+                raise typer.BadParameter(f"given more than once; {_ONLY_ONCE[option.name]}", ctx, option)
+        return super().parse_args(ctx, args)
 
 
 def repeat_options(arguments: Sequence[str]) -> list[str]:

@@ -2,6 +2,7 @@
 
 import difflib
 import json
+import logging
 import re
 import tomllib
 from collections.abc import Iterator, Mapping
@@ -12,7 +13,7 @@ from typing import Any
 
 from jaxmodel.errors import InputError
 from jaxmodel.files import atomic
-from jaxmodel.hardware.configs import read_config
+from jaxmodel.hardware.configs import config_in, read_config
 from jaxmodel.hardware.configs.settings import LARGEST_FILE, Reading, read_text
 from jaxmodel.hardware.gpu import Gpu, default_gpu
 from jaxmodel.hardware.keys import KEYS
@@ -31,7 +32,7 @@ _TYPICAL |= {86: "rtx3070", 89: "rtx4090", 90: "h100"}
 
 
 def gpu(name_or_path: "str | Path | Gpu") -> Gpu:
-    """A shipped GPU by its name, in any letter case, or the GPU that a file describes."""
+    """The GPU that a file or a simulator's folder describes, or else a shipped one by its name, in any letter case."""
     return name_or_path if isinstance(name_or_path, Gpu) else _load(name_or_path, Path(), ())
 
 
@@ -41,20 +42,26 @@ def gpu_names() -> list[str]:
 
 def gpus() -> list[Gpu]:
     """The shipped GPUs, oldest first."""
-    return sorted(map(gpu, gpu_names()), key=lambda shipped: (shipped["capability"], shipped.name))
+    return sorted(map(shipped_gpu, gpu_names()), key=lambda shipped: (shipped["capability"], shipped.name))
+
+
+@cache
+def shipped_gpu(name: str) -> Gpu:
+    """By its exact name, whatever files the user has."""
+    return _read_file(SPECS / f"{name}.toml", ())
 
 
 def name_of_card(card: str) -> str | None:
-    """The shipped name within what the driver calls a card, such as "NVIDIA H100 PCIe"."""
+    """The shipped name within what the driver calls a card, such as "NVIDIA H100 PCIe" or "A100-SXM4-80GB"."""
     words = re.findall("[a-z0-9]+", card.lower())
     runs = {"".join(words[start : start + length]) for start in range(len(words)) for length in (1, 2, 3)}
-    return max(sorted(runs.intersection(gpu_names())), key=len, default=None)
+    return max((name for name in gpu_names() if runs.issuperset(name.split("-"))), key=len, default=None)
 
 
 def nearest_gpu(sm_version: int) -> Gpu:
     """The shipped GPU nearest to a compute capability (86 for 8.6), of the same generation if there is one."""
     nearest = min(_TYPICAL, key=lambda version: (abs(version // 10 - sm_version // 10), abs(version - sm_version)))
-    return gpu(_TYPICAL[nearest])
+    return shipped_gpu(_TYPICAL[nearest])
 
 
 def write_spec(
@@ -88,13 +95,17 @@ def write_spec(
 
 def _load(name_or_path: str | Path, folder: Path, reading: tuple[Path, ...]) -> Gpu:
     name = _squeezed(str(name_or_path))
-    shipped = {_squeezed(known): known for known in gpu_names()}
-    if isinstance(name_or_path, str) and name in shipped:
-        return _shipped(shipped[name])
+    shipped = {_squeezed(known): known for known in gpu_names()}.get(name) if isinstance(name_or_path, str) else None
     try:
         path = folder / Path(name_or_path).expanduser()
+        file = config_in(path) if path.is_dir() else path
+        # A folder of traces may bear a GPU's name, and a spec that of its own base.
+        if shipped and (not file.is_file() or file.resolve() in reading):
+            return shipped_gpu(shipped)
+        if shipped:
+            logging.getLogger("jaxmodel").warning(f"{name_or_path} is your {plain(str(file))}, not the shipped GPU")
         if path.exists():
-            return _read_file(path / "gpgpusim.config" if path.is_dir() else path, reading)
+            return _read_file(file, reading)
     except (OSError, RuntimeError) as error:
         raise InputError(f"{name_or_path}: {getattr(error, 'strerror', error)}") from None
     nearest = "".join(f"the nearest is {match}; " for match in difflib.get_close_matches(name, gpu_names(), n=1))
@@ -105,11 +116,6 @@ def _load(name_or_path: str | Path, folder: Path, reading: tuple[Path, ...]) -> 
 
 def _squeezed(name: str) -> str:
     return re.sub("[ _-]", "", name.lower())
-
-
-@cache
-def _shipped(name: str) -> Gpu:
-    return _read_file(SPECS / f"{name}.toml", ())
 
 
 def _read_file(path: Path, reading: tuple[Path, ...]) -> Gpu:

@@ -1,7 +1,7 @@
 """The profile of some kernels: all that a model needs to know of them, for any GPU."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import jax
 import numpy as np
@@ -22,6 +22,8 @@ class Kernel:
     unknown_opcodes: dict[str, float]  # their shares of the instructions
     hotspots: Sequence[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
     silent_warps: float = 0.0  # share of the warps that the trace should hold, and has no instruction for
+    # Source and launch of all that its input holds, in order, if only some were chosen. Measurements list them all.
+    among: Sequence[tuple[str, Launch]] = field(default=(), compare=False, repr=False)
 
     def __hash__(self) -> int:
         return hash((self.source, self.launch))

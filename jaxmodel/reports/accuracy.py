@@ -14,6 +14,8 @@ from jaxmodel.study.calibrate.calibration import Calibration
 from jaxmodel.study.calibrate.validation import Record, Validation
 from jaxmodel.text import first_few, percent
 
+MOST_NOTES = 8
+
 
 def conditions(kernel: Record) -> str:
     """How a measured launch differed from the spec, its clock aside."""
@@ -35,21 +37,17 @@ def labels(kernels: list[Record]) -> list[str]:
 
 
 def pairing_notes(validation: Validation) -> list[str]:
-    notes = []
-    for what, names in (
-        ("traces without a measurement", [kernel["short_name"] for kernel in validation.unpaired_traces]),
-        (
-            "measurements without a trace",
-            [row["workload"] or short_name(row["name"]) for row in validation.unpaired_measurements],
-        ),
-        (
-            "launches measured with another grid than was traced (check their order)",
-            [f"{k['short_name']} #{k['id']}" for k in validation.kernels if k["grid_differs"]],
-        ),
-    ):
-        if names:
-            notes.append(f"{what}, {len(names):,}: {first_few(list(dict.fromkeys(names)), 10)}")
-    return notes
+    """How the card differs from the spec, and what was left out."""
+    names = defaultdict(list)
+    for kernel in validation.unpaired_traces:
+        names["traces without a measurement"].append(kernel["short_name"])
+    for row in validation.unpaired_measurements:
+        what = f"left out as {row['reason']}" if row["reason"] else "measurements without a trace"
+        names[what].append(row["workload"] or short_name(row["name"]))
+    notes = [f"{what}, {len(some):,}: {first_few(list(dict.fromkeys(some)), 10)}" for what, some in names.items()]
+    if len(notes) > MOST_NOTES:
+        notes[MOST_NOTES:] = ["and more were left out; --json lists them all"]
+    return validation.notes + notes
 
 
 def totals(validation: Validation) -> str:
@@ -127,7 +125,9 @@ def calibration_view(calibration: Calibration) -> list[RenderableType]:
         if p.determined
     ]
     view: list[RenderableType] = [table(["key", ">start", ">fitted", ">change", ">uncertainty"], rows), ""] * bool(rows)
-    if kept := [p.key for p in calibration.parameters if not p.determined]:
+    if calibration.kept_start:
+        view += [line(f"The fit is no better than the start, which is kept: {calibration.kept_start}.", "bold"), ""]
+    elif kept := [p.key for p in calibration.parameters if not p.determined]:
         view += [line(f"Not determined by these measurements, and left as they were: {first_few(kept, 8)}"), ""]
     outliers = sorted(
         (
@@ -152,6 +152,8 @@ def calibration_view(calibration: Calibration) -> list[RenderableType]:
         if calibration.folds
         else "Nothing was left out to cross-validate, so the fitted error says little about other kernels."
     )
+    if not calibration.kept_start and (calibration.cross_validated_mape or 0) >= calibration.before.mape:
+        advice += " That is no better than the start's: the fit helps only the workloads that it saw."
     return [
         *view,
         table([f"error on {len(after.kernels):,} measured", ">mean", ">median", ">worst"], summary),

@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import numpy as np
@@ -73,6 +74,7 @@ def test_cycles_summed_over_sms_and_given_in_python(profile, tmp_path):
     [
         ("kernel,cycles\nother,5\n", "no measurement pairs with a trace: measured other; traced k0, k1, k2 and 3 more"),
         ("kernel,cycles\nk0,5\nk0,6\n", "k0 is measured 2 times and traced once"),
+        ("kernel,cycles,grid\nk0,5,7\n", "line 2: .*k0 is measured with 7 blocks, but traced with 1 blocks"),
         ("kernel,cycles,sms\nk0,5,0\n", "line 2: sms = 0 is out of bounds"),
         ("kernel,cycles,mhz\nk0,5,0.001\n", "line 2: clock"),
     ],
@@ -80,7 +82,7 @@ def test_cycles_summed_over_sms_and_given_in_python(profile, tmp_path):
 def test_tables_that_do_not_fit_the_traces(traces, tmp_path, text, message):
     (tmp_path / "m.csv").write_text(text)
     result = run("validate", traces, "--gpu", "a100", "--measured", tmp_path / "m.csv")
-    assert result.code == 1 and message in result.err
+    assert result.code == 1 and re.search(message, result.err)
 
 
 def test_calibrate_writes_a_spec_that_predicts_the_measurements(traces, profile, tmp_path):
@@ -144,7 +146,7 @@ def raw_page(path, profile, card):
 def test_what_the_profiler_states_of_the_card_goes_into_the_spec(traces, profile, tmp_path):
     file, spec = raw_page(tmp_path / "m.csv", profile, "NVIDIA RTX A4000"), tmp_path / "mine.toml"
     arguments = ["calibrate", traces, "--measured", file, "--folds", 0, "--fit", "launch.latency", "-o", spec]
-    assert "the profiler gives l2.size as 60MiB" in run(*arguments, "--gpu", "a100").err
+    assert "the measurements give l2.size as 60MiB" in run(*arguments, "--gpu", "a100").err
     mine = jm.gpu(spec)
     assert (mine.description, mine["l2.size"]) == ("NVIDIA RTX A4000", 60 * 2**20)
     assert mine["dram.bandwidth"] == pytest.approx(4.814e12, rel=1e-3)
@@ -153,8 +155,73 @@ def test_what_the_profiler_states_of_the_card_goes_into_the_spec(traces, profile
 
 @pytest.mark.parametrize(
     ("card", "name"),
-    [("NVIDIA H100 PCIe", "h100pcie"), ("Tesla V100-SXM2-32GB (0)", "v100"), ("NVIDIA RTX A4000", None)],
+    [
+        ("NVIDIA H100 PCIe", "h100pcie"),
+        ("Tesla V100-SXM2-32GB (0)", "v100"),
+        ("NVIDIA A100-SXM4-80GB", "a100-80gb"),
+        ("NVIDIA T4", None),
+    ],
 )
 def test_the_card_that_was_measured_is_the_default_gpu(traces, profile, tmp_path, card, name):
     chosen = run("validate", traces, "--measured", raw_page(tmp_path / "m.csv", profile, card), "--json").json["gpu"]
     assert chosen == (name or run("predict", traces, "--json").json["gpu"])
+
+
+def test_the_card_wins_over_a_shipped_spec_but_not_over_the_users(profile, tmp_path):
+    file = raw_page(tmp_path / "m.csv", profile, "NVIDIA A100-PCIE-40GB")
+    stated = {"l2.size": "60MiB", "dram.bandwidth": 2 * 3201e6 * 6016 / 8}
+    validation = jm.validate(profile, "a100", file)
+    assert validation.column("predicted_cycles") == pytest.approx(cycles(profile, **stated))
+    assert [note.split()[3] for note in validation.notes] == list(stated)
+    slow = {"dram.bandwidth": "1GB/s"}
+    validation = jm.validate(profile, GPU.set(slow), file)
+    assert validation.column("predicted_cycles") == pytest.approx(cycles(profile, **stated | slow))
+    assert "your 1GB/s is kept" in validation.notes[1]
+    assert "not h100; try --gpu a100" in jm.validate(profile, "h100", file).notes[0]
+
+
+@pytest.mark.parametrize("command", [jm.validate, jm.calibrate])
+def test_rows_of_two_cards_are_refused(profile, tmp_path, command):
+    files = [raw_page(tmp_path / f"{card}.csv", profile, card) for card in ("NVIDIA A10", "NVIDIA A40")]
+    with pytest.raises(jm.InputError, match=r"A40.*A10.*one card at a time"):
+        command(profile, GPU, files)
+
+
+def test_a_fitted_spec_predicts_the_seconds_that_were_measured(profile, tmp_path):
+    measured = cycles(profile, **{"clock": 1095e6, "launch.latency": 4000})
+    rows = [(i, f"k{i}()", c, c / 1095) for i, c in enumerate(measured)]
+    file = table(tmp_path / "m.csv", "ID,Kernel Name,gpc__cycles_elapsed.max,Duration (us)", rows)
+    fitted = jm.calibrate(profile, GPU, file, ["launch.latency"], folds=0).gpu
+    assert np.array(jm.predict(profile, fitted).seconds) == pytest.approx(measured / 1095e6, rel=0.005)
+
+
+def test_choosing_launches_keeps_each_row_with_its_own(tmp_path):
+    for launch in (1, 2, 3):
+        write_trace(tmp_path / "t", "step", launch, loads=10 * launch)
+    measured = cycles(jm.profile(tmp_path / "t"))
+    file = table(tmp_path / "m.csv", "kernel,cycles", [("step", c) for c in measured])
+    result = run("validate", tmp_path / "t", "--gpu", "a100", "--launches", 2, "--measured", file, "--json")
+    assert [kernel["id"] for kernel in result.json["kernels"]] == [2]
+    assert result.json["mape"] < 1e-4 and not result.err
+
+
+@pytest.mark.parametrize("keys", ["own", None])
+@pytest.mark.parametrize(("key", "factor"), [("launch.latency", 3), ("launch.latency", 1 / 3), ("dram.latency", 3)])
+def test_five_rows_find_a_key_that_is_three_times_off(profile, key, factor, keys):
+    five = profile.take(range(5))
+    result = jm.calibrate(five, GPU, cycles(five, **{key: factor * GPU[key]}), keys and [key], folds=0)
+    assert result.gpu[key] == pytest.approx(factor * GPU[key], rel=0.05) and result.mape < 0.01
+
+
+def test_a_fit_that_is_no_better_keeps_the_start(traces, profile, tmp_path):
+    rows = [(f"w{i}", c) for i, c in enumerate(cycles(profile) * [1.03, 0.97, 1, 1, 1, 1])]
+    arguments = ["--measured", table(tmp_path / "m.csv", "workload,cycles", rows), "--fit", "launch.latency"]
+    result = run("calibrate", traces, "--gpu", "a100", *arguments, "-o", tmp_path / "mine.toml")
+    assert "no better than the start, which is kept" in result.out
+    assert jm.gpu(tmp_path / "mine.toml") == GPU
+
+
+@pytest.mark.parametrize("command", ["predict", "cache", "sensitivity"])
+def test_a_second_gpu_is_never_dropped(traces, command):
+    result = run(command, traces, "--gpu", "a100", "--gpu=h100")
+    assert result.code == 2 and "more than once" in result.err

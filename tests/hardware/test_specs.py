@@ -109,3 +109,13 @@ def test_writing_over_a_base_keeps_only_the_changes(tmp_path):
 def test_a_bad_spec_gets_one_line(tmp_path, text, words):
     with pytest.raises(jm.InputError, match=f"mine.toml: .*{words}"):
         jm.gpu(spec(tmp_path, text))
+
+
+def test_a_users_file_or_folder_wins_over_a_shipped_name(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    spec(tmp_path, 'base = "a100"\nsms = 8', "a100")
+    for folder in ("RTX2060", "h100"):  # the second might hold traces
+        (tmp_path / folder).mkdir()
+    spec(tmp_path, "-gpgpu_n_clusters 16\n-gpgpu_n_cores_per_cluster 1\n", "RTX2060/gpgpusim.config")
+    assert [jm.gpu(name)["sms"] for name in ("a100", "RTX2060", "h100")] == [8, 16, 132]
+    assert jm.nearest_gpu(80)["sms"] == jm.gpu("a100-80gb")["sms"] == 108

@@ -96,12 +96,34 @@ def test_an_endless_grid_is_refused_with_its_size():
         "sms,l2.size\n66,26214400\n264,52428800\n",
         "\ufeffSMs; L2.Size\r\n66; 25 MiB\r\n;\r\n\r\n  \r\nx2;x1",
         'My designs\n\n"sms"\t"l2.size"\t\n66.0\t"25MiB"\t\n264\t50MB\t\n',
-        "sms,l2.size,cycles,seconds,format\r66,25MiB,1,,1\r264,50MiB,2,,1\r",
+        "sms,l2.size,cycles,bottleneck,cannot_launch,format\r66,25MiB,1,clock,sms,1\r264,50MiB,2,,,1\r",
+        'Clock\nID,SM count,L2 size (MiB),remarks\n#1,66,25,"half, or so"\n#2,264,50\n',
+        'sms,l2.size\n# a comment\n66,"26,214,400"\n264,"52,428,800"\n',
+        "sms;l2.size\nx0,5;26.214.400\n264;50,0 MiB\n",
+        "| sms | l2.size |\n|---|---|\n| 66 | 25MiB |\n| 264 | 50MiB |\n",
     ],
 )
-def test_a_list_as_people_save_it(tmp_path, text):
-    (tmp_path / "list.csv").write_bytes(text.encode())
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_a_list_as_people_save_it(tmp_path, text, encoding):
+    (tmp_path / "list.csv").write_bytes((text if encoding == "utf-8" else text.lstrip("\ufeff")).encode(encoding))
     assert listed(tmp_path / "list.csv", 1) == {"sms": [66, 264], "l2.size": [25 * MIB, 50 * MIB]}
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("sms;dram.efficiency\n66;0,85\n", 0.85),
+        ('sms,dram.latency\n66,"1,200"\n', 1200),
+        ("sms,dram.latency\n66,683.125\n", 683.125),
+        ("dram.efficiency;dram.latency\n0,5;1.200\n", 1200),
+        ("sms;clock\n1;1,5GHz\n", 1.5e9),
+        ("sms,MHz\n1,1410\n", 1.41e9),
+        ("clock\n1410\n", 1.41e9),
+    ],
+)
+def test_numbers_in_a_list(tmp_path, text, expected):
+    (tmp_path / "list.csv").write_text(text)
+    assert [*listed(tmp_path / "list.csv").values()][-1] == [expected]
 
 
 def test_a_list_in_parquet_or_a_table(tmp_path):
@@ -119,18 +141,19 @@ def test_a_list_in_parquet_or_a_table(tmp_path):
         (b"", "no header"),
         (b"sms\n", "no designs"),
         (b"smz\n1\n", "nearest is 'sms'"),
-        (b"sms,l2size\n1,2\n", r"nearest is 'l2\.size'"),
+        (b"sms,l2.sise\n1,2\n", r"nearest is 'l2\.size'"),
+        (b"sms,bandwidth (TB/s)\n1,2\n", "unknown hardware key"),
         (b"sms\n1\n2\n0\n", "design 3: sms = 0"),
         (b"sms,l1.ways\n1,2\n3,\n", r"design 2 has no l1\.ways"),
-        (b"sms,l1.ways\n1,2,3\n", "Expected 2 columns"),
+        (b"sms,l1.ways\n1,2,3\n", "line 2: more cells"),
         (b"sms,sms\n1,2\n", "two columns"),
-        (b"sms;clock\n1;1,5GHz\n", "1,5GHz"),
+        (b"sms;l1.latency\n1;33,125\n", "design 1: '33,125' may have a decimal mark"),
         (b"sms,format\n1,2\n", "upgrade"),
-        ("sms\n1\n".encode("utf-16"), "UTF-8"),
+        (b"PK\x03\x04...", "save the sheet as CSV"),
         (b"PAR1 cut short", "Parquet"),
     ],
 )
 def test_a_bad_list_gets_one_line(tmp_path, content, words):
     (tmp_path / "list.csv").write_bytes(content)
-    with pytest.raises(jm.InputError, match=f"list.csv: .*{words}"):
+    with pytest.raises(jm.InputError, match=f"list.csv[:,] .*{words}"):
         designs(GPU, tmp_path / "list.csv")

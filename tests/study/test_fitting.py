@@ -85,3 +85,13 @@ def test_naming_keys():
     for name, message in [("l2.latncy", "nearest is 'l2.latency'"), ("sm.scheduler", "a choice")]:
         with pytest.raises(jm.InputError, match=message):
             fittable([name])
+
+
+def test_a_key_with_no_slope_at_its_start_is_found():
+    demands = np.array([100, 110, 120, 130, 140])
+
+    def residuals(gpu):
+        return jnp.log(jnp.maximum(demands * 1000 / gpu["l2.bandwidth"], 80) / demands)
+
+    fitted = jm.fit(residuals, START.set({"l2.bandwidth": 3000}), ["l2.bandwidth"]).gpu
+    assert fitted["l2.bandwidth"] == pytest.approx(1000, rel=0.01)

@@ -79,6 +79,56 @@ def test_a_log_gives_differences_of_running_totals(read):
     assert (second.line, second.counters) == (7, {"dram_read_sectors": 15, "l2_hit_rate": 0.9})
 
 
+STOP = "GPGPU-Sim: ** break due to reaching the maximum cycles (or instructions) **\n"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [LOG + STOP, LOG[: LOG.index("6000") + 2], f"-gpgpu_max_insn 50\n{LOG}gpu_tot_sim_insn = 64\n"],
+    ids=["stopped", "killed", "limit"],
+)
+def test_a_launch_that_the_simulator_cut_short_is_no_measurement(read, text):
+    first, second = read(text)
+    assert not first.flaw and "cut short" in second.flaw
+
+
+def test_a_log_names_its_launches_and_those_that_overlapped(read):
+    header = "-kernel id = {}\n-grid dim = (4,2,1)\n-block dim = (64,1,1)\n"
+    statistics = "kernel_name = {} \nkernel_launch_uid = {} \ngpu_sim_cycle = 50\n"
+    text = "".join(map(header.format, (7, 8, 9))) + statistics.format("a", 1) + statistics.format("b c", "2 3")
+    rows = read(text)
+    assert [(row.name, row.launch, bool(row.flaw)) for row in rows] == [("a", 7, False), ("b", 8, True), ("c", 9, True)]
+    assert (rows[0].grid, rows[0].threads) == ((4, 2, 1), 64)
+
+
+def test_a_summary_of_nsight_compute(read):
+    steady, varied = read(
+        '"Process ID","Kernel Name","Block Size","Grid Size","CC","Invocations","Section Name","Metric Name",'
+        '"Metric Unit","Minimum","Maximum","Average"\n'
+        '"1","a","(256, 1, 1)","(64, 1, 1)","9.0","14","Speed","Memory Throughput","%","1.00","90.00","45.00"\n'
+        '"1","a","(256, 1, 1)","(64, 1, 1)","9.0","14","Speed","Duration","us","10.00","11.00","10.50"\n'
+        '"1","a","(256, 1, 1)","(8, 1, 1)","9.0","3","Speed","Elapsed Cycles","cycle","4,000","9,000","5,000.33"\n'
+    )
+    assert (steady.seconds, steady.mean_of, steady.warm, steady.flaw) == (pytest.approx(10.5e-6), 14, False, "")
+    assert (steady.blocks, steady.capability, varied.cycles) == (64, 90, 5000.33)
+    assert "drop --print-summary" in varied.flaw
+
+
+def test_a_sorted_export_keeps_its_launch_order(read):
+    header, *lines = DETAILS.splitlines(keepends=True)
+    shuffled = read(header + "".join(sorted(lines, key=lambda line: line.split(",")[3])))
+    assert [(row.number, row.seconds, row.cycles) for row in shuffled] == [(0, 1.5e-3, None), (1, None, 9000)]
+    assert [row.number for row in read(DETAILS + "".join(lines))] == [0, 1, 0, 1]
+
+
+@pytest.mark.parametrize(
+    ("headings", "cells"),
+    [("grid", "1024x2"), ("Grid Size", '"2,048"'), ("grid", '"(1024, 2, 1)"'), ("Grid X,Grid Y,Grid Z", "1024,2,1")],
+)
+def test_grids(read, headings, cells):
+    assert read(f"kernel,cycles,{headings}\na,5000,{cells}\n")[0].blocks == 2048
+
+
 def test_an_nvprof_summary_gives_one_launchs_time(read):
     (row,) = read(
         '==1== Profiling result:\n"Type","Time(%)","Time","Calls","Avg","Name"\n,%,ms,,us,\n'
@@ -160,7 +210,7 @@ def test_hit_rates_in_percent_or_as_fractions(read):
         (RAW[:-12], "cut short"),
         (RAW[:-16], "cut short"),
         ('"ID","Kernel Name","launch__grid_size"\n', "no cycles or time were collected"),
-        (LOG[: LOG.index("6000") + 2], "line 7: no gpu_sim_cycle"),
+        (LOG[: LOG.index("7000") + 2], "no kernel finished.*first was cut short"),
         ("PK\x03\x04...", "save the sheet as CSV"),
     ],
 )

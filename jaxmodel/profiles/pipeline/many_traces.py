@@ -17,6 +17,7 @@ from jaxmodel.profiles.schema import CARRIED_FIELDS, flatten, unflatten
 from jaxmodel.traces import open_traces
 from jaxmodel.traces.places import note
 from jaxmodel.traces.schema import Trace
+from jaxmodel.traces.selection import chooser
 
 if TYPE_CHECKING:
     from jaxmodel.profiles.profile import Profile
@@ -49,8 +50,13 @@ def profile(
     that will only be predicted cold: each launch then finds L2 empty.
     `progress(done, total)` is called as kernels finish. Work runs on `executor`, or else on this machine's cores.
     """
-    opened = open_traces(traces, **reading)
-    return profile_with(opened, [Fidelity()] * len(opened), progress, executor, warm)
+    choose = chooser(reading.pop("only", None), reading.pop("launches", None))
+    chosen = choose(opened := open_traces(traces, **reading))
+    result = profile_with(chosen, [Fidelity()] * len(chosen), progress, executor, warm)
+    if len(chosen) == len(opened):
+        return result
+    among = tuple((trace.source, trace.launch) for trace in opened)
+    return replace(result, kernels=tuple(replace(kernel, among=among) for kernel in result.kernels))
 
 
 def profile_with(

@@ -1,25 +1,21 @@
 """Fits a GPU's spec to measured launches."""
 
-import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxmodel.hardware.gpu import SET_BY_USER, Gpu
+from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.notebook import html_table
 from jaxmodel.study.calibrate import fitting
-from jaxmodel.study.calibrate.cases import Observed, lay_out, pair_with, settings_of
-from jaxmodel.study.calibrate.measurements import card_of
-from jaxmodel.study.calibrate.pairing import Pairing
+from jaxmodel.study.calibrate.cards import as_calibrated
+from jaxmodel.study.calibrate.cases import Observed, lay_out, pair_with
 from jaxmodel.study.calibrate.validation import Record, Validation, compare
 from jaxmodel.text import percent
 
-if TYPE_CHECKING:
-    pass
+_NEGLIGIBLE = 5e-4  # a change of the mean error that is lost in printing it
 
 
 @dataclass(frozen=True)
@@ -32,6 +28,7 @@ class Calibration:
     after: Validation  # its rows also hold `error_before`, `cross_validated_error` and `outlier`
     noise: float
     folds: int  # 0 if there was nothing to leave out
+    kept_start: str  # why the fit was no better than its start, which `gpu` then is; otherwise empty
 
     @property
     def mape(self) -> float:
@@ -48,6 +45,7 @@ class Calibration:
             **self.after.to_dict(),
             "mape_before": self.before.mape,
             "cross_validated_mape": self.cross_validated_mape,
+            "kept_start": self.kept_start or None,
             "folds": self.folds,
             "noise": self.noise,
             "parameters": {p.key: p.value for p in self.parameters},
@@ -80,43 +78,53 @@ def calibrate(
 ) -> Calibration:
     """Fit the keys in `fit` to measurements, starting from `gpu`. `measured` and `warm` are as for `validate`.
 
-    By default it fits every key that only measurement can tell. Those that the data do not determine stay put.
+    By default it fits every key that only measurement can tell. Those that the data do not determine stay put, and
+    so do all if the fit is no better than its start. The result has the card's clock and figures as they were measured.
     """
     keys = fitting.fittable(fit)
     profile, gpu = loaded(profile, gpu)
     pairing = pair_with(profile, measured)
-    gpu = _as_measured(gpu, pairing, keys)
+    gpu, notes = as_calibrated(gpu, [row for _, row in pairing.pairs])
     cases = lay_out(profile, gpu, pairing, model, warm)
-    before = compare(profile, gpu, pairing, cases)
+    before = compare(profile, gpu, pairing, cases, notes)
     files = ", ".join(dict.fromkeys(Path(row.file).name for _, row in pairing.pairs if row.file))
     data = f"{len(pairing.pairs):,} measured launches" + (f" in {files}" if files else "")
     result = fitting.fit(
         cases, gpu, keys, groups=_groups(before), folds=folds, source=f"fitted to {data}", progress=progress
     )
-    fitted = replace(result.gpu, fitted_to=data) if any(p.determined for p in result.parameters) else result.gpu
-    after = compare(profile, fitted, pairing, cases)
+    start = np.log1p(before.column("error"))
+    if kept_start := _why_not(start, result):
+        unchanged = tuple(fitting.Parameter(p.key, p.start, p.start, None) for p in result.parameters)
+        result = fitting.Fit(
+            gpu, unchanged, fitting.noise_of(start), start, start if result.folds else None, result.folds
+        )
+    fitted = gpu if kept_start else replace(result.gpu, fitted_to=data)
+    after = compare(profile, fitted, pairing, cases, notes)
     for case, (kernel, outlier) in enumerate(zip(after.kernels, result.outliers.tolist(), strict=True)):
         kernel["error_before"] = before.kernels[case]["error"]
         kernel["cross_validated_error"] = None if result.held_out is None else float(np.expm1(result.held_out[case]))
         kernel["outlier"] = outlier
-    return Calibration(fitted, result.parameters, before, after, result.noise, result.folds)
+    return Calibration(fitted, result.parameters, before, after, result.noise, result.folds, kept_start)
 
 
-def _as_measured(gpu: Gpu, pairing: Pairing, fitted: Sequence[str]) -> Gpu:
-    """What a profiler states of the card, which may differ from the spec that the fit starts from."""
-    rows = [row for _, row in pairing.pairs]
-    stated = {}
-    if card := card_of(rows):
-        gpu = replace(gpu, description=card)
-        stated = {
-            key: value
-            for key, value in rows[0].card_figures.items()
-            if key not in fitted and gpu.sources[key] != SET_BY_USER and not math.isclose(value, gpu[key], rel_tol=0.01)
-        }
-    counts = [settings_of(row, gpu).get("sms", 0) if row.profiled else 0 for row in rows]
-    if all(counts) and max(counts) != gpu["sms"]:
-        stated["sms"] = max(counts)
-    return gpu.set(stated, "Nsight Compute on the card")
+def _why_not(start: np.ndarray, result: fitting.Fit) -> str:
+    """Why the fit is no better than its start, whose residuals are given; empty if it is better."""
+
+    def mean_error(residuals: np.ndarray) -> float:
+        return float(np.minimum(np.abs(np.expm1(residuals)), 1).mean())  # one wild row must not decide
+
+    before, held_out = mean_error(start), result.held_out
+    if not any(parameter.determined for parameter in result.parameters):
+        return "the measurements determine none of the keys"
+    if (after := mean_error(result.residuals)) > before - _NEGLIGIBLE:
+        return f"its mean error is {percent(after, 1)}, and the start's {percent(before, 1)}"
+    # A key that only one workload shows gains nothing when that is left out, so a small loss there is allowed.
+    if held_out is not None and (unseen := mean_error(held_out)) > before + (before - after) / 4:
+        return (
+            f"its mean error on workloads left out is {percent(unseen, 1)}, and the start's {percent(before, 1)} "
+            "(--folds 0 skips this test)"
+        )
+    return ""
 
 
 def _groups(validation: Validation) -> list[Hashable]:

@@ -1,6 +1,7 @@
 """Measured launches, laid out so that one call of the model predicts each under its own clock and settings."""
 
 import os
+from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -75,27 +76,42 @@ class Cases:
 
 def pair_with(profile: Profile, measured: Observed) -> Pairing:
     """Read the measurements and pair them with the profile's kernels. It is an error if none pairs."""
-    traces = [Traced(kernel.launch.name, kernel.source) for kernel in profile.kernels]
+    names = [kernel.launch.name for kernel in profile.kernels]
     items: list[Any]
     if isinstance(measured, Mapping):
         items = [Measurement(name, _positive(cycles)) for name, cycles in measured.items()]
     else:
         items = [measured] if isinstance(measured, str | os.PathLike | Measurement) else list(measured)
     if items and not isinstance(items[0], str | os.PathLike | Measurement):
-        if len(items) != len(traces):
-            raise InputError(f"{len(items)} measured cycles for {len(traces)} kernels; give one for each")
-        return Pairing([(i, Measurement(traces[i].name, _positive(cycles))) for i, cycles in enumerate(items)], [], [])
+        if len(items) != len(names):
+            raise InputError(f"{len(items)} measured cycles for {len(names)} kernels; give one for each")
+        return Pairing([(i, Measurement(names[i], _positive(cycles))) for i, cycles in enumerate(items)], [], [])
     rows = read_measurements(items)
     if not rows:
         raise InputError("no measurements were given")
-    pairing = pair(traces, rows)
+    pairing = pair(_traced(profile), rows)
+    if not pairing.pairs and (row := next((row for row in pairing.lone_rows if row.flaw), None)):
+        raise InputError(f"{row.place}: no measurement pairs with a trace: {short_name(row.name)} is {row.flaw}")
     if not pairing.pairs:
         raise InputError(
             f"{rows[0].file or 'measurements'}: no measurement pairs with a trace: measured "
             f"{_some(' '.join(filter(None, (row.workload, short_name(row.name)))) for row in rows)}; "
-            f"traced {_some(short_name(trace.name) for trace in traces)}"
+            f"traced {_some(map(short_name, names))}"
         )
     return pairing
+
+
+def _traced(profile: Profile) -> list[Traced]:
+    """The profile's kernels, in their places among the launches that were not chosen."""
+    chosen = [Traced(k.launch, k.source, index, k.warp_instructions) for index, k in enumerate(profile.kernels)]
+    waiting: dict[tuple, deque[Traced]] = defaultdict(deque)
+    for trace in chosen:
+        waiting[trace.source, trace.launch].append(trace)
+    placed = [
+        waiting[source, launch].popleft() if waiting.get((source, launch)) else Traced(launch, source, None)
+        for source, launch in profile.kernels[0].among
+    ]
+    return chosen if any(waiting.values()) else placed
 
 
 def _positive(cycles: Any) -> float:

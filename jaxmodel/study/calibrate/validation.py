@@ -10,6 +10,7 @@ from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.names import folder_name, short_name
 from jaxmodel.notebook import html_table
+from jaxmodel.study.calibrate.cards import as_validated
 from jaxmodel.study.calibrate.cases import Cases, Observed, lay_out, pair_with, settings_of
 from jaxmodel.study.calibrate.measurements import COUNTERS
 from jaxmodel.study.calibrate.pairing import Pairing
@@ -33,7 +34,8 @@ class Validation:
     model: str
     kernels: list[Record]
     unpaired_traces: list[Record]
-    unpaired_measurements: list[Record]
+    unpaired_measurements: list[Record]  # with a `reason`, unless no trace has the name
+    notes: list[str]  # how the card that was measured differs from the spec
 
     def column(self, name: str) -> np.ndarray:
         return np.array([kernel[name] for kernel in self.kernels])
@@ -74,7 +76,7 @@ class Validation:
 
     def to_dict(self) -> Record:
         figures = ("gpu", "model", "mape", "worst", "bias", "correlation", "counter_errors")
-        lists = ("kernels", "unpaired_traces", "unpaired_measurements")
+        lists = ("kernels", "unpaired_traces", "unpaired_measurements", "notes")
         return {name: getattr(self, name) for name in figures + lists}
 
     def __repr__(self) -> str:
@@ -92,14 +94,16 @@ def validate(
     """Compare predictions with measurements.
 
     `measured` is one or more files, or cycles: a mapping by kernel name, or one number for each kernel. By default
-    Nsight Compute's launches and plain tables count as flushed, and nvprof's and Accel-Sim's as warm.
+    Nsight Compute's launches and plain tables count as flushed, and nvprof's and Accel-Sim's as warm. What a profiler
+    states of the card replaces a shipped spec's figures.
     """
     profile, gpu = loaded(profile, gpu)
     pairing = pair_with(profile, measured)
-    return compare(profile, gpu, pairing, lay_out(profile, gpu, pairing, model, warm))
+    gpu, notes = as_validated(gpu, [row for _, row in pairing.pairs])
+    return compare(profile, gpu, pairing, lay_out(profile, gpu, pairing, model, warm), notes)
 
 
-def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases) -> Validation:
+def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases, notes: list[str]) -> Validation:
     predictions = jax.device_get(cases.predict(gpu))
     prediction = predictions[cases.modes[0]]
     for case in np.flatnonzero(prediction.refusal)[:1]:
@@ -128,7 +132,6 @@ def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases) -> Val
                 "warm": bool(cases.warm[case]),
                 "bottleneck": sorted(prediction.time_shares)[int(prediction.bottleneck[case])],
                 "counters": {name: {"measured": m, "predicted": p} for name, (m, p) in counters.items()},
-                "grid_differs": row.blocks not in (None, kernel.launch.blocks),
                 "measured_in": row.place,
             }
         )
@@ -137,7 +140,11 @@ def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases) -> Val
         cases.model,
         kernels,
         [_identity(profile.kernels[index]) for index in pairing.lone_traces],
-        [{"name": row.name, "workload": row.workload, "measured_in": row.place} for row in pairing.lone_rows],
+        [
+            {"name": row.name, "workload": row.workload, "measured_in": row.place, "reason": row.flaw or None}
+            for row in pairing.lone_rows
+        ],
+        notes,
     )
 
 

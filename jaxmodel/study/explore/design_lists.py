@@ -1,101 +1,131 @@
 """Designs listed in a CSV or Parquet file, or in an Arrow table: a column for each key and a row for each design."""
 
-import csv
-import re
+import difflib
+import logging
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import islice
-from pathlib import Path
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
-import pyarrow.csv
 import pyarrow.parquet as pq
 
 from jaxmodel.errors import InputError
 from jaxmodel.files import will_read
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS, Key
-from jaxmodel.hardware.values import check_values, find_key, parse_value
+from jaxmodel.hardware.values import check_values, find_key, parse_amount, parse_value
 from jaxmodel.study.explore.axes import Columns
 from jaxmodel.study.explore.results import FORMAT, FORMAT_KEY, LABEL, RESULT_COLUMNS
+from jaxmodel.study.tables.columns import Column, find_columns, one_column_each, words_of
+from jaxmodel.study.tables.numbers import UNAMBIGUOUS, Numbers, split_cell
+from jaxmodel.study.tables.records import Header, find_headers, open_text, records, require_headings, split_line
+from jaxmodel.text import first_few, plain
 
-_TITLE_ROWS = 20  # the header is looked for among this many
-_LONGEST_HEADER = 2**16
+_TITLE_ROWS = 100  # the header is looked for among this many
+_BATCH = 2**14
+_KEYS_BY_WORDS = {words_of(name): name for name in KEYS}
 
 
 def listed_designs(gpu: Gpu, source: Any) -> tuple[int, tuple[str, ...], Callable[[int], Iterator[Columns]]]:
     """The fields of `Designs`. Every row is checked now, so that a sweep cannot fail halfway on a bad one."""
-    chunks = partial(_chunks, gpu, source)
+    name = "the table of designs" if isinstance(source, pa.Table) else str(source)
+    numbers = Numbers((), ",")
+    if not isinstance(source, pa.Table) and not _is_parquet(source):
+        source, numbers = _read_text(source)
+    chunks = partial(_chunks, gpu, source, numbers, name)
     total, keys = 0, []
     for chunk in chunks(2**16):
-        keys = [name for name in chunk if name != LABEL]
+        keys = [key for key in chunk if key != LABEL]
         total += len(chunk[keys[0]])
     if not total:
-        raise InputError(f"{_name(source)}: no designs; write a header of hardware keys, then a row for each design")
+        raise InputError(f"{name}: no designs; write a header of hardware keys, then a row for each design")
+    headings = source.column_names if isinstance(source, pa.Table) else pq.read_schema(source).names
+    if unused := _unused(headings):
+        logging.getLogger("jaxmodel").warning(plain(f"{name}: no hardware keys, so left out: {first_few(unused, 8)}"))
     return total, tuple(keys), chunks
 
 
-def _name(source: Any) -> str:
-    return "the table of designs" if isinstance(source, pa.Table) else str(source)
+def _is_parquet(path: Any) -> bool:
+    will_read(path)
+    try:
+        with open(path, "rb") as file:
+            return file.read(4) == b"PAR1"
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}") from None
 
 
-def _chunks(gpu: Gpu, source: Any, size: int) -> Iterator[Columns]:
+def _read_text(path: Any) -> tuple[pa.Table, Numbers]:
+    """The cells as text, less an earlier sweep's results, and the conventions of their numbers."""
+    with open_text(path) as stream:
+        top = list(islice(stream, _TITLE_ROWS))
+        header = _find_header(top)
+        headings, positions = header.headings, [column.position for column in _key_columns(header.headings).values()]
+        wanted = [place for place, heading in enumerate(headings) if heading.lower() not in RESULT_COLUMNS]
+        rows = islice(records(chain(top, stream), header, labelled=0 not in positions), 1, None)
+        pieces: dict[int, list[pa.Array]] = {place: [] for place in wanted}
+        while batch := list(islice(rows, _BATCH)):
+            lines, cells = zip(*batch, strict=True)
+            columns = [column[1:] for column in zip_longest(headings, *cells, fillvalue="")]
+            if any(map(any, columns[len(headings) :])):
+                for line, row in zip(lines, cells, strict=True):
+                    require_headings(line, row, headings)
+            for place in wanted:
+                pieces[place].append(pa.array(columns[place], pa.string()))
+    texts = {place: pa.chunked_array(arrays, pa.string()) for place, arrays in pieces.items()}
+    evidence = chain.from_iterable(_telling_cells(texts[place]) for place in positions)
+    return pa.table(list(texts.values()), [headings[place] for place in wanted]), Numbers(evidence, header.separator)
+
+
+def _telling_cells(texts: pa.ChunkedArray) -> list[str]:
+    """Enough cells to show a column's decimal mark: one plain decimal, and each that is not plain."""
+    is_plain = pc.match_substring_regex(texts, UNAMBIGUOUS)
+    decimals = texts.filter(pc.and_(is_plain, pc.match_substring(texts, ".")))
+    return [*decimals[:1].to_pylist(), *texts.filter(pc.invert(is_plain)).unique().to_pylist()]
+
+
+def _find_header(lines: list[str]) -> Header:
+    """The line that names the most keys. An earlier sweep's rows name keys too, but hold numbers."""
+
+    def keys_in(cells: list[str]) -> int:
+        return 0 if any(map(split_cell, cells)) else len(find_columns(cells).keys() & KEYS.keys())
+
+    found = find_headers(enumerate(lines), lambda cells: keys_in(cells) > 0)
+    alone = [Header(index, "\t", split_line(line, "\t")) for index, line in enumerate(lines)]  # a single column
+    best = max([*found, *alone], key=lambda header: (keys_in(header.headings), header.separator != " "), default=None)
+    if best and keys_in(best.headings):
+        return best
+    for line in filter(str.strip, lines):
+        find_key(
+            min((split_line(line, separator) or [line] for separator in ",;\t|"), key=lambda c: len(c[0]))[0][:100]
+        )
+    raise InputError("no header; the first row must name hardware keys, as in sms,l2.size")
+
+
+def _chunks(gpu: Gpu, source: Any, numbers: Numbers, name: str, size: int) -> Iterator[Columns]:
     done = 0
     try:
         for batch in _batches(source):
             for start in range(0, len(batch), size):
-                columns = _columns(gpu, batch.slice(start, size), done)
+                columns = _columns(gpu, batch.slice(start, size), numbers, done)
                 if count := len(next(iter(columns.values()))):
                     done += count
                     yield columns
-    except (InputError, pa.ArrowException, csv.Error) as error:
-        raise InputError(f"{_name(source)}: {' '.join(str(error).split())[:300]}") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{source}: not UTF-8 text; save it as CSV UTF-8") from None
+    except (InputError, pa.ArrowException) as error:
+        raise InputError(f"{name}: {' '.join(str(error).split())[:300]}") from None
     except OSError as error:
-        raise InputError(f"{source}: {error.strerror or error}") from None
+        raise InputError(f"{name}: {error.strerror or error}") from None
 
 
 def _batches(source: Any) -> Iterator[pa.RecordBatch]:
     if isinstance(source, pa.Table):
         yield from source.combine_chunks().to_batches()
         return
-    will_read(source)
-    with open(source, "rb") as file:
-        is_parquet = file.read(4) == b"PAR1"
-    if is_parquet:
-        with pq.ParquetFile(source) as parquet:
-            _require_known_format((parquet.schema_arrow.metadata or {}).get(FORMAT_KEY.encode(), b"1").decode())
-            yield from parquet.iter_batches()
-        return
-    skipped, delimiter, names = _header(Path(source))
-    yield from pyarrow.csv.open_csv(
-        source,
-        pyarrow.csv.ReadOptions(skip_rows=skipped + 1, column_names=names, use_threads=False),
-        pyarrow.csv.ParseOptions(delimiter=delimiter, invalid_row_handler=_skip_if_blank),
-        pyarrow.csv.ConvertOptions(column_types=dict.fromkeys(names, pa.string())),
-    )
-
-
-def _skip_if_blank(row: Any) -> str:
-    return "error" if row.text.strip(" \t,;|") else "skip"
-
-
-def _header(path: Path) -> tuple[int, str, list[str]]:
-    """The first line that names a key: its index, its separator and its names."""
-    with path.open(encoding="utf-8-sig") as file:
-        lines = list(islice(iter(partial(file.readline, _LONGEST_HEADER), ""), _TITLE_ROWS))
-    for index, line in enumerate(lines):
-        delimiter = max(",;\t|", key=line.count)
-        names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])
-        if any(name.strip().lower() in KEYS for name in names):
-            return index, delimiter, names
-    for line in filter(str.strip, lines):
-        find_key(re.split("[,;\t|]", line)[0].strip('" \n'))
-    raise InputError("no header; the first row must name hardware keys, as in sms,l2.size")
+    with pq.ParquetFile(source) as parquet:
+        _require_known_format((parquet.schema_arrow.metadata or {}).get(FORMAT_KEY.encode(), b"1").decode())
+        yield from parquet.iter_batches()
 
 
 def _require_known_format(version: object) -> None:
@@ -103,25 +133,50 @@ def _require_known_format(version: object) -> None:
         raise InputError(f"sweep format {version} is newer than this release reads; upgrade jaxmodel")
 
 
-def _columns(gpu: Gpu, batch: pa.RecordBatch, done: int) -> Columns:
-    """An earlier sweep's results are left out, so that its file serves as a list of designs."""
-    names = [name.strip().lower() for name in batch.schema.names]
+def _key_columns(headings: list[str]) -> dict[str, Column]:
+    return {field: column for field, column in one_column_each(headings).items() if field in KEYS}
+
+
+def _unused(headings: list[str]) -> list[str]:
+    """The columns that are the user's own. An earlier sweep's results are expected, since its file serves as a list."""
+    used = {column.position for column in _key_columns(headings).values()}
+    expected = {"", LABEL, FORMAT_KEY, *RESULT_COLUMNS}
+    return [name for place, name in enumerate(headings) if place not in used and name.strip().lower() not in expected]
+
+
+def _refuse_misspelt_key(heading: str, cells: pa.Array) -> None:
+    """To leave out a column that was meant as a key would sweep other designs than were asked for."""
+    words = words_of(heading[:100].partition("(")[0].partition("[")[0])
+    first = cells.drop_null()[:1].cast(pa.string()).to_pylist()
+    has_values = any(split_cell(cell.lstrip("xX")) for cell in first)
+    is_part = any(set(words.split("_")) <= set(key.split("_")) for key in _KEYS_BY_WORDS)
+    if difflib.get_close_matches(words, _KEYS_BY_WORDS, 1, 0.8) or (
+        has_values and (is_part or "." in heading.strip("."))
+    ):
+        find_key(heading)
+        raise InputError(f"two columns give {heading}; keep one")
+
+
+def _columns(gpu: Gpu, batch: pa.RecordBatch, numbers: Numbers, done: int) -> Columns:
+    headings = batch.schema.names
+    keys = {column.position: (KEYS[name], column.unit) for name, column in _key_columns(headings).items()}
     arrays = [_trimmed(array) for array in batch.columns]
     filled = np.any([array.is_valid().to_numpy(zero_copy_only=False) for array in arrays], axis=0)
+    unused = _unused(headings)
     columns: Columns = {}
-    for name, whole in zip(names, arrays, strict=True):
-        array = whole.filter(filled)
-        if name in columns:
-            raise InputError(f"two columns are named {name}; keep one")
-        if name == LABEL:
+    for place, (heading, whole) in enumerate(zip(headings, arrays, strict=True)):
+        name, array = heading.strip().lower(), whole.filter(filled)
+        if place in keys:
+            key, unit = keys[place]
+            columns[key.name] = _values(key, unit, array, numbers, float(gpu[key.name]), done)
+        elif name == LABEL:
             columns[name] = np.array(array.cast(pa.string()).fill_null("").to_pylist(), object)
         elif name == FORMAT_KEY:
             for version in array.unique().drop_null().to_pylist():
                 _require_known_format(version)
-        elif name and name not in RESULT_COLUMNS:
-            key = find_key(name)
-            columns[key.name] = _values(key, array, float(gpu[key.name]), done)
-    if not columns.keys() - {LABEL}:
+        elif heading in unused:
+            _refuse_misspelt_key(heading, array)
+    if not keys:
         raise InputError("no column is a hardware key; name them as in sms,l2.size")
     return columns
 
@@ -134,18 +189,26 @@ def _trimmed(array: pa.Array) -> pa.Array:
     return pc.if_else(pc.equal(text, ""), None, text)
 
 
-def _values(key: Key, array: pa.Array, own: float, done: int) -> np.ndarray:
+def _values(key: Key, unit: str, array: pa.Array, numbers: Numbers, own: float, done: int) -> np.ndarray:
     if array.null_count:
         row = done + 1 + pc.index(array.is_null(), True).as_py()
         raise InputError(f"design {row:,} has no {key.name}; give a value, or x1 for the GPU's own")
+    values = np.zeros(len(array))
+    is_plain = np.ones(len(array), bool)
+    if pa.types.is_string(array.type):
+        is_plain = pc.match_substring_regex(array, UNAMBIGUOUS).to_numpy(zero_copy_only=False)
     try:
-        return check_values(key, array.cast(pa.float64()).to_numpy())
-    except (pa.ArrowInvalid, InputError):  # values with units, or a bad one whose row is to be found
-        encoded = array.dictionary_encode()
-    indices, values = encoded.indices.to_numpy(), []
-    for index, value in enumerate(encoded.dictionary.to_pylist()):
+        scale = parse_amount(key, f"1{unit}", own)
+        values[is_plain] = check_values(key, scale * array.filter(is_plain).cast(pa.float64()).to_numpy())
+    except InputError:  # the row is to be found
+        is_plain = np.zeros(len(array), bool)
+    encoded = array.filter(~is_plain).cast(pa.string()).dictionary_encode()
+    indices, distinct = encoded.indices.to_numpy(), []
+    for index, text in enumerate(encoded.dictionary.to_pylist()):
         try:
-            values.append(parse_value(key, value, own))
+            distinct.append(parse_value(key, numbers.setting(key, text, unit), own))
         except InputError as error:
-            raise InputError(f"design {done + 1 + int(np.argmax(indices == index)):,}: {error}") from None
-    return np.array(values)[indices]
+            row = np.flatnonzero(~is_plain)[np.argmax(indices == index)]
+            raise InputError(f"design {done + 1 + row:,}: {error}") from None
+    values[~is_plain] = np.array(distinct)[indices]
+    return values

@@ -1,54 +1,43 @@
 """Turns a table's rows of text into measurements."""
 
-import math
 import re
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import replace
 from statistics import median
 
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.keys import KEYS
-from jaxmodel.study.calibrate.measurements.columns import UNITS, unit_key
-from jaxmodel.study.calibrate.measurements.numbers import decimal_marks, split_cell, to_float
 from jaxmodel.study.calibrate.measurements.record import COUNTERS, Measurement
-from jaxmodel.study.calibrate.measurements.tables import Cell, Row
+from jaxmodel.study.calibrate.measurements.rows import Cell, Row
+from jaxmodel.study.tables.columns import UNITS, unit_key
+from jaxmodel.study.tables.numbers import Numbers, clock_unit, split_cell
+
+ALIKE = 1.25  # a summary's mean stands for each of its launches if the longest is at most this many times the shortest
 
 _YES, _NO = ("1", "true", "yes", "y", "warm"), ("0", "false", "no", "n", "cold")
 _LAUNCH_NUMBER = re.compile(r" \[\d+\]$")  # nvprof appends it to a name
-_WHOLE_UNITS = {"cycle", "cycles", "sector", "sectors", "byte", "ns", "nsecond", "hz", "mhz"}
 _BARE_POSITIVE = re.compile(r"(?=.*[1-9])[0-9]{1,9}([.,][0-9]*)?")
+_AXES = re.compile(r"[(\[{].*|\d+ *(x *\d+ *){1,2}|\d+(, *\d{1,2}){1,2}|\d+, *\d+, *\d{1,2}", re.IGNORECASE)
 
 
-class _Numbers:
-    """Reads numbers by the conventions that the table as a whole shows."""
+class _Quantities(Numbers):
+    """Reads each field in its own unit."""
 
     def __init__(self, rows: Sequence[Row], separator: str) -> None:
-        cells = [(field, cell) for row in rows for field, cell in row.cells.items() if field in UNITS]
-        self.marks = decimal_marks(cell.text for _, cell in cells)
-        self.point_is_decimal = separator != ";" and not self.marks  # locales with a decimal comma use semicolons
+        cells = [(field, cell) for row in rows for field, cell in row.cells.items() if field in UNITS or field in KEYS]
+        super().__init__((cell.text for _, cell in cells), separator)
         bare_rates = defaultdict(list)
         for field, cell in cells:
-            if field.endswith("_rate") and (match := _BARE_POSITIVE.fullmatch(cell.text)):
+            if field in COUNTERS and field.endswith("_rate") and (match := _BARE_POSITIVE.fullmatch(cell.text)):
                 bare_rates[field].append(float(match[0].replace(",", ".")))
         # A noisy hit rate can pass 1, so it is the median that tells percent from fractions.
         self.percent = {field for field, rates in bare_rates.items() if median(rates) > 2}
 
-    def plain(self, cell: Cell, whole: bool) -> tuple[float, str]:
-        parts = split_cell(cell.text)
-        if parts is None:
-            raise InputError(f"{cell.text[:40]!r} is not a number")
-        digits, exponent, unit = parts
-        unit = unit or cell.unit
-        whole = unit_key(unit) in _WHOLE_UNITS if unit else whole
-        marks = {"."} if self.point_is_decimal and "." in digits and not whole else self.marks
-        return to_float(digits, exponent, marks, whole), unit
-
-    def read(self, field: str, cell: Cell) -> float:
-        value, unit = self.plain(cell, whole=field.endswith(("cycles", "sectors")))
-        unit = unit_key(unit) or ("%" if field in self.percent else "")
-        if field == "clock" and not unit:  # no GPU's clock is open to doubt by a factor of 1000
-            unit = "ghz" if value < 20 else "mhz" if value < 2e4 else "khz" if value < 2e7 else "hz"
+    def quantity(self, field: str, cell: Cell) -> float:
+        value, unit = self.read(cell.text, cell.unit, whole=field.endswith(("cycles", "sectors")))
+        unit = unit_key(unit) or ("%" if field in self.percent else clock_unit(value) if field == "clock" else "")
         if unit not in UNITS[field]:
             cause = f"unknown unit {unit!r}" if unit else "no unit"
             example = {"seconds": "time (us)", "clock": "clock (MHz)"}.get(field, field)
@@ -58,25 +47,44 @@ class _Numbers:
             raise InputError(f"{cell.text!r} is out of range: it must be a positive number")
         return value
 
-    def setting(self, key: str, cell: Cell) -> str:
-        """Text for `Gpu.set`, without separators or a decimal comma."""
-        if split_cell(cell.text) is None:
-            return cell.text
-        value, unit = self.plain(cell, whole=KEYS[key].unit in ("count", "bytes", "cycles"))
-        return f"{value:.15g}{'' if key == 'sms' else unit}"
+    def count(self, cell: Cell | None) -> int | None:
+        """None for a cell that is absent or makes no sense: these only describe a launch, or a card."""
+        with suppress(InputError, OverflowError):
+            return round(self.read(cell.text, "", whole=True)[0]) if cell else None
+        return None
 
 
-def _card_figures(cells: dict[str, Cell], numbers: _Numbers) -> dict[str, float]:
-    """DRAM moves the width of its bus twice a cycle. A figure that is absent or makes no sense is left out."""
-    stated: dict[str, float] = defaultdict(float)
-    for field in cells.keys() & {"l2_bytes", "memory_khz", "bus_bits"}:
+def _shape(cells: dict[str, Cell], field: str, numbers: _Quantities) -> tuple[int, ...]:
+    """From `(8, 2, 1)`, `8x2`, a total, or a column for each axis."""
+    if field in cells and _AXES.fullmatch(cells[field].text):
+        return (*map(int, re.findall("[0-9]{1,12}", cells[field].text)), 1, 1, 1)[:3]
+    if f"{field}_x" in cells:
+        return tuple(numbers.count(cells.get(f"{field}_{axis}")) or 1 for axis in "xyz")
+    return (total,) if (total := numbers.count(cells.get(field))) else ()
+
+
+def _summary(row: Row, numbers: _Quantities) -> tuple[int, str]:
+    """How many launches a profiler's row is the mean of, and its flaw if they differ."""
+    launches = (numbers.count(row.cells.get("launches")) if row.tool else None) or 1
+    extremes = []
+    for cell in filter(None, map(row.cells.get, ("shortest", "longest"))) if launches > 1 else ():
         with suppress(InputError):
-            stated[field] = numbers.plain(cells[field], whole=True)[0]
-    figures = {"l2.size": stated["l2_bytes"], "dram.bandwidth": 2e3 * stated["memory_khz"] * stated["bus_bits"] / 8}
+            value, unit = numbers.read(cell.text, cell.unit, whole=not cell.unit)
+            extremes.append(value * UNITS["seconds"].get(unit_key(unit), 1))
+    if len(extremes) < 2 or extremes[1] <= ALIKE * extremes[0]:
+        return launches, ""
+    remedy = "drop --print-summary" if row.tool == "ncu" else "export each launch (nvprof --print-gpu-trace)"
+    return launches, f"a summary of {launches:,} launches that differ in time; {remedy}"
+
+
+def _card_figures(cells: dict[str, Cell], numbers: _Quantities) -> dict[str, float]:
+    """DRAM moves the width of its bus twice a cycle."""
+    l2_bytes, khz, bits = (numbers.count(cells.get(field)) or 0 for field in ("l2_bytes", "memory_khz", "bus_bits"))
+    figures = {"l2.size": l2_bytes, "dram.bandwidth": 2e3 * khz * bits / 8}
     return {key: value for key, value in figures.items() if KEYS[key].low <= value <= KEYS[key].high}
 
 
-def _measurement(row: Row, numbers: _Numbers, file: str) -> Measurement:
+def _measurement(row: Row, numbers: _Quantities, file: str) -> Measurement:
     cells, values = row.cells, {}
     settings: dict[str, str | float] = {}
     warm = row.tool == "timeline"
@@ -87,9 +95,9 @@ def _measurement(row: Row, numbers: _Numbers, file: str) -> Measurement:
             if field in UNITS:
                 has_unit = cell.unit or (split_cell(cell.text) or "   ")[2].strip()
                 if field != "seconds" or has_unit or "cycles" not in cells:  # cycles suffice
-                    values[field] = numbers.read(field, cell)
+                    values[field] = numbers.quantity(field, cell)
             elif field in KEYS:
-                settings[field] = numbers.setting(field, cell)
+                settings[field] = numbers.setting(KEYS[field], cell.text, cell.unit)
             elif field == "set":
                 settings |= {key: value for key, _, value in (item.partition("=") for item in cell.text.split())}
             elif field == "warm":
@@ -98,8 +106,11 @@ def _measurement(row: Row, numbers: _Numbers, file: str) -> Measurement:
                 warm = cell.text.lower() in _YES
         except InputError as error:
             raise InputError(f"line {row.line}, {cell.heading}: {error}") from None
-    name, workload, grid = (cells[field].text if field in cells else "" for field in ("name", "workload", "grid"))
-    sizes = re.findall(r"\d{1,12}", grid) if grid.startswith("(") else re.findall(r"^\d{1,12}$", grid)
+    name, workload, card, capability = (
+        cells[field].text if field in cells else "" for field in ("name", "workload", "card", "compute_capability")
+    )
+    version = re.fullmatch("([0-9]{1,2})(?:[.,]([0-9])0*)?", capability)
+    mean_of, flaw = _summary(row, numbers)
     return Measurement(
         name=_LAUNCH_NUMBER.sub("", name),
         workload=workload,
@@ -111,8 +122,15 @@ def _measurement(row: Row, numbers: _Numbers, file: str) -> Measurement:
         counters={counter: values[counter] for counter in COUNTERS if counter in values},
         warm=warm,
         profiled=bool(row.tool),
-        blocks=math.prod(map(int, sizes[:3])) if sizes else None,
-        card=re.sub(r"^\d+$| \(\d+\)$", "", cells["card"].text) if "card" in cells else "",  # less its index
+        grid=_shape(cells, "grid", numbers),
+        block=_shape(cells, "block", numbers),
+        launch=numbers.count(cells.get("launch")),
+        number=numbers.count(cells.get("id")) if row.tool == "ncu" else None,
+        instructions=numbers.count(cells.get("instructions")),
+        mean_of=mean_of,
+        flaw=flaw,
+        card=re.sub(r"^\d+$| \(\d+\)$", "", card),  # less its index
+        capability=10 * int(version[1]) + int(version[2] or 0) if version else None,
         card_figures=_card_figures(cells, numbers),
         file=file,
         line=row.line,
@@ -120,5 +138,8 @@ def _measurement(row: Row, numbers: _Numbers, file: str) -> Measurement:
 
 
 def to_measurements(rows: Sequence[Row], separator: str, file: str) -> list[Measurement]:
-    numbers = _Numbers(rows, separator)
-    return [_measurement(row, numbers, file) for row in rows]
+    numbers = _Quantities(rows, separator)
+    measurements = [_measurement(row, numbers, file) for row in rows]
+    if any(row.launch == 0 for row in measurements):  # traces count from 1
+        return [row if row.launch is None else replace(row, launch=row.launch + 1) for row in measurements]
+    return measurements

@@ -1,6 +1,7 @@
 """One measured launch."""
 
-from collections.abc import Iterable, Mapping
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 # What is compared besides time, by the names of a prediction's fields.
@@ -28,8 +29,15 @@ class Measurement:
     counters: Mapping[str, float] = field(default_factory=dict)  # by COUNTERS
     warm: bool = False  # caches were not flushed before it
     profiled: bool = False  # a profiler wrote it, so its clock was observed and not chosen
-    blocks: int | None = None  # in the grid
+    grid: tuple[int, ...] = ()  # blocks along each axis, or only their total
+    block: tuple[int, ...] = ()  # threads, likewise
+    launch: int | None = None  # the id that a trace of it has
+    number: int | None = None  # its place among the launches that Nsight Compute profiled, from 0
+    instructions: int | None = None  # of warps
+    mean_of: int = 1  # launches, in a summary
+    flaw: str = ""  # why its time is not that of one whole launch; it then pairs with nothing
     card: str = ""  # as the driver calls it
+    capability: int | None = None  # the card's: 86 for 8.6
     card_figures: Mapping[str, float] = field(default_factory=dict)  # hardware keys that the driver states
     file: str = ""
     line: int = 0
@@ -39,11 +47,13 @@ class Measurement:
         return f"{self.file}, line {self.line}" if self.file else "the measurements"
 
     @property
+    def blocks(self) -> int | None:
+        return math.prod(self.grid) if self.grid else None
+
+    @property
+    def threads(self) -> int | None:
+        return math.prod(self.block) if self.block else None
+
+    @property
     def has_time(self) -> bool:
         return (self.cycles or self.seconds or self.sm_cycles) is not None
-
-
-def card_of(rows: Iterable[Measurement]) -> str:
-    """The card that was measured; empty unless all the rows name the same one."""
-    cards = {row.card for row in rows}
-    return cards.pop() if len(cards) == 1 else ""
