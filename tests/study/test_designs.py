@@ -99,6 +99,7 @@ def test_an_endless_grid_is_refused_with_its_size():
         "sms,l2.size,cycles,bottleneck,cannot_launch,format\r66,25MiB,1,clock,sms,1\r264,50MiB,2,,,1\r",
         'Clock\nID,SM count,L2 size (MiB),remarks\n#1,66,25,"half, or so"\n#2,264,50\n',
         'sms,l2.size\n# a comment\n66,"26,214,400"\n264,"52,428,800"\n',
+        "```\nsms,l2.size\n-,MiB\n66,25\n264,50\n```\n",
         "sms;l2.size\nx0,5;26.214.400\n264;50,0 MiB\n",
         "| sms | l2.size |\n|---|---|\n| 66 | 25MiB |\n| 264 | 50MiB |\n",
     ],

@@ -20,8 +20,8 @@ from jaxmodel.hardware.values import check_values, find_key, parse_amount, parse
 from jaxmodel.study.explore.axes import Columns
 from jaxmodel.study.explore.results import FORMAT, FORMAT_KEY, LABEL, RESULT_COLUMNS
 from jaxmodel.study.tables.columns import Column, find_columns, one_column_each, words_of
-from jaxmodel.study.tables.numbers import UNAMBIGUOUS, Numbers, split_cell
-from jaxmodel.study.tables.records import Header, find_headers, open_text, records, require_headings, split_line
+from jaxmodel.study.tables.numbers import MISSING, UNAMBIGUOUS, Numbers, split_cell
+from jaxmodel.study.tables.records import Header, Record, find_headers, open_text, records, require_headings, split_line
 from jaxmodel.text import first_few, plain
 
 _TITLE_ROWS = 100  # the header is looked for among this many
@@ -64,7 +64,11 @@ def _read_text(path: Any) -> tuple[pa.Table, Numbers]:
         header = _find_header(top)
         headings, positions = header.headings, [column.position for column in _key_columns(header.headings).values()]
         wanted = [place for place, heading in enumerate(headings) if heading.lower() not in RESULT_COLUMNS]
-        rows = islice(records(chain(top, stream), header, labelled=0 not in positions), 1, None)
+        rows: Iterator[Record] = islice(records(chain(top, stream), header, labelled=0 not in positions), 1, None)
+        first = list(islice(rows, 1))
+        if first and (with_units := _with_units(headings, first[0][1])):
+            headings, first = with_units, []
+        rows = chain(first, rows)
         pieces: dict[int, list[pa.Array]] = {place: [] for place in wanted}
         while batch := list(islice(rows, _BATCH)):
             lines, cells = zip(*batch, strict=True)
@@ -77,6 +81,22 @@ def _read_text(path: Any) -> tuple[pa.Table, Numbers]:
     texts = {place: pa.chunked_array(arrays, pa.string()) for place, arrays in pieces.items()}
     evidence = chain.from_iterable(_telling_cells(texts[place]) for place in positions)
     return pa.table(list(texts.values()), [headings[place] for place in wanted]), Numbers(evidence, header.separator)
+
+
+def _with_units(headings: list[str], cells: list[str]) -> list[str]:
+    """The headings, each with its unit, if these cells are a row of units; else nothing."""
+    if any(map(split_cell, cells)):
+        return []
+    changed = list(headings)
+    for name, column in _key_columns(headings).items():
+        unit = "".join(cells[column.position : column.position + 1]).strip("()[]")
+        if unit.lower() not in MISSING:
+            try:
+                parse_amount(KEYS[name], f"1 {unit}", 1)
+            except InputError:
+                return []
+            changed[column.position] += f" ({unit})"
+    return changed if changed != headings else []
 
 
 def _telling_cells(texts: pa.ChunkedArray) -> list[str]:

@@ -14,8 +14,8 @@ from jaxmodel.errors import InputError
 from jaxmodel.files import will_read
 
 _SEPARATORS = ",;\t|"
-# What a profiler says of itself, a comment, or the rule under a header.
-_REMARK = re.compile(r'==(PROF|WARNING|ERROR|\d+)==|"?#|[-|:+= ]+$')
+# What a profiler says of itself, a comment, a fence, or the rule under a header.
+_REMARK = re.compile(r'==(PROF|WARNING|ERROR|\d+)==|"?#|```|[-|:+= ]+$')
 _BINARY = {
     b"PK\x03\x04": "a workbook or an archive; save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
