@@ -19,7 +19,7 @@ ROOT = Path(__file__).resolve().parents[1]
 README, DOCS = ROOT / "README.md", ROOT / "docs"
 PAGES = [README, ROOT / "CHANGELOG.md", *sorted(DOCS.glob("*.md"))]
 EXTRAS = {
-    "tracer": ("elftools", r"jaxmodel trace |jm\.trace\("),
+    "tracer": ("elftools", r"jaxmodel (trace|run) |jm\.(trace|run)\("),
     "cluster": ("distributed", r"--cluster|jm\.cluster\("),
 }
 

@@ -49,6 +49,7 @@ class Execution:
         textures: Mapping[int, Texture] | None = None,
         output: Callable[[bytes], object] = _print,
         tick: Callable[[], object] = lambda: None,
+        awaits_host: Callable[[], bool] = lambda: False,
     ) -> None:
         """
         Args:
@@ -58,8 +59,10 @@ class Execution:
             textures: The textures and surfaces, by handle.
             output: Takes what the kernel prints.
             tick: Called many times a second. It may raise, to end the launch.
+            awaits_host: Called while the threads wait in vain. Says whether the host may yet change their memory.
         """
         self.program, self.max_steps, self.output, self.tick = program, min(max_steps, 2**55), output, tick
+        self.awaits_host = awaits_host
         resident = min(resident or image.resident, image.launch.blocks) if program.blocks_interact else 1
         self._layout = Layout(program, image, resident, textures or {})
         self._machine = self._layout.machine
@@ -113,7 +116,7 @@ class Execution:
             self._latest_end = finished, executed
         if executed - self._latest_end[1] > (budget := self.max_steps * WARPS_AT_LIMIT):
             raise _over_budget(f"no block has ended in {budget:,} instructions")
-        if not self.program.reads_clock and self._watchdog.sees_cycle():
+        if not self.program.reads_clock and self._watchdog.sees_cycle() and not self.awaits_host():
             raise Fault("an endless loop or wait: the threads repeat themselves, and none changes memory")
         if self._logs.nbytes > RECORDING_BYTES:
             raise Fault(

@@ -1,6 +1,7 @@
 """The line to one process of the program: its calls arrive, and commands for stub.c go back."""
 
 import ctypes
+import selectors
 import socket
 import struct
 from collections.abc import Callable, Sequence
@@ -102,6 +103,12 @@ class Client:
         if self._queued:
             self._queue(Command.MEASURE)
             self._receive(8)
+
+    def has_called(self, patience: float) -> bool:
+        """Whether its next call, or its end, comes within so many seconds."""
+        with selectors.DefaultSelector() as selector:
+            selector.register(self.channel, selectors.EVENT_READ)
+            return bool(selector.select(patience))
 
     def close(self) -> None:
         """The process ends, after it has printed what is left, if it is listening."""

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass
 from math import prod
+from typing import Any
 
 from jaxmodel.errors import InputError
 from jaxmodel.names import short_name
@@ -18,6 +19,7 @@ from jaxmodel.traces.schema import Launch
 
 # A kernel that runs this long may be waiting for the host, through pinned or managed memory. The host then goes on.
 RELEASE_SECONDS = 0.5
+HOST_SECONDS = 5  # that a waiting kernel gives the host's other threads, once one is blocked in its next call
 _COOPERATIVE, _CLUSTER = 2, 4  # values of cudaLaunchAttributeID
 
 
@@ -86,14 +88,24 @@ def _run(context: Context, request: Request, traced: bool, may_return: bool) -> 
         offset: value for (offset, _), value in zip(function.kernel.parameters, request.parameters, strict=True)
     }
     image = function.module.loaded.image(function.kernel, request.launch, context.device, parameters)
-    printed, start = bytearray(), time.monotonic()
+    printed, start, host_ran = bytearray(), time.monotonic(), 0.0
 
     def tick() -> None:
         recorder.tick()
         if may_return and time.monotonic() - start > RELEASE_SECONDS:
             client.answer(Status.SUCCESS)
 
-    options = {"textures": context.textures, "output": printed.extend, "tick": tick}
+    def awaits_host() -> bool:
+        nonlocal host_ran
+        if not may_return:
+            return False
+        client.answer(Status.SUCCESS)
+        if not client.has_called(patience=0.01):
+            host_ran = time.monotonic()
+        return time.monotonic() - max(host_ran, start) < HOST_SECONDS
+
+    options: dict[str, Any] = {"textures": context.textures, "output": printed.extend}
+    options |= {"tick": tick, "awaits_host": awaits_host}
     trace = None
     try:
         if traced:
