@@ -20,6 +20,12 @@ def _needs_the_extra():
         pytest.skip("needs the `tracer` extra")
 
 
+@pytest.fixture(scope="session", params=[86, 90, 120], ids="sm_{}".format)
+def version(request):
+    """One of each family of machine code."""
+    return request.param
+
+
 @pytest.fixture(scope="session")
 def cubin():
     """Compiles a file of `kernels/` or of the workloads, once."""

@@ -30,7 +30,6 @@ def execution(content, kernel, grid, args, **settings):
     return Execution(program, loaded.image(chosen, launch, device, parameters), **settings)
 
 
-@pytest.mark.parametrize("version", [86, 90, 120])
 def test_collectives_join_lanes_from_different_places(cubin, version):
     values, seen = np.random.default_rng(0).integers(0, 99, 96, np.int32), np.zeros((3, 32), np.int32)
     v, odd = values[:32].copy(), T % 2 == 1
@@ -41,7 +40,6 @@ def test_collectives_join_lanes_from_different_places(cubin, version):
     assert (seen[1:] == np.where(odd, masks, ~masks)).all()
 
 
-@pytest.mark.parametrize("version", [86, 90, 120])
 def test_printf(cubin, capsys, version):
     jm.trace(cubin("engine", version), "formats", 1, 2, [np.frombuffer(b"text\0", np.int8)])
     assert capsys.readouterr().out.splitlines() == [

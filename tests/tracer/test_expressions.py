@@ -11,11 +11,11 @@ from jaxmodel.traces.architectures import ARCHITECTURES
 
 
 @pytest.fixture(scope="module")
-def maps():
+def maps(version):
     from jaxmodel.tracer.compile import compiler
 
     return compiler.build(
-        source(), ARCHITECTURES[90], None, compiler.Options(includes=[Path(__file__).parent / "kernels"])
+        source(), ARCHITECTURES[version], None, compiler.Options(includes=[Path(__file__).parent / "kernels"])
     ).cubin
 
 
@@ -30,7 +30,8 @@ def inputs(dtype, random):
 
 
 @pytest.mark.parametrize("index", range(len(EXPRESSIONS)), ids=[f"{e[0]}>{e[1]}: {e[2]}" for e in EXPRESSIONS])
-def test_expression(maps, index):
+def test_expression(maps, index, monkeypatch):
+    monkeypatch.setattr("jaxmodel.tracer.compile.sass.WHOLE_BYTES", len(maps))
     kind, result, _, answer, tolerance = EXPRESSIONS[index]
     random = np.random.default_rng(index)
     a, b, c = (inputs(np.dtype(kind), random) for _ in range(3))

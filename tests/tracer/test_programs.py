@@ -15,8 +15,10 @@ def random():
 
 
 @pytest.fixture
-def run(cubin):
-    return lambda kernel, grid, block, *args, **more: jm.trace(cubin("programs"), kernel, grid, block, args, **more)
+def run(cubin, version):
+    return lambda kernel, grid, block, *args, **more: jm.trace(
+        cubin("programs", version), kernel, grid, block, args, **more
+    )
 
 
 def ints(*shape):

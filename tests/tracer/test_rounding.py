@@ -67,8 +67,11 @@ def test_fused_multiply_add(cubin, name):
         *(f"{whole}_to_float32" for whole in ("int32", "uint32", "int64", "uint64")),
     ],
 )
-def test_conversion(cubin, kernel):
+@pytest.mark.parametrize("version", [75, 90])
+def test_conversion(cubin, kernel, version):
     origin, target = map(np.dtype, kernel.split("_to_"))
     values = spread_over(target, origin, np.random.default_rng(1))
-    jm.trace(cubin("rounding"), kernel, 1, COUNT, [values, values, values, out := np.zeros((COUNT, 4), target)])
+    jm.trace(
+        cubin("rounding", version), kernel, 1, COUNT, [values, values, values, out := np.zeros((COUNT, 4), target)]
+    )
     np.testing.assert_array_equal(out.astype(float), [in_four_directions(Fraction(x), target) for x in values.tolist()])

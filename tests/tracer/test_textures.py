@@ -9,9 +9,9 @@ import jaxmodel as jm
 SCIPY_MODES = {"clamp": "nearest", "wrap": "grid-wrap", "mirror": "reflect", "border": "grid-constant"}
 
 
-@pytest.fixture(params=[86, 90, 120])  # each passes a fetch's arguments in its own way
-def run(cubin, request):
-    return lambda kernel, block, *args: jm.trace(cubin("engine", request.param), kernel, 1, block, args)
+@pytest.fixture
+def run(cubin, version):
+    return lambda kernel, block, *args: jm.trace(cubin("engine", version), kernel, 1, block, args)
 
 
 @pytest.fixture

@@ -42,7 +42,8 @@ def _sources(i: Instruction, w: Warp, operands: list[Operand]) -> list[list[Valu
         if operand.kind == "real":
             pairs.append([widen(bits, form) for bits in _immediate(w, form, operand, next(remaining, operand))])
         elif operand.suffix == "F32":
-            pairs.append([w.real(operand)] * 2)
+            # The compiler for sm_75 converts toward zero in this way.
+            pairs.append([widen(narrow(w.real(operand), form, "zero"), form)] * 2)
         elif operand.suffix in _SHIFTS:
             pairs.append([with_sign(operand, widen(w.word(operand) >> n, form)) for n in _SHIFTS[operand.suffix]])
         else:
