@@ -40,6 +40,11 @@ def test_collectives_join_lanes_from_different_places(cubin, version):
     assert (seen[1:] == np.where(odd, masks, ~masks)).all()
 
 
+def test_threads_may_skip_a_barrier_on_their_way_out(cubin, version):
+    jm.trace(cubin("engine", version), "barrier_in_a_branch", 1, 64, [out := np.zeros(64, np.int32), 40])
+    assert out.tolist() == [*range(39, -1, -1), *[-1] * 24]
+
+
 def test_printf(cubin, capsys, version):
     jm.trace(cubin("engine", version), "formats", 1, 2, [np.frombuffer(b"text\0", np.int8)])
     assert capsys.readouterr().out.splitlines() == [

@@ -5,12 +5,12 @@ from typing import NamedTuple
 from jaxmodel.tracer.compile.sass import Operand
 from jaxmodel.tracer.machine.lanes import LANE, first_lane, to_lanes, to_mask
 from jaxmodel.tracer.machine.recording import note_access
-from jaxmodel.tracer.machine.state import BLOCK, LINE_BYTES, Status
+from jaxmodel.tracer.machine.state import ALL_LANES, BLOCK, LINE_BYTES, Status
 from jaxmodel.tracer.machine.warp import Warp, low_word, note_stray
-from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, PAGE_BITS, SHARED_WINDOW, SIZE, START
+from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, PAGE, PAGE_BITS, SHARED_WINDOW, SIZE, START
 from jaxmodel.tracer.native.flow import each_bit, finish, routine, when
 from jaxmodel.tracer.native.storage import Array, Struct, Variable, prefetch, spill
-from jaxmodel.tracer.native.values import I32, U8, U32, U64, Value, constant, where
+from jaxmodel.tracer.native.values import I32, U8, U32, U64, Value, constant, intrinsic, where
 from jaxmodel.traces.schema import LANES, Space
 
 
@@ -89,19 +89,32 @@ def access(w: Warp, operand: Operand, space: Space | None, size: int, writing: b
 
 def _tamed(addresses: Value, mask: Value) -> Value:
     """Lanes that are off often hold wild addresses."""
-    return where(to_lanes(mask), addresses, spill(addresses)[first_lane(mask)])
+    tamed = Variable(addresses)
+    with when(mask != ALL_LANES):
+        tamed.value = where(to_lanes(mask), addresses, spill(addresses)[first_lane(mask)])
+    return tamed.value
+
+
+def _strays(offsets: Value, length: Value, size: int) -> Value:
+    """Which lanes are out of bounds or misaligned. The rotation makes a misaligned offset huge."""
+    return intrinsic("fshr", offsets, offsets, size.bit_length() - 1) >= length // size
 
 
 @routine
 def _locate_global(machine: Struct, warp: Struct, mask: Value, addresses: Value, size: int, writing: bool) -> Value:
     """One look-up does if all lanes lie in one allocation."""
     offsets, ends = _tamed(addresses, mask) - START, Array(machine.ends, U64)
-    marks, low = Array(machine.array("marks")[int(writing)], U8), offsets.reduce("min")
-    with when(low < SIZE):
-        end = ends[low >> PAGE_BITS]
-        with when((end >= size) & ((offsets <= end - size) & (offsets & size - 1 == 0)).all()):
-            marks[low >> PAGE_BITS] = 1
-            finish(offsets + machine.arena)
+    marks = Array(machine.array("marks")[int(writing)], U8)
+
+    def accept_from(low: Value) -> None:
+        with when(low < SIZE):
+            start, end = low & -PAGE, ends[low >> PAGE_BITS]
+            with when((end > start) & ~_strays(offsets - start, end - start, size).any()):
+                marks[low >> PAGE_BITS] = 1
+                finish(offsets + machine.arena)
+
+    accept_from(offsets[0])  # most accesses ascend, and the lowest lane takes time to find
+    accept_from(offsets.reduce("min"))
     listed = spill(offsets)
     for lane in each_bit(mask):
         offset = listed[lane]
@@ -127,8 +140,7 @@ def _locate_private(
     else:
         span = machine.array("banks")[bank]
         floor, origins, length = constant(0, U64), span.start, span.size * (not writing)
-    bad = to_mask((addresses - floor > length - size) | (addresses & size - 1 != 0))
-    with when((bad := (bad | to_mask(length < size)) & mask) != 0):
+    with when((bad := to_mask(_strays(addresses - floor, length, size)) & mask) != 0):
         note_stray(machine, spill(addresses)[first_lane(bad)], bad, space, size, writing, bank)
         finish(_FAILED)
     return _tamed(addresses + origins, mask)

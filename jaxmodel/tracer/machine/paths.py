@@ -26,6 +26,8 @@ def resume(warp: Struct) -> None:
     """A warp left without a path takes up the latest suspended, with every other that is ready at its address."""
     with when(warp.active != 0):
         finish()
+    with when((warp.ready == 0) & (warp.waiting != 0)):
+        _stop_reconverging(warp)  # others may be at a barrier that these will reach, or excuse by their exit
     ready = warp.ready
     with when(ready == 0):
         warp.state = where(warp.live != 0, constant(State.STUCK, U32), State.DONE)
@@ -113,6 +115,13 @@ def poll(machine: Struct, warp: Struct, patience: Value) -> None:
         finish()
     warp.rounds_in_vain = 0
     suspend(warp, warp.active, warp.pc, last=True)
+    _stop_reconverging(warp)
+    resume(warp)
+
+
+@routine
+def _stop_reconverging(warp: Struct) -> None:
+    """Make ready the lanes at convergence barriers, without those that they were waiting for."""
     with loop() as leave_if:
         barriers = where(to_lanes(warp.waiting), warp.rendezvous, WARP_SYNC)
         barrier = barriers.reduce("min")
@@ -120,4 +129,3 @@ def poll(machine: Struct, warp: Struct, patience: Value) -> None:
         mask = to_mask(barriers == barrier)
         excuse(warp, barrier, mask)
         _wake(warp, mask)
-    resume(warp)

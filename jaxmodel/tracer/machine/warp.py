@@ -10,6 +10,7 @@ from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.forms import FILES, Blank, Encoder, Slot
 from jaxmodel.tracer.machine.lanes import first_lane, to_lanes, to_mask
 from jaxmodel.tracer.machine.state import (
+    ALL_LANES,
     ALWAYS,
     BLOCK,
     MACHINE,
@@ -163,11 +164,16 @@ class Warp:
         if value.dtype == BOOL:
             self.write_predicate(self._register(operand, 0), value, uniform=operand.kind == "UP")
             return
-        for n, word in enumerate(words_of(value)):
-            address = self._register(operand, index + n)
-            if operand.kind == "UR":
+        words = [(self._register(operand, index + n), word) for n, word in enumerate(words_of(value))]
+        if operand.kind == "UR":
+            for address, word in words:
                 store(address, word[first_lane(self.mask)])
-            else:
+            return
+        with when(self.mask == ALL_LANES):  # a CPU forwards a plain store to the next load sooner than a masked one
+            for address, word in words:
+                store(address, word.spread(LANES))
+        with when(self.mask != ALL_LANES):
+            for address, word in words:
                 store(address, where(self.on, word, load(address, U32, LANES)))
 
     def write_predicate(self, address: Value, value: Value, uniform: bool) -> None:

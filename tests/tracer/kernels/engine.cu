@@ -17,6 +17,18 @@ __global__ void two_places(int* values, int* seen) {
   }
 }
 
+// As programs do, though CUDA promises nothing: the threads that skip the barrier go on to their end.
+__global__ void barrier_in_a_branch(int* out, int n) {
+  __shared__ int values[64];
+  int t = threadIdx.x, v = -1;
+  if (t < n) {
+    values[t] = out[t] + t;
+    __syncthreads();
+    v = values[n - 1 - t];
+  }
+  out[t] = v;
+}
+
 __global__ void formats(const char* text) {
   char own[] = "own?";
   own[3] = '0' + threadIdx.x;
