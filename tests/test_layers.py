@@ -12,7 +12,7 @@ BASE = {"errors", "files", "disk_cache", "text", "names", "notebook", "compiled"
 MAY_IMPORT = {name: set() for name in BASE} | {
     "traces": set(),
     "hardware": set(),
-    "tracer": {"traces", "hardware"},
+    "tracer": {"traces", "hardware", "profiles"},
     "profiles": {"traces"},
     "model": {"traces", "profiles", "hardware"},
     "study": {"traces", "tracer", "profiles", "hardware", "model"},

@@ -25,6 +25,7 @@ class Device:
     sm_warps: int
     sm_blocks: int
     sm_registers: int
+    l2_bytes: int
     sm_shared: int
 
     @property
@@ -66,7 +67,7 @@ def device(gpu: "str | Path | Gpu") -> Device:
     from jaxmodel.hardware import specs
 
     chosen = specs.gpu(gpu)
-    keys = ("capability", "sms", "sm.subcores", "sm.max_warps", "sm.max_blocks", "sm.registers")
+    keys = ("capability", "sms", "sm.subcores", "sm.max_warps", "sm.max_blocks", "sm.registers", "l2.size")
     shared = min(chosen["shared.max_size"], chosen["l1.size"])
     return Device(chosen.name, *(round(float(figure)) for figure in (*(chosen[key] for key in keys), shared)))
 

@@ -1,91 +1,120 @@
-"""Runs a grid batch by batch: all of it, or a sample where that would take too long."""
+"""Runs a grid, and records all of it or a sample that is checked against all of it.
 
-from collections.abc import Callable, Iterator
+A large grid first runs unrecorded, which is cheaper and gives each block's length and the memory touched.
+Memory is then put back, and ever larger samples are recorded until one agrees with those; the last is the whole grid.
+"""
+
+import logging
+from collections.abc import Collection
+from dataclasses import replace
+from math import inf, isclose
 from typing import Any
 
 import numpy as np
 
-from jaxmodel.tracer import sampling
+from jaxmodel.names import short_name
 from jaxmodel.tracer.engine import Execution, Program
 from jaxmodel.tracer.loader import Image
-from jaxmodel.tracer.packing import Packed, pack, to_trace
-from jaxmodel.traces import rows
-from jaxmodel.traces.launches import warps_per_block
+from jaxmodel.tracer.memory import Allocation
+from jaxmodel.tracer.passes import Passes, Progress
+from jaxmodel.tracer.sampling import footprint, snapshot, stretches
 from jaxmodel.traces.schema import Trace
 
-# A batch is wide enough to hide Python's cost, and small enough that its registers stay in the CPU's caches.
-FIRST_WARPS, BATCH_WARPS = 128, 2048
-BATCH_BYTES = 160 << 20  # of trace, and of private memory
-
-
-class Runner:
-    def __init__(self, program: Program, image: Image, progress: Callable[[int, int], object], **settings: Any) -> None:
-        self.program, self.image, self.progress = program, image, progress
-        self.execution = Execution(program, image, **settings)
-        self.launch = image.launch
-        self.blocks = self.nbytes = 0  # of all that has run
-        self.costs: list[tuple[float, int]] = []  # of each batch, with its blocks
-
-    def trace(self, count: int | None) -> tuple[Packed, int]:
-        """The chunks of `count` blocks, or of as many as there is time for; and how many they hold."""
-        if count is None:
-            packed = self._pack(range(self.launch.blocks), self._too_long)
-            if self.blocks == self.launch.blocks or self.program.blocks_interact:
-                return packed, self.blocks
-            # The first blocks may be unlike the rest, so a few from all over the grid set the sample's size.
-            self._restart()
-            self._run(sampling.scouts(self.launch))
-            count = sampling.affordable(self.launch, self.costs[0][0] / self.blocks)
-            self._restart()
-        blocks = sampling.choose(self.launch, count, from_start=self.program.blocks_interact)
-        return self._pack(blocks, lambda: False), len(blocks)
-
-    def _too_long(self) -> bool:
-        """Blocks that interact are sampled by stopping early, unless the first took most of the work from a queue."""
-        spent, rate = sum(cost for cost, _ in self.costs), self.costs[-1][0] / self.costs[-1][1]
-        steady = len(self.costs) > 1 and spent > sampling.SAMPLE_COST and 2 * rate > spent / self.blocks
-        if self.program.blocks_interact and not steady:
-            return False
-        return min(spent, sampling.SAMPLE_COST) + rate * (self.launch.blocks - self.blocks) > sampling.WHOLE_COST
-
-    def _restart(self) -> None:
-        self.image.memory.restore()
-        self.blocks, self.nbytes, self.costs = 0, 0, []
-
-    def _pack(self, blocks: range | np.ndarray, stop: Callable[[], bool]) -> Packed:
-        source = self.program.instructions[0].file
-        return pack(rows.chunked(self._batches(blocks, stop), self.program.listing.code, source, limited=False))
-
-    def _batches(self, blocks: range | np.ndarray, stop: Callable[[], bool]) -> Iterator[rows.Runs]:
-        while self.blocks < len(blocks) and not (self.blocks and stop()):
-            yield self._run(np.asarray(blocks[self.blocks : self.blocks + self._batch_size()]))
-            self.progress(self.blocks, len(blocks))
-
-    def _run(self, blocks: np.ndarray) -> rows.Runs:
-        recording = self.execution.run(blocks, record=True).runs
-        assert recording is not None
-        self.blocks += len(blocks)
-        self.nbytes += recording.nbytes
-        self.costs.append(
-            (sampling.cost(len(recording.steps.code), recording.nbytes, len(recording.warp)), len(blocks))
-        )
-        return recording
-
-    def _batch_size(self) -> int:
-        launch, warps = self.launch, warps_per_block(self.launch)
-        if self.program.blocks_interact:  # they share queues and locks, or meet at barriers: all that the GPU holds
-            return self.image.resident
-        private = launch.shared_bytes + 32 * warps * (self.image.kernel.stack_bytes + self.program.spare_stack)
-        size = BATCH_BYTES // (1 + private + self.nbytes // max(self.blocks, 1))
-        return max(min(size, (BATCH_WARPS if self.blocks else FIRST_WARPS) // warps), 1)
-
-
-def record(program: Program, image: Image, source: str, **settings: Any) -> Trace:
-    """Run every block, and record them."""
-    packed, _ = Runner(program, image, lambda done, total: None, **settings).trace(image.launch.blocks)
-    return to_trace(packed, image.launch, source, sampled=False)
+# Costs are in recorded warp instructions, or in the time and memory of that many.
+OPENING_COST = 4_000_000  # of the first blocks, which tell how large the grid is
+SAMPLE_COST = 48_000_000  # of the first sample
+WHOLE_COST = 200_000_000  # a smaller grid is simply recorded
+MOST_COST = 3_000_000_000  # beyond this, a sample in doubt is better than the wait
+MOST_COUNTED = 10_000_000_000  # warp instructions that run just to check a sample
+LEAST_WAVES = 4  # of a sample: with fewer, its blocks would not share L2 as the grid's do
+GROWTH = 4  # from one sample to the next
+LARGEST_SHARE = 0.4  # of the grid, beyond which a sample saves too little
 
 
 def execute(program: Program, image: Image, **settings: Any) -> None:
-    """Run every block for its results alone."""
+    """Run every block for its results alone. `settings` are those of `Execution`."""
     Execution(program, image, **settings).run(range(image.launch.blocks))
+
+
+def record(
+    program: Program,
+    image: Image,
+    source: str,
+    *,
+    count: int | None = None,
+    results: bool = True,
+    exposed: Collection[Allocation] = (),
+    progress: Progress = lambda done, total: None,
+    **settings: Any,
+) -> Trace:
+    """Run a launch, and return its trace.
+
+    Args:
+        source: What the trace names as its file.
+        count: How many blocks to record, unchecked. By default, as many as it takes to stand for the grid.
+        results: Whether memory must end as the whole grid leaves it, even if the trace is a sample.
+        exposed: Allocations that others may write meanwhile, and so cannot be put back.
+        progress: Called with the blocks done and their total, for each pass. The last is of the recorded blocks.
+        settings: Those of `Execution`.
+    """
+    passes, launch = Passes(program, image, source, progress, settings), image.launch
+    if count is not None:
+        return _bounded(passes.trace(passes.unchecked_sample(count), gaps=results), image)
+    cost, least = passes.open(OPENING_COST), LEAST_WAVES * image.resident
+    if cost <= WHOLE_COST or (cost <= MOST_COST and least > LARGEST_SHARE * launch.blocks):
+        return passes.trace(range(launch.blocks))
+    has_heap = program.calls_driver and "malloc" in image.services.values()  # whose state is not all in memory
+    if has_heap or not snapshot.fits(image.memory) or {*exposed} & {*snapshot.written(image.memory)}:
+        return _doubted(passes.trace(range(launch.blocks), gaps=results, budget=MOST_COST), image)
+    start = snapshot.Snapshot(image.memory.allocations)
+    work = passes.count_work(least=MOST_COST / 2, most=inf if results else MOST_COUNTED)
+    end = snapshot.Snapshot(snapshot.written(image.memory) if results else ())
+    trace = _first_trusted(passes, work, least, start)
+    if results and trace.sampled:
+        start.restore(image.memory)
+        end.restore(image.memory)
+    return trace
+
+
+def _first_trusted(passes: Passes, work: np.ndarray, least: int, start: snapshot.Snapshot) -> Trace:
+    """`work` holds the length of every block, or of the first ones if the grid was too large to count."""
+    image, launch = passes.image, passes.launch
+    block_cost = passes.block_cost(work)
+    count, most = max(least, int(SAMPLE_COST / block_cost)), max(int(MOST_COST / block_cost), 1)
+
+    def trace(blocks: range | np.ndarray) -> Trace:
+        start.restore(image.memory)
+        return passes.trace(blocks, gaps=passes.program.blocks_interact and len(work) == launch.blocks)
+
+    if len(work) < launch.blocks:
+        return _doubted(trace(passes.unchecked_sample(min(max(least, int(WHOLE_COST / block_cost)), most))), image)
+    recorded = None
+    while launch.blocks * block_cost > WHOLE_COST and count <= LARGEST_SHARE * min(most, launch.blocks):
+        if (sample := stretches.fair_sample(launch, count, work, image.resident)) is not None:
+            recorded = trace(sample)
+            # Blocks that race, as in a search of a graph, can take other paths when those before them are missing.
+            as_counted = isclose(passes.instructions, work[sample].sum(), rel_tol=stretches.MEAN_TOLERANCE)
+            if not recorded.sampled or (as_counted and footprint.shows_the_reuse(recorded, len(sample), image)):
+                return recorded
+        count *= GROWTH
+    if most < launch.blocks:  # then a sample does if it has the work, though its reuse is in doubt
+        sample = stretches.fair_sample(launch, max(int(LARGEST_SHARE * most), 1), work, image.resident)
+        if recorded or sample is not None:
+            return _doubted(recorded or trace(sample), image)
+    return trace(range(launch.blocks))
+
+
+def _bounded(trace: Trace, image: Image) -> Trace:
+    """An unchecked sample, with the one thing known of its whole grid. Stacks lie in no allocation."""
+    if not trace.sampled or image.kernel.stack_bytes:
+        return trace
+    return replace(trace, memory_bytes=sum(len(allocation.data) for allocation in image.memory.allocations))
+
+
+def _doubted(trace: Trace, image: Image) -> Trace:
+    if trace.sampled:
+        logging.getLogger("jaxmodel").warning(
+            f"{short_name(trace.launch.name)} is too large to record whole, and its sample is not known to stand for "
+            "the grid: time and DRAM traffic may be off by over 5%; trace a smaller problem, or --blocks all"
+        )
+    return _bounded(trace, image)

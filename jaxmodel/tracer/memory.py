@@ -140,12 +140,6 @@ class GlobalMemory:
                 return allocation.address + start - low
         return 0
 
-    def restore(self) -> None:
-        """Undo what kernels wrote to the caller's arrays."""
-        for allocation in self.take_marked(self.written):
-            if allocation.host is not None:
-                allocation.data[:] = allocation.host
-
     def commit(self) -> None:
         """Give the results to the arrays that can take them."""
         for allocation in self.take_marked(self.written):

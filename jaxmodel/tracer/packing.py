@@ -41,7 +41,7 @@ def _with_copies_apart(chunk: Chunk) -> Chunk:
 def to_trace(packed: Packed, launch: Launch, source: str, sampled: bool) -> Trace:
     size = sum(len(table) for chunk in packed for table in chunk)
     digest = partial(_digest, packed, repr((astuple(launch), sampled)))
-    return Trace(launch, source, partial(_chunks, packed), digest, size, sampled)
+    return Trace(launch, source, partial(_chunks, packed), digest, size, sampled=sampled)
 
 
 def _compress(batch: pa.RecordBatch) -> bytes:

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer import arguments, devices, loader, packing, textures
+from jaxmodel.tracer import arguments, devices, loader, textures
 from jaxmodel.tracer.compile import compiler, cubin, sass, signatures, toolkit
 from jaxmodel.tracer.compile.cuda_source import Options
 from jaxmodel.tracer.engine import MAX_STEPS, Program
-from jaxmodel.tracer.grid import Runner
+from jaxmodel.tracer.grid import record
 from jaxmodel.tracer.memory import GlobalMemory
 from jaxmodel.traces.options import Shape, triple
 from jaxmodel.traces.schema import Trace
@@ -90,21 +90,21 @@ def trace(
     parameters = arguments.pack(chosen.name, signatures.parameters(module, chosen), values, memory)
     loaded = loader.load(binary, memory)
     loaded.assign(assigned)
-    for allocation in loaded.sections.values():
-        allocation.host = allocation.data.copy()
     image = loaded.image(chosen, launch, device, parameters)
 
-    runner = Runner(
+    recorded = record(
         Program(sass.disassemble(module, chosen, loaded.address)),
         image,
-        progress or (lambda done, total: None),
+        module.source,
+        count=launch.blocks if blocks == "all" else blocks,
+        results=False,
+        progress=progress or (lambda done, total: None),
         max_steps=max_steps,
         textures=bound,
     )
-    packed, count = runner.trace(launch.blocks if blocks == "all" else blocks)
-    if count == launch.blocks:
+    if not recorded.sampled:
         memory.commit()
-    return packing.to_trace(packed, launch, module.source, sampled=count < launch.blocks)
+    return recorded
 
 
 def _split(flags: str | Sequence[str]) -> list[str]:

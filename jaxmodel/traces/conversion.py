@@ -76,7 +76,12 @@ def _write(traces: list[Trace], folder: Path, progress: Callable[[int, int], obj
             if not number or not trace.follows(traces[number - 1]):
                 application = trace.application or f"{trace.source} #{number + 1}"
             copies = [copy for each in (*trace.skipped, trace) for copy in each.copies]
-            extras = {"sampled": trace.sampled, "application": application, "copies": copies}
+            extras = {
+                "sampled": trace.sampled,
+                "memory_bytes": trace.memory_bytes,
+                "application": application,
+                "copies": copies,
+            }
             rows.append({"launch": number, **asdict(trace.launch), **extras, "chunks": counts})
     with pq.ParquetWriter(folder / INDEX, LAUNCHES, **_SETTINGS) as writer:
         writer.write_table(pa.Table.from_pylist(rows, LAUNCHES))

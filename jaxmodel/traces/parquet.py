@@ -45,7 +45,7 @@ TABLES = {
 }
 FILES = (INDEX, *(f"{table}.parquet" for table in TABLES))
 FILES_OF = {1: FILES[:-1], 2: FILES}  # by format version
-NULLABLE = {*DETAILS.names, "stream", "gpu"}  # the columns that version 1 lacks
+NULLABLE = {*DETAILS.names, "stream", "gpu", "memory_bytes"}  # the columns that version 1 lacks
 SMALL_ROWS = 1 << 15  # fewer than this share a row group with the next launch's
 
 _TRIPLE = pa.list_(pa.int64())
@@ -63,6 +63,7 @@ LAUNCHES = pa.schema(
         ("stream", pa.int64()),
         ("gpu", pa.string()),
         ("sampled", pa.bool_()),
+        ("memory_bytes", pa.int64()),
         ("application", pa.string()),
         ("copies", pa.list_(pa.list_(pa.int64()))),
         ("chunks", pa.list_(pa.list_(pa.int64()))),  # the rows that each adds to the TABLES, then its `cluster`
@@ -111,6 +112,7 @@ def open_folder(folder: Place, options: Options) -> list[Trace]:
                 digest=partial(_digest, folder, stamp, number),
                 size=int(count.sum() * bytes_a_row) + 1,
                 sampled=bool(row["sampled"]),
+                memory_bytes=row["memory_bytes"],
                 application=_application(folder, row),
                 copies=tuple((int(address), int(size)) for address, size in row["copies"]),
             )

@@ -126,6 +126,7 @@ class Trace:
     digest: Callable[[], str]  # a hash of all that decides `chunks()`: the key of the cached profile
     size: int = 0  # bytes on disk, to order and report work
     sampled: bool = False  # absent blocks did run, so the profile scales up to the grid; otherwise they were empty
+    memory_bytes: int | None = None  # for a sample: the most global memory that the whole grid can have touched
     application: str = ""  # its launches share their addresses; "" for a kernel that was traced on its own
     copies: tuple[tuple[int, int], ...] = ()  # (address, bytes) copied from the host since the previous launch
     skipped: tuple["Trace", ...] = ()  # the launches of its application just before it that were not chosen

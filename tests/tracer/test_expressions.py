@@ -30,8 +30,7 @@ def inputs(dtype, random):
 
 
 @pytest.mark.parametrize("index", range(len(EXPRESSIONS)), ids=[f"{e[0]}>{e[1]}: {e[2]}" for e in EXPRESSIONS])
-def test_expression(maps, index, monkeypatch):
-    monkeypatch.setattr("jaxmodel.tracer.compile.sass.WHOLE_BYTES", len(maps))
+def test_expression(maps, index):
     kind, result, _, answer, tolerance = EXPRESSIONS[index]
     random = np.random.default_rng(index)
     a, b, c = (inputs(np.dtype(kind), random) for _ in range(3))

@@ -18,6 +18,7 @@ from jaxmodel.profiles.isa.code import decode
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.profiles.reuse.accesses import Clock, merge
 from jaxmodel.profiles.reuse.anchors import Fidelity, ReuseCollector, ReuseResult
+from jaxmodel.profiles.reuse.ceiling import within
 from jaxmodel.profiles.reuse.warm import Touches
 from jaxmodel.profiles.schema import HOTSPOTS, Arrays, Hotspots
 from jaxmodel.traces.arrays import bounds
@@ -100,6 +101,8 @@ class _Builder:
         traced = scale * self._blocks / trace.launch.blocks  # below 1 where blocks were empty
         paths = paths._replace(mean=paths.mean * traced, waits=paths.waits * [traced, 1])
         reuse = self._reuse.finish(code, scale, together=paths.in_phase > _OFTEN and (code.role == Role.BARRIER).any())
+        if trace.memory_bytes:
+            reuse = reuse._replace(reuse=within(reuse.reuse, trace.memory_bytes))
         counts = {name: scale * values for name, values in self._demand.by_code.items()}
         rows, hotspots = self._hotspots(stalls, reuse, counts)
 

@@ -28,7 +28,7 @@ def build(trace: Trace, fidelity: Fidelity) -> Built:
     if second := next(chunks, None):
         return one_pass(trace, fidelity, chain([first, second], chunks))
     moved = relocate(first)
-    key = moved.digest(), replace(trace.launch, id=0, name=""), trace.sampled, fidelity
+    key = moved.digest(), replace(trace.launch, id=0, name=""), trace.sampled, trace.memory_bytes, fidelity
     built = _recent.get(key) or one_pass(trace, fidelity, [moved.chunk])
     _recent[key] = built
     if len(_recent) > _MOST_RECENT:

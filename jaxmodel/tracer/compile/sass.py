@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -18,7 +19,9 @@ T = TypeVar("T")
 
 INSTRUCTION_BYTES = 16
 ZERO = -1  # the number of RZ, URZ, PT and UPT
-WHOLE_BYTES = 1 << 20  # a smaller cubin is disassembled once for all its kernels: starting nvdisasm costs as much
+WHOLE_BYTES = 1 << 20  # of a cubin, which take nvdisasm as long as it takes to start
+
+_requests: Counter[int] = Counter()  # by cubin
 
 _LINE = re.compile(r"\s*/\*([0-9a-f]{4,})\*/\s+(?:@(\S+)\s+)?([\w.]+)\s*(.*?)\s*(?:\(\*.*\*\))?\s*;")
 _PLACE = re.compile(r'\s*//## File "(.*?)", line (\d+)')
@@ -104,8 +107,10 @@ def disassemble(module: Module, kernel: Kernel, address_of: Callable[[Symbol], i
 
 
 def _sections(module: Module, names: list[str]) -> dict[str, str]:
+    """Kernels are disassembled one by one until that has cost as much as the whole cubin would have."""
     only: tuple[str, ...] = ()
-    if len(module.cubin) > WHOLE_BYTES:
+    _requests[hash(module.cubin)] += 1
+    if len(module.cubin) > WHOLE_BYTES * _requests[hash(module.cubin)]:
         symbols = enumerate(read(module.cubin, module.source).symbols)
         only = "-fun", ",".join(str(index) for index, symbol in symbols if f".text.{symbol.name}" in names)
     ptx_lines = module.ptx and not has_source_lines(module.ptx)

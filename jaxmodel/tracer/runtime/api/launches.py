@@ -109,7 +109,8 @@ def _run(context: Context, request: Request, traced: bool, may_return: bool) -> 
     trace = None
     try:
         if traced:
-            trace = recorder.shared(grid.record(function.program, image, recorder.source, **options))
+            trace = grid.record(function.program, image, recorder.source, exposed=context.repeats.exposed, **options)
+            trace = recorder.shared(trace)
         else:
             grid.execute(function.program, image, **options)
     except BaseException as error:
