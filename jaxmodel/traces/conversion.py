@@ -59,12 +59,14 @@ def will_convert_to(folder: str | os.PathLike) -> None:
 
 def _write(traces: list[Trace], folder: Path, progress: Callable[[int, int], object]) -> None:
     rows = []
+    firsts: dict[tuple, int] = {}  # a program's equal launches share one stream of chunks, which is stored once
     with ExitStack() as stack:
         writers = [stack.enter_context(closing(_Writer(folder, name))) for name in TABLES]
         for number, trace in enumerate(traces):
             progress(number, len(traces))
             done, counts = np.zeros(len(TABLES), np.int64), []
-            for chunk in trace.chunks():
+            first_equal = firsts.setdefault((id(trace.chunks), trace.launch.grid, trace.launch.block), number)
+            for chunk in trace.chunks() if first_equal == number else ():
                 addresses, shared = (
                     shifted(rows, done[2], done[4]) for rows in (chunk.addresses, chunk.shared_addresses)
                 )
@@ -81,6 +83,7 @@ def _write(traces: list[Trace], folder: Path, progress: Callable[[int, int], obj
                 "memory_bytes": trace.memory_bytes,
                 "application": application,
                 "copies": copies,
+                "repeats": None if first_equal == number else first_equal,
             }
             rows.append({"launch": number, **asdict(trace.launch), **extras, "chunks": counts})
     with pq.ParquetWriter(folder / INDEX, LAUNCHES, **_SETTINGS) as writer:

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import fields
+from dataclasses import fields, replace
 from functools import lru_cache, partial
 from typing import Any
 
@@ -45,7 +45,7 @@ TABLES = {
 }
 FILES = (INDEX, *(f"{table}.parquet" for table in TABLES))
 FILES_OF = {1: FILES[:-1], 2: FILES}  # by format version
-NULLABLE = {*DETAILS.names, "stream", "gpu", "memory_bytes"}  # the columns that version 1 lacks
+NULLABLE = {*DETAILS.names, "stream", "gpu", "memory_bytes", "repeats"}  # the columns that version 1 lacks
 SMALL_ROWS = 1 << 15  # fewer than this share a row group with the next launch's
 
 _TRIPLE = pa.list_(pa.int64())
@@ -66,6 +66,7 @@ LAUNCHES = pa.schema(
         ("memory_bytes", pa.int64()),
         ("application", pa.string()),
         ("copies", pa.list_(pa.list_(pa.int64()))),
+        ("repeats", pa.int32()),  # an earlier launch whose rows in the TABLES are this one's too
         ("chunks", pa.list_(pa.list_(pa.int64()))),  # the rows that each adds to the TABLES, then its `cluster`
     ],
     {VERSION_KEY: str(VERSION)},
@@ -88,7 +89,8 @@ def open_file(place: Place, options: Options) -> list[Trace]:
 
 def open_folder(folder: Place, options: Options) -> list[Trace]:
     options.refuse_figures(folder.name)
-    source, traces = (folder / INDEX).name, []
+    source = (folder / INDEX).name
+    traces: list[Trace] = []
     with _reading(source):
         os.stat(folder.path / INDEX)  # names the file if it is missing
         with pq.ParquetFile(folder.path / INDEX, page_checksum_verification=True) as file:
@@ -116,6 +118,10 @@ def open_folder(folder: Place, options: Options) -> list[Trace]:
                 application=_application(folder, row),
                 copies=tuple((int(address), int(size)) for address, size in row["copies"]),
             )
+            if row["repeats"] is not None:
+                first = traces[row["repeats"]]
+                _require((first.launch.grid, first.launch.block) == (launch.grid, launch.block))
+                trace = replace(trace, chunks=first.chunks, digest=first.digest, size=first.size)
             traces.append(trace)
             starts += count.sum(axis=0)[:-1]
     return traces

@@ -10,6 +10,7 @@ import time
 from pathlib import Path
 
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 from command_line import run as command
 
@@ -101,11 +102,13 @@ def test_a_kernels_text_appears_at_the_next_call(calls, capfd):
     assert capfd.readouterr().out.splitlines() == ["before", *["launched", "kernel 7"] * 3]
 
 
-def test_only_unchanged_repeats_are_skipped(calls):
+def test_only_unchanged_repeats_are_skipped(calls, tmp_path):
     run = jm.run([calls, "repeats"])
     assert len(run) == 31
     assert run.repeats == 9 + 7  # one run shows what it touches, and its result is kept on an input's second
-    assert len({trace.digest() for trace in run}) == 2
+    stored = jm.open_traces(jm.convert(run, tmp_path / "kept"))
+    assert set(pq.read_table(tmp_path / "kept/steps.parquet")["launch"].to_pylist()) == {0, 10}
+    assert [list(trace.chunks()) for trace in stored] == [list(trace.chunks()) for trace in run]
 
 
 def test_each_ends_the_program_once_it_has_them_all(calls, capfd):

@@ -59,8 +59,11 @@ class Recorder:
     def wants(self, name: str) -> bool:
         return self.chosen(name) and (self.each is None or self._counts[name] < self.each)
 
-    def has_all(self, names: Iterable[str]) -> bool:
-        return self.each is not None and not any(map(self.wants, names))
+    def is_last_wanted(self, name: str, kernels: Iterable[str]) -> bool:
+        """Whether one more launch of this kernel is all that `each` still wants of these kernels."""
+        if not self.wants(name) or self._counts[name] + 1 != self.each:
+            return False
+        return not any(self.wants(other) for other in kernels if other != name)
 
     def shared(self, trace: Trace) -> Trace:
         """Launches that differ only in their data mostly have one trace."""

@@ -6,10 +6,11 @@ from graphlib import CycleError, TopologicalSorter
 
 from jaxmodel.tracer.runtime.api.arrays import copying_3d
 from jaxmodel.tracer.runtime.api.copies import Box, Place, copying, filling
-from jaxmodel.tracer.runtime.api.launches import launching, read_request
+from jaxmodel.tracer.runtime.api.launches import read_request
 from jaxmodel.tracer.runtime.api.streams import calling
 from jaxmodel.tracer.runtime.calls import CudaError, Handle, Int, Pointer, Size, Status, call
 from jaxmodel.tracer.runtime.context import Context, Graph, Node, Stream, Work
+from jaxmodel.tracer.runtime.launching import launching
 from jaxmodel.tracer.runtime.structs import Fill2D, KernelNode
 
 _TOPOLOGY_CHANGED = 2  # a cudaGraphExecUpdateResult

@@ -1,35 +1,18 @@
-"""Kernel launches."""
+"""The calls that launch a kernel, and what a GPU checks of them."""
 
-import time
-from dataclasses import dataclass
 from math import prod
-from typing import Any
 
 from jaxmodel.errors import InputError
 from jaxmodel.names import short_name
-from jaxmodel.tracer import grid, loader
+from jaxmodel.tracer import loader
 from jaxmodel.tracer.runtime.api.functions import resident_blocks
 from jaxmodel.tracer.runtime.calls import CudaError, Handle, Pointer, Size, Status, call
-from jaxmodel.tracer.runtime.client import HungUp
-from jaxmodel.tracer.runtime.context import Context, Stream, Work
+from jaxmodel.tracer.runtime.context import Context, Stream
+from jaxmodel.tracer.runtime.launching import Request, launching
 from jaxmodel.tracer.runtime.modules import Function
-from jaxmodel.tracer.runtime.repeats import Outcome
 from jaxmodel.tracer.runtime.structs import Dim3, LaunchAttribute, LaunchConfiguration
-from jaxmodel.traces.schema import Launch
 
-# A kernel that runs this long may be waiting for the host, through pinned or managed memory. The host then goes on.
-RELEASE_SECONDS = 0.5
-HOST_SECONDS = 5  # that a waiting kernel gives the host's other threads, once one is blocked in its next call
 _COOPERATIVE, _CLUSTER = 2, 4  # values of cudaLaunchAttributeID
-
-
-@dataclass(frozen=True)
-class Request:
-    """A launch, with all that it takes from the host."""
-
-    function: Function
-    launch: Launch
-    parameters: tuple[bytes, ...]
 
 
 def read_request(context: Context, address: int, blocks: Dim3, threads: Dim3, arguments: int, shared: int) -> Request:
@@ -54,73 +37,6 @@ def _in_clusters(context: Context, function: Function) -> InputError:
     return InputError(
         f"{context.recorder.source}: {short_name(function.name)} runs in clusters, which is not supported"
     )
-
-
-def launching(context: Context, request: Request, ends_call: bool = False) -> Work:
-    """`ends_call` says that nothing follows the launch, so that the call may return before it is done."""
-    function, recorder, module = request.function, context.recorder, request.function.module
-
-    def work(stream: int) -> None:
-        for mirror in context.mirrors.values():
-            context.client.copy(mirror.allocation.address, mirror.host, len(mirror.allocation.data))
-        context.client.finish()
-        traced = recorder.wants(function.name)
-        key = request, *context.textures.items()
-        if outcome := context.repeats.replay(key, traced):
-            recorder.repeats += 1
-        else:
-            may_return = ends_call and bool(context.repeats.exposed) and not context.mirrors
-            outcome = context.repeats.run(key, module.allocations, lambda: _run(context, request, traced, may_return))
-        context.printed += outcome.printed
-        for mirror in context.mirrors.values():
-            context.client.copy(mirror.host, mirror.allocation.address, len(mirror.allocation.data))
-        recorder.add_launch(function.name, outcome.trace if traced else None, stream, context.application)
-        if traced and recorder.has_all(other.name for other in context.functions.values()):
-            recorder.cut_short = True
-            raise HungUp
-
-    return work
-
-
-def _run(context: Context, request: Request, traced: bool, may_return: bool) -> Outcome:
-    function, recorder, client = request.function, context.recorder, context.client
-    parameters = {
-        offset: value for (offset, _), value in zip(function.kernel.parameters, request.parameters, strict=True)
-    }
-    image = function.module.loaded.image(function.kernel, request.launch, context.device, parameters)
-    printed, start, host_ran = bytearray(), time.monotonic(), 0.0
-
-    def tick() -> None:
-        recorder.tick()
-        if may_return and time.monotonic() - start > RELEASE_SECONDS:
-            client.answer(Status.SUCCESS)
-
-    def awaits_host() -> bool:
-        nonlocal host_ran
-        if not may_return:
-            return False
-        client.answer(Status.SUCCESS)
-        if not client.has_called(patience=0.01):
-            host_ran = time.monotonic()
-        return time.monotonic() - max(host_ran, start) < HOST_SECONDS
-
-    options: dict[str, Any] = {"textures": context.textures, "output": printed.extend}
-    options |= {"tick": tick, "awaits_host": awaits_host}
-    trace = None
-    try:
-        if traced:
-            trace = grid.record(function.program, image, recorder.source, exposed=context.repeats.exposed, **options)
-            trace = recorder.shared(trace)
-        else:
-            grid.execute(function.program, image, **options)
-    except BaseException as error:
-        context.printed += printed
-        if isinstance(error, InputError):
-            raise InputError(f"launch {recorder.launches + 1}, {short_name(function.name)}: {error}") from None
-        raise
-    # No hash covers the device's heap, its clock, or what the host did meanwhile.
-    uses_heap = function.program.calls_driver and bool({"malloc", "free"} & {*image.services.values()})
-    return Outcome(trace, bytes(printed), client.in_call and not uses_heap and not function.program.reads_clock)
 
 
 def _launch(context: Context, request: Request, stream: int, cooperative: bool) -> None:
