@@ -31,8 +31,10 @@ COMPILED = Shelf("compiled", most_bytes=2**29, programs=True)
 _MOST_LOADED = 64  # executables of one function that stay in memory
 
 # The model is thousands of tiny operations, and optimising their machine code takes longer than small work runs.
-# Leave XLA's passes on: without fusion, this emitter drops transposes and gives wrong results.
-_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+# Leave XLA's passes on: without fusion, the older emitter drops transposes and gives wrong results.
+_UNOPTIMISED: dict[str, Any] = {"xla_backend_optimization_level": 0}
+if jax.version.__version_info__ < (0, 11, 1):  # later releases have only the emitter that compiles more slowly
+    _UNOPTIMISED["xla_cpu_use_fusion_emitters"] = False
 # XLA would hand the model's many small sums to a library made for large ones, which takes most of the time.
 _OWN_SUMS: dict[str, Any] = {"xla_cpu_experimental_ynn_fusion_type": ""}
 
@@ -147,22 +149,33 @@ def compile_for(function: Function, arguments: dict[str, Any], quick: bool) -> C
 
 
 def _compile(lowered: Lowered, quick: bool) -> Compiled:
-    if jax.default_backend() == "cpu":
-        with suppress(jax.errors.JaxRuntimeError):  # another release of XLA may not know these options
-            return lowered.compile(_OWN_SUMS | (_UNOPTIMISED if quick else {}))
-    return lowered.compile()
+    options = _OWN_SUMS | (_UNOPTIMISED if quick else {}) if jax.default_backend() == "cpu" else {}
+    while True:
+        try:
+            return lowered.compile(options)
+        except jax.errors.JaxRuntimeError as error:  # a later XLA may have dropped one option: keep the others
+            if not (unknown := [name for name in options if name in str(error)]):
+                raise
+            del options[unknown[0]]
 
 
 def _on_default_device(leaf: Any) -> bool:
     return not isinstance(leaf, jax.Array) or (is_concrete(leaf) and leaf.devices() == {jax.devices()[0]})
 
 
+@own_conventions()
+def program_key(function: Function, *arguments: Any) -> str:
+    """A key that changes whenever what `function` computes may have."""
+    lowered = jax.jit(partial(function), keep_unused=True).lower(*arguments)
+    return _key_of_program(lowered, quick=False) or uuid.uuid4().hex
+
+
 def _key_of_program(lowered: Lowered, quick: bool) -> str | None:
-    """None if the text is not the whole program: it calls back into Python, or its constants are passed to it."""
-    text = lowered.as_text()
-    if "callback" in text or jax.config.values.get("jax_use_simplified_jaxpr_constants"):
+    """The program's text, and the large constants that JAX keeps beside it. None if those are not all of it."""
+    text, constants = lowered.as_text(), getattr(lowered._lowering, "const_args", ())
+    if "callback" in text or ("jax.const" in text and not constants):
         return None
-    return key_of(text.encode(), quick)
+    return key_of(text.encode(), quick, *(np.asarray(constant).tobytes() for constant in constants))
 
 
 def _remembered(label: object, compile_now: Callable[[], Compiled], trees: tuple = ()) -> Compiled:

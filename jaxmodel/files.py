@@ -6,7 +6,6 @@ two comes second refuses a clash. So an input is safe however indirectly it was 
 
 import os
 import shutil
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
@@ -16,6 +15,7 @@ from pathlib import Path
 from jaxmodel.errors import InputError
 
 Name = str | os.PathLike
+KEPT_SUFFIX = ".npz"
 _Identity = tuple[int, int]  # device and inode, which see through links and letter case
 
 
@@ -83,13 +83,40 @@ def _identity(path: Path) -> _Identity | None:
 
 @contextmanager
 def atomic(path: Name, *, folder: bool = False) -> Iterator[Path]:
-    """Yield a scratch path of the same name. The file or folder written there becomes `path` only on success."""
+    """Yield a scratch path of the same name. The file or folder written there becomes `path` only on success.
+
+    A second run that wants the same output meanwhile is refused. What a killed run left is removed by the next.
+    """
+    import filelock  # slow to import, and most commands write nothing
+
     will_write(path, folder=folder)
+    target, work = Path(path).expanduser().resolve(), work_folder(path)
+    scratch, lock = work / "new", filelock.FileLock(work / "lock", timeout=0)
+    work.mkdir(parents=True, exist_ok=True)
+    try:
+        lock.acquire()
+    except filelock.Timeout:
+        raise InputError(f"{path}: another run is writing it; wait for that one, or name another output") from None
+    try:
+        shutil.rmtree(scratch, ignore_errors=True)
+        scratch.mkdir()
+        yield scratch / target.name
+        _replace(target, scratch / target.name)
+        for kept in work.glob(f"*{KEPT_SUFFIX}"):
+            kept.unlink()
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)
+        with suppress(OSError):  # while it is held, so that it cannot be the next run's
+            os.unlink(lock.lock_file)
+        lock.release()
+        with suppress(OSError):
+            work.rmdir()
+
+
+def work_folder(path: Name) -> Path:
+    """Where an output is written. Files there that end in KEPT_SUFFIX outlive a failed run, for the next to resume."""
     target = Path(path).expanduser().resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=target.parent, ignore_cleanup_errors=True) as scratch:
-        yield Path(scratch, target.name)
-        _replace(target, Path(scratch, target.name))
+    return target.with_name(f".{target.name}.unfinished")
 
 
 def _replace(target: Path, new: Path) -> None:
@@ -103,4 +130,3 @@ def _replace(target: Path, new: Path) -> None:
     finally:
         if old.exists() and not target.exists():
             old.rename(target)
-        shutil.rmtree(old, ignore_errors=True)

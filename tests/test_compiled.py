@@ -67,9 +67,13 @@ def test_a_cache_that_cannot_be_written_only_costs_time(fresh, tmp_path):
     assert fresh(quick=True)(np.ones(1), 2)["y"].tolist() == [2]
 
 
-def test_options_that_xla_does_not_know_only_cost_time(fresh, monkeypatch):
-    monkeypatch.setattr(compiled, "_UNOPTIMISED", {"xla_no_such_option": 1})
+@pytest.mark.parametrize("unknown", [{}, {"xla_no_such_option": 1}])
+def test_xla_takes_every_option_that_it_knows(fresh, monkeypatch, unknown):
+    tried, known, compile_now = [], compiled._OWN_SUMS | compiled._UNOPTIMISED, jax.stages.Lowered.compile
+    monkeypatch.setattr(compiled, "_UNOPTIMISED", unknown | compiled._UNOPTIMISED)
+    monkeypatch.setattr(jax.stages.Lowered, "compile", lambda self, o: tried.append({**o}) or compile_now(self, o))
     assert fresh(quick=True)(np.ones(1), 2)["y"].tolist() == [2]
+    assert tried[-1] == known and len(tried) == 1 + len(unknown)
 
 
 def test_under_a_transformation_it_is_plain_jit(fresh):

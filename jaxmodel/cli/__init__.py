@@ -3,8 +3,12 @@
 import io
 import logging
 import os
+import signal
 import sys
-from collections.abc import Sequence
+import threading
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from importlib import import_module
 from typing import Annotated
 
@@ -70,9 +74,25 @@ def build(names: Sequence[str] = COMMANDS) -> typer.Typer:
     return app
 
 
+@contextmanager
+def _as_a_program() -> Iterator[None]:
+    """Termination unwinds, so that nothing unfinished stays behind. Libraries' warnings need -W to show."""
+
+    def unwind(number: int, _: object) -> None:
+        sys.exit(128 + number)
+
+    with ExitStack() as stack:
+        stack.enter_context(warnings.catch_warnings(action="ignore", append=True))
+        for number in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
+            if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, unwind))
+        yield
+
+
 @job()
+@_as_a_program()
 def main(arguments: Sequence[str] | None = None) -> None:
-    """Exit with 0, 1 for bad input, 2 for bad usage, or 130 after Ctrl-C."""
+    """Exit with 0, 1 for bad input, 2 for bad usage, 130 after Ctrl-C, or 143 when terminated."""
     arguments = repeat_options(sys.argv[1:] if arguments is None else arguments)
     logging.getLogger("jaxmodel").handlers = [WarningHandler()]
     closing_notes.clear()

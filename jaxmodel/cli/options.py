@@ -71,9 +71,9 @@ class Traces:
     ]
     only: Annotated[str | None, typer.Option(metavar="REGEX", help="Only the kernels whose names match.")] = None
     launches: Annotated[str | None, typer.Option(metavar="RANGE", help="Only these launch ids, as in 1-4,9.")] = None
-    partial: Annotated[
-        bool, typer.Option("--partial", help="Accept a trace whose last blocks are missing, and scale up.")
-    ] = False
+    partial: Annotated[bool, typer.Option("--partial", help="Accept a trace that lacks some blocks, and scale up.")] = (
+        False
+    )
     grid: Annotated[str | None, _ppt_gpu("X[,Y,Z]", "blocks of the grid")] = None
     block: Annotated[str | None, _ppt_gpu("X[,Y,Z]", "threads of a block")] = None
     registers: Annotated[int | None, _ppt_gpu("N", "registers of a thread")] = None

@@ -16,6 +16,7 @@ from jaxmodel.files import atomic, job, will_write
 from jaxmodel.traces.arrays import to_arrow
 from jaxmodel.traces.discover import Source, open_traces
 from jaxmodel.traces.parquet import FILES_OF, INDEX, LAUNCHES, NULLABLE, SMALL_ROWS, TABLES, shifted
+from jaxmodel.traces.places import note
 from jaxmodel.traces.schema import ADDRESSES, STEPS, Trace
 
 # The column that numbers a table's rows through each launch, where other tables refer to them.
@@ -46,6 +47,8 @@ def convert(
             will_convert_to(folder)  # it may have gained a file meanwhile
     except OSError as error:
         raise InputError(f"{folder}: cannot be written: {error.strerror or error}") from None
+    if skipped := sum(len(trace.skipped) for trace in opened):
+        note(f"{folder} lacks {skipped:,} earlier launches, so with --warm it finds nothing that they left in L2")
     return Path(folder).expanduser()
 
 

@@ -10,7 +10,7 @@ from jaxmodel.traces import accelsim, parquet, pptgpu, streams
 from jaxmodel.traces.accelsim import lists
 from jaxmodel.traces.accelsim.forms import Twins, by_kernel
 from jaxmodel.traces.options import Options, Shape
-from jaxmodel.traces.places import Place, natural
+from jaxmodel.traces.places import Place, natural, note
 from jaxmodel.traces.pptgpu import tasks
 from jaxmodel.traces.schema import Trace
 from jaxmodel.traces.selection import Launches, chooser
@@ -111,9 +111,11 @@ def _open_folder(folder: Place, options: Options, depth: int, seen: set[str]) ->
         else:
             traces += _open_file(places[0], options)
     twins.report()
-    for name in sorted(set(names) - set(files)) if depth else ():
-        if os.path.isdir(folder.path / name):
-            traces += _open_folder(folder / name, options, depth - 1, seen)
+    inner = [folder / name for name in sorted(set(names) - set(files)) if os.path.isdir(folder.path / name)]
+    if inner and not depth:
+        note(f"{inner[0].name} is not searched, since it lies over {FOLDER_DEPTH} folders deep; name it to read it")
+    for each in inner if depth else ():
+        traces += _open_folder(each, options, depth - 1, seen)
     return traces
 
 

@@ -1,6 +1,9 @@
 """No command destroys what it reads, however indirectly."""
 
 import shutil
+import signal
+import subprocess
+import sys
 
 import pytest
 from command_line import run
@@ -16,7 +19,7 @@ def study(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = [write_kernel(tmp_path / "app", read_lines(range(4)), id=number).name for number in (1, 2)]
     save(tmp_path, "\n".join(names), "app/kernelslist.g")
-    save(tmp_path, "kernel-1.trace\n", "app/kernelslist")
+    save(tmp_path, "kernel-1.trace\nkernel-2.trace\n", "app/kernelslist")
     save(tmp_path, f"../app/{names[0]}\n", "lists/mine.txt")
     save(tmp_path, 'base = "a100"\n', "base.toml")
     save(tmp_path, 'base = "base.toml"\n', "mine.toml")
@@ -76,3 +79,25 @@ def test_a_job_may_read_what_it_wrote_but_not_write_what_it_read(study):
         will_read("m.csv")
         with pytest.raises(jm.InputError, match="one of the inputs"), atomic("m.csv"):
             pass
+
+
+STOPPED_WHILE_WRITING = """
+import os, sys
+from jaxmodel.cli import main
+from jaxmodel.traces import conversion
+conversion._Writer.add = lambda *_: os.kill(os.getpid(), int(sys.argv[1]))
+main(["convert", "app", "-o", "conv"])
+"""
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
+def test_a_terminated_run_leaves_no_litter(study, name):
+    before, number = (contents(study), set(study.iterdir())), getattr(signal, name)
+    if signal.getsignal(number) == signal.SIG_IGN:
+        pytest.skip(f"{name} is ignored here")
+    result = subprocess.run([sys.executable, "-c", STOPPED_WHILE_WRITING, str(int(number))], capture_output=True)
+    if name == "SIGKILL":  # which nothing can catch, so the next run clears up
+        assert set(study.iterdir()) > before[1] and run("convert", "app", "-o", "conv").code == 0
+    else:
+        assert (result.returncode, result.stderr) == (128 + number, b"")
+    assert (contents(study), set(study.iterdir())) == before

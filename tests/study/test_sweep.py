@@ -119,11 +119,24 @@ def interrupt(mix, path):
         jm.write_sweep(mix, GPU, GRID, path, model="toy", progress=stop_halfway)
 
 
+def test_a_second_run_leaves_the_first_alone(mix, tmp_path, small_chunks):
+    path, refusals = tmp_path / "out.parquet", []
+
+    def intrude(done, total):
+        with pytest.raises(jm.InputError, match="another run is writing it") as refusal:
+            jm.write_sweep(mix, GPU, {"sms": [8]}, path, model="toy")
+        refusals.append(refusal)
+
+    jm.write_sweep(mix, GPU, GRID, path, model="toy", progress=intrude)
+    assert len(refusals) > 1 and pq.read_table(path) == jm.sweep(mix, GPU, GRID, model="toy")
+    assert list(tmp_path.iterdir()) == [path]
+
+
 def test_an_interrupted_sweep_goes_on(mix, tmp_path, small_chunks):
     (path := tmp_path / "out.parquet").write_text("earlier")
     interrupt(mix, path)
     assert path.read_text() == "earlier"
-    cut, flipped, *_ = tmp_path.glob(".*/*")
+    cut, flipped, *_ = tmp_path.glob(".*/*.npz")
     cut.write_bytes(cut.read_bytes()[:300])
     flipped.write_bytes(flipped.read_bytes().replace(np.float32(0.5).tobytes(), np.float32(0.25).tobytes()))
     assert jm.write_sweep(mix, GPU, GRID, path, model="toy").restored == 48 - 2 * 8

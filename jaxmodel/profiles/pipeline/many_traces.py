@@ -1,5 +1,6 @@
 """From traces to one `Profile`: from the cache where possible, and otherwise on all the cores."""
 
+import sys
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, as_completed
 from contextlib import closing
@@ -102,6 +103,13 @@ def _build(job: _Job) -> bytes | InputError:
         return error  # leaving out a damaged launch must remain a way past it
 
 
+def _start_worker() -> None:
+    """Loky takes a worker that grows by 300 MB for leaking, restarts it and warns. Ours grow with their kernels."""
+    from loky import process_executor
+
+    process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+
+
 def _build_task(jobs: dict[str, _Job]) -> list[tuple[str, bytes | InputError]]:
     return [(entry, _build(job)) for entry, job in jobs.items()]
 
@@ -119,7 +127,9 @@ def _build_all(
     batches = groupby(zip(costs // _TASK_BYTES, entries, strict=True), key=lambda pair: pair[0])
     tasks = [{entry: jobs[entry] for _, entry in batch} for _, batch in batches]
     # Loky's workers neither fork JAX's threads nor run the user's script again.
-    pool = executor or loky.ProcessPoolExecutor(min(loky.cpu_count(), len(tasks)), env={"OPENBLAS_NUM_THREADS": "1"})
+    pool = executor or loky.ProcessPoolExecutor(
+        min(loky.cpu_count(), len(tasks)), initializer=_start_worker, env={"OPENBLAS_NUM_THREADS": "1"}
+    )
     futures = [pool.submit(_build_task, task) for task in tasks]
     try:
         for future in as_completed(futures):

@@ -121,12 +121,12 @@ def require_table_suffix(path: Path) -> None:
         raise InputError(f"{path} is a folder; name a file")
 
 
-def write_tables(tables: Iterable[pa.Table], path: Path) -> None:
+def write_tables(tables: Iterable[pa.Table], path: Path, suffix: str) -> None:
     """Stream at least one table to Parquet or CSV, by the suffix."""
     import pyarrow.csv
     import pyarrow.parquet
 
-    is_csv = path.suffix.lower() == ".csv"
+    is_csv = suffix.lower() == ".csv"
     stream = map(_for_csv, tables) if is_csv else iter(tables)
     first = next(stream)
     repetitive = [column.name for column in first.schema if not pa.types.is_floating(column.type)]

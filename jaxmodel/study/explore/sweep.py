@@ -1,7 +1,5 @@
 """Sweeps: every design of a grid, a sample or a list, over a mix of kernels."""
 
-import os
-import shutil
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future
 from dataclasses import dataclass, replace
@@ -13,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 
 from jaxmodel.errors import InputError
-from jaxmodel.files import job, will_write
+from jaxmodel.files import atomic, job, will_write, work_folder
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.study.explore.axes import Columns
 from jaxmodel.study.explore.checkpoints import Checkpoints
@@ -78,21 +76,14 @@ def write_sweep(profile: ProfileLike, gpu: GpuLike, vary: Vary, path: str | Path
     will_write(path)
     settings = Options(**options)
     study, chosen = _prepare(profile, gpu, vary, settings)
-    target = path.resolve()
-    folder = target.with_name(f".{target.name}.unfinished")
-    scratch, checkpoints = folder / f"{os.getpid()}{path.suffix}", Checkpoints(folder, study)
+    checkpoints = Checkpoints(work_folder(path), study)
     most_rows = chosen.total * (len(study.profile) if settings.per_kernel else 1)
     digest = Digest(chosen.total, chosen.axes, expected_rows=1 if settings.pareto else most_rows)
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        try:
-            write_tables(map(digest.see, _tables(study, chosen, settings, checkpoints)), scratch)
-            os.replace(scratch, target)
-        finally:
-            scratch.unlink(missing_ok=True)
+        with atomic(path) as scratch:
+            write_tables(map(digest.see, _tables(study, chosen, settings, checkpoints)), scratch, path.suffix)
     except OSError as error:
         raise InputError(f"{path}: cannot write the sweep: {error.strerror or error}") from None
-    shutil.rmtree(folder, ignore_errors=True)
     digest.restored = checkpoints.restored
     return digest
 
