@@ -103,7 +103,8 @@ def persistent_jit(function: Function, static_argnames: Sequence[str] = (), quic
     loaded: dict[Any, Compiled] = {}
 
     def once(key: Any, make: Callable[[], Compiled]) -> Compiled:
-        executable = loaded[key] = loaded.pop(key, None) or make()
+        found: Compiled | None = loaded.pop(key, None)
+        executable = loaded[key] = found or make()  # the last in order is the latest used
         for oldest in list(loaded)[:-_MOST_LOADED]:
             loaded.pop(oldest, None)
         return executable
@@ -183,7 +184,8 @@ def _remembered(label: object, compile_now: Callable[[], Compiled], trees: tuple
     key = key_of(_fingerprint(), label)
     if entry := COMPILED.load(key):
         with suppress(Exception):  # refused by XLA
-            return deserialize_and_load(*pickle.loads(entry), *trees, execution_devices=jax.devices()[:1])
+            code, inputs, outputs = *pickle.loads(entry), *trees
+            return deserialize_and_load(code, inputs, outputs, execution_devices=jax.devices()[:1])
     executable = compile_now()
     with suppress(Exception):  # not every backend can serialize
         parts = serialize(executable)

@@ -135,6 +135,11 @@ def test_a_global_that_changes_between_calls_is_seen(fresh):
         assert jax.grad(run)(1.0, names["plain"]) == factor
 
 
+def test_a_program_s_key_follows_what_it_computes():
+    keys = [compiled.program_key(user_script(factor)["from_table"], np.ones(1)) for factor in (2, 2, 3)]
+    assert keys[0] == keys[1] != keys[2]
+
+
 def test_a_pinned_function_is_traced_once_and_an_unchanged_one_compiled_once(fresh, monkeypatch):
     names, run = user_script(2), persistent_jit(apply, ["model"], quick=True)
     model = pinned(names["plain"])

@@ -55,7 +55,9 @@ def test_the_commands_work_and_their_compiled_code_loads(tmp_path):
         "--help",
         "predict --help",
         "convert example:saxpy -o saxpy",
-        "predict saxpy --gpu h100",
+        "trace example:transpose.cu --kernel transpose<float> --grid 1 --block 32,8 -o traced"
+        " --arg random:float32:1024 --arg zeros:float32:1024 --arg 32",
+        "predict saxpy traced --gpu h100",
         "sweep saxpy --gpu h100 --vary sms=8:256 --samples 8 -o out.parquet --plot out.png",
         "validate saxpy --gpu h100 --measured m.csv",
         "report saxpy --gpu h100 -o out.html",

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from jaxmodel.errors import InputError
-from jaxmodel.files import atomic
+from jaxmodel.files import atomic, will_read
 from jaxmodel.hardware.configs import config_in, read_config
 from jaxmodel.hardware.configs.settings import LARGEST_FILE, Reading, read_text
 from jaxmodel.hardware.gpu import Gpu, default_gpu
@@ -119,6 +119,7 @@ def _squeezed(name: str) -> str:
 
 
 def _read_file(path: Path, reading: tuple[Path, ...]) -> Gpu:
+    will_read(path)
     try:
         if path.resolve() in reading or len(reading) > DEEPEST_BASE:
             raise InputError("its bases go round in a circle; remove one `base` line")

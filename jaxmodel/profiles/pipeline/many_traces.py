@@ -103,6 +103,14 @@ def _build(job: _Job) -> bytes | InputError:
         return error  # leaving out a damaged launch must remain a way past it
 
 
+def _workers(count: int) -> Executor:
+    """Loky's workers neither fork JAX's threads nor run the user's script again."""
+    import loky
+
+    pool: Executor = loky.ProcessPoolExecutor(count, initializer=_start_worker, env={"OPENBLAS_NUM_THREADS": "1"})
+    return pool
+
+
 def _start_worker() -> None:
     """Loky takes a worker that grows by 300 MB for leaking, restarts it and warns. Ours grow with their kernels."""
     from loky import process_executor
@@ -126,10 +134,7 @@ def _build_all(
         return
     batches = groupby(zip(costs // _TASK_BYTES, entries, strict=True), key=lambda pair: pair[0])
     tasks = [{entry: jobs[entry] for _, entry in batch} for _, batch in batches]
-    # Loky's workers neither fork JAX's threads nor run the user's script again.
-    pool = executor or loky.ProcessPoolExecutor(
-        min(loky.cpu_count(), len(tasks)), initializer=_start_worker, env={"OPENBLAS_NUM_THREADS": "1"}
-    )
+    pool = executor or _workers(min(loky.cpu_count(), len(tasks)))
     futures = [pool.submit(_build_task, task) for task in tasks]
     try:
         for future in as_completed(futures):

@@ -26,7 +26,8 @@ def with_copies_once(stream: Stream, decoder: Decoder, always_twice: bool) -> It
     held: list[Runs] = []  # a last line, which may be the first of two
     for runs in stream:
         if isinstance(runs, Unfinished):
-            yield from (*held, runs)
+            yield from held
+            yield runs
             return
         copies = decoder.code.where(lambda opcode: opcodes.mnemonic(opcode) == "LDGSTS")
         if copies.any() and len(runs.warp):
