@@ -1,12 +1,14 @@
 """Skips a launch that has run before on the same input.
 
 The engine is deterministic, so a launch's outcome follows from its code, shape and parameters, and from the contents
-of the allocations that it touches. Contents are compared by their hashes.
+of the allocations that it touches. Each content has a label, and equal labels mean equal bytes. A write gives a new
+serial number, which is free. Where it may pay, that is replaced by a hash, which also knows a content that comes back.
 """
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from itertools import count
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,12 +17,15 @@ import xxhash
 from jaxmodel.tracer.memory import Allocation, GlobalMemory
 from jaxmodel.traces.schema import Trace
 
-HASHED_A_SECOND = 2e9  # bytes worth hashing to save a second of running; the hash is several times as fast
+# Bytes worth hashing for each second that a launch runs: about the hash's own speed at first, and far fewer once the
+# launch has run so many times in a row.
+HOPEFUL_RATE, HOPELESS_RATE, HOPEFUL_RUNS = 1e10, 5e8, 8
 ALWAYS_HASHED = 1 << 20
 MOST_REMEMBERED = 1 << 14
-MOST_KEPT_BYTES = 1 << 30  # of results, in all
+MOST_KEPT_BYTES = 2 << 30  # of results, in all
 
-State = tuple[tuple[int, int | None], ...]  # the address and hash of some allocations
+Label = int | bytes
+State = tuple[tuple[int, Label], ...]  # the addresses and labels of some allocations
 
 
 class Outcome(NamedTuple):
@@ -30,51 +35,74 @@ class Outcome(NamedTuple):
 
 
 class _Footprint(NamedTuple):
+    """What a launch touched when it last ran."""
+
     addresses: list[int]
     seconds: float
+    runs: int  # since it was last skipped
+
+    @property
+    def worth_hashing(self) -> float:
+        return max(self.seconds * (HOPEFUL_RATE if self.runs < HOPEFUL_RUNS else HOPELESS_RATE), ALWAYS_HASHED)
 
 
-@dataclass
-class _Known:
+class _Result(NamedTuple):
+    address: int
+    label: Label
+    content: np.ndarray
+
+
+class _Known(NamedTuple):
     outcome: Outcome
-    # The address, hash and bytes of what the launch changed. None until this input has been seen twice.
-    results: list[tuple[int, int, np.ndarray]] | None = field(default_factory=list)
+    results: list[_Result] | None  # what the launch changed; None until its input has been seen twice
 
 
 class Repeats:
     def __init__(self, memory: GlobalMemory) -> None:
         self.memory = memory
         self.exposed: set[Allocation] = set()  # the host may write these without a call
-        self._hashes: dict[Allocation, int] = {}
+        self._labels: dict[Allocation, Label] = defaultdict(count().__next__)
+        self._owed: dict[Allocation, np.ndarray] = {}  # results of skipped launches, not yet put in place
         self._footprints: dict[Hashable, _Footprint] = {}
         self._known: dict[tuple[Hashable, State], _Known] = {}
         self._kept_bytes = 0
 
+    def settle(self) -> None:
+        """Must come before anything reads or writes device memory."""
+        while self._owed:
+            allocation, content = self._owed.popitem()
+            allocation.data[:] = content
+
     def changed(self, allocation: Allocation) -> None:
-        self._hashes.pop(allocation, None)
+        self._labels.pop(allocation, None)
 
     def forget(self, allocation: Allocation) -> None:
         self.changed(allocation)
+        self._owed.pop(allocation, None)
         self.exposed.discard(allocation)
 
     def replay(self, launch: Hashable, traced: bool) -> Outcome | None:
-        """If this launch is known on the present input, leave its results in memory."""
-        for allocation in self.exposed.intersection(self._hashes):
+        """The outcome of a launch that is known on the present input."""
+        for allocation in self.exposed.intersection(self._labels):
             self.changed(allocation)
         if (footprint := self._footprints.get(launch)) is None:
             return None
         found = {a.address: a for address in footprint.addresses if (a := self.memory.find(address))}
-        if list(found) != footprint.addresses or not self._hash(found.values(), footprint.seconds):
+        if (known := self._known.get((launch, self._state(found.values())))) is None:
+            self._hash(found.values(), footprint.worth_hashing)
+            known = self._known.get((launch, self._state(found.values())))
+        if list(found) != footprint.addresses or known is None or known.results is None:
             return None
-        known = self._known.get((launch, self._state(found.values())))
-        if known is None or known.results is None or (traced and known.outcome.trace is None):
+        if traced and known.outcome.trace is None:
             return None
-        for address, digest, content in known.results:
-            found[address].data[:], self._hashes[found[address]] = content, digest
+        for address, label, content in known.results:
+            self._owed[found[address]], self._labels[found[address]] = content, label
+        self._footprints[launch] = footprint._replace(runs=0)
         return known.outcome
 
     def run(self, launch: Hashable, constants: list[Allocation], execute: Callable[[], Outcome]) -> Outcome:
         """Run a launch that `replay` did not know. It may read `constants` without marking them."""
+        self.settle()
         start = time.process_time()
         outcome = execute()
         seconds = time.process_time() - start
@@ -85,18 +113,20 @@ class Repeats:
             self.changed(allocation)
         if not outcome.repeatable:
             return outcome
-        _remember(self._footprints, launch, _Footprint([allocation.address for allocation in touched], seconds))
-        if not self._hash(touched, seconds):
-            return outcome
+        earlier = self._footprints.get(launch)
+        footprint = _Footprint([address for address, _ in before], seconds, earlier.runs + 1 if earlier else 1)
+        _remember(self._footprints, launch, footprint)
+        if earlier or not self.exposed.isdisjoint(touched):
+            self._hash(touched, footprint.worth_hashing)
         after = self._state(touched)
         if before == after or not read & written:  # running it again now would change nothing
-            _remember(self._known, (launch, after), _Known(outcome))
-        if before != after and all(digest is not None for _, digest in before):
+            _remember(self._known, (launch, after), _Known(outcome, []))
+        if before != after and earlier:
             results = self._results(written) if (launch, before) in self._known else None
             _remember(self._known, (launch, before), _Known(outcome, results))
         return outcome
 
-    def _results(self, written: set[Allocation]) -> list[tuple[int, int, np.ndarray]] | None:
+    def _results(self, written: set[Allocation]) -> list[_Result] | None:
         size = sum(len(allocation.data) for allocation in written)
         if size > MOST_KEPT_BYTES or written & self.exposed:  # another thread may be using its part of those
             return None
@@ -104,18 +134,16 @@ class Repeats:
             self._known = {key: known for key, known in self._known.items() if not known.results}
             self._kept_bytes = 0
         self._kept_bytes += size
-        return [(allocation.address, self._hashes[allocation], allocation.data.copy()) for allocation in written]
+        return [_Result(allocation.address, self._labels[allocation], allocation.data.copy()) for allocation in written]
 
-    def _hash(self, allocations: Iterable[Allocation], seconds: float) -> bool:
-        """Unless that would take long beside running the launch."""
-        stale = [allocation for allocation in allocations if allocation not in self._hashes]
-        if sum(len(allocation.data) for allocation in stale) > max(seconds * HASHED_A_SECOND, ALWAYS_HASHED):
-            return False
-        self._hashes |= {allocation: xxhash.xxh3_128_intdigest(allocation.data.data) for allocation in stale}
-        return True
+    def _hash(self, allocations: Iterable[Allocation], most_bytes: float) -> None:
+        numbered = [allocation for allocation in allocations if isinstance(self._labels[allocation], int)]
+        if sum(len(allocation.data) for allocation in numbered) <= most_bytes:
+            for allocation in numbered:
+                self._labels[allocation] = xxhash.xxh3_128_digest(self._owed.get(allocation, allocation.data).data)
 
     def _state(self, allocations: Iterable[Allocation]) -> State:
-        return tuple((allocation.address, self._hashes.get(allocation)) for allocation in allocations)
+        return tuple((allocation.address, self._labels[allocation]) for allocation in allocations)
 
 
 def _remember(table: dict[Any, Any], key: Hashable, value: object) -> None:

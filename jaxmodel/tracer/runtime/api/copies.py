@@ -54,6 +54,7 @@ def copying(context: Context, target: Place, source: Place, box: Box, kind: int)
     size = box.width * box.rows * box.slices
 
     def work(stream: int) -> None:
+        context.repeats.settle()
         for z in range(box.slices):
             addresses = target.address + z * target.slice_pitch, source.address + z * source.slice_pitch
             context.client.copy(*addresses, box.width, box.rows, (target.pitch, source.pitch))
@@ -74,6 +75,7 @@ def filling(context: Context, target: Place, element: bytes, box: Box) -> Work:
     target, written = _checked(context, target, box, on_device=True)
 
     def work(stream: int) -> None:
+        context.repeats.settle()
         for z in range(box.slices):
             address = target.address + z * target.slice_pitch
             if len(set(element)) == 1:
