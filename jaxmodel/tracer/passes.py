@@ -17,7 +17,7 @@ from jaxmodel.traces.schema import Trace
 
 MOST_COUNTED_BLOCKS = 1 << 26
 FIRST_WARPS, BATCH_WARPS = 128, 2048  # of one call of the engine
-BATCH_BYTES = 64 << 20
+BATCH_BYTES = 16 << 20
 
 Progress = Callable[[int, int], object]
 

@@ -45,6 +45,14 @@ def test_threads_may_skip_a_barrier_on_their_way_out(cubin, version):
     assert out.tolist() == [*range(39, -1, -1), *[-1] * 24]
 
 
+def test_warps_spoil_each_others_swaps(cubin):
+    """Each round lets one thread of the block through, and not one of each warp."""
+    (chunk,) = jm.trace(cubin("engine"), "shared_sum", 1, 128, [total := np.zeros(1)]).chunks()
+    opcodes = np.array(chunk.code["opcode"].to_pylist())[chunk.steps["code"].to_pylist()]
+    assert total[0] == sum(range(129))
+    assert np.char.startswith(opcodes, "ATOMS.CAST").sum() == 32 + 64 + 96 + 128
+
+
 def test_printf(cubin, capsys, version):
     jm.trace(cubin("engine", version), "formats", 1, 2, [np.frombuffer(b"text\0", np.int8)])
     assert capsys.readouterr().out.splitlines() == [

@@ -24,7 +24,7 @@ def lowest_lane(mask: int | np.integer) -> int:
 
 def fault_of(status: Status, layout: Layout) -> Fault:
     fault = layout.machine["fault"]
-    return Fault(_stray(layout) if status == Status.STRAY else _MESSAGES[status], lowest_lane(fault["mask"][()]))
+    return Fault(_stray(layout) if status == Status.STRAY else _MESSAGES[status], lowest_lane(int(fault["mask"])))
 
 
 def _stray(layout: Layout) -> str:

@@ -82,7 +82,7 @@ def _rearrange(machine: Struct, columns: Struct) -> Value:
         for row in each(last_step, start=first_step.value):
             code[row + step_shift], mask[row + step_shift] = steps[row].code, steps[row].mask
         for row in each(last_access, start=first_access.value):
-            step[row + access_shift] = accesses[row].step + step_shift
+            step[row + access_shift] = accesses[row].step.astype(U64) + step_shift
             base[row + access_shift], pattern[row + access_shift] = accesses[row].base, accesses[row].pattern
         next_step[warp], next_access[warp] = last_step + step_shift, last_access + access_shift
         first_step.value, first_access.value = last_step, last_access

@@ -5,6 +5,7 @@ as it may be waiting for another block, does the next place get a turn.
 """
 
 from collections.abc import Iterator
+from typing import Any
 
 from jaxmodel.tracer.machine.recording import append
 from jaxmodel.tracer.machine.state import (
@@ -37,7 +38,7 @@ def schedule(machine: Struct) -> Value:
             block.busy, machine.opened = 0, machine.opened + 1
         with when((block.busy == 0) & (machine.started < machine.count)):
             _start(machine, block)
-        busy = block.busy != 0
+        busy: Any = block.busy != 0
         with when(~busy):
             _next_place(machine)
         with when(busy):
@@ -117,7 +118,7 @@ def _give_turn(machine: Struct, block: Struct, warp: Struct) -> None:
         finish(status)
 
 
-def turn_room(instructions: Value | int) -> Value | int:
+def turn_room(instructions: Any) -> Any:
     """The most rows that a turn can add to a log: it may end with all of the code, and a copy has two accesses."""
     return 2 * (TURN_STEPS + instructions + 2)
 

@@ -19,7 +19,7 @@ from jaxmodel.tracer.native.values import F32, F64, U16, U32, U64, Value, consta
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.schema import LANES, Space
 
-_OPERATIONS: dict[str, Operation] = {
+_OPERATIONS: dict[str, Callable[..., Value]] = {
     "ADD": operator.add,
     "POPC": operator.add,
     "MIN": minimum,
@@ -63,9 +63,11 @@ def atomic(i: Instruction, w: Warp) -> None:
     if "ARRIVE" in i:
         arrive_or_wait(i, w)
         return
+    if "CAST" in i:  # in a loop that updates shared memory, warps spoil each other's attempts, as they do on a GPU
+        w.let_others_catch_up()
     returns, size = i.values[0].kind != "address", opcodes.width(i.opcode)
     address, *sources = i.values[returns:]
-    update: Callable[..., Value] = i.pick(_OPERATIONS, _compare_and_swap)
+    update = i.pick(_OPERATIONS, _compare_and_swap)
     kinds = [modifier.partition("x")[0] for modifier in i.modifiers]
     dtype = next((INTEGERS[kind] for kind in kinds if kind in INTEGERS), np.dtype(f"u{min(size, 8)}"))
     if form := next((FORMATS[kind] for kind in kinds if kind in FORMATS), None):

@@ -30,7 +30,7 @@ def _blank(operand: Operand, places: Iterator[int]) -> Blank:
     given = {field.name: getattr(operand, field.name) for field in fields(Operand)}
     number = ZERO if operand.kind in FILES and operand.number == ZERO else VARIES
     place, terms = next(places), tuple(_blank(term, places) for term in operand.terms)
-    return Blank(**given | {"number": number, "real": 0.0, "terms": terms}, place=place)
+    return replace(Blank(**given), number=number, real=0.0, terms=terms, place=place)
 
 
 @lru_cache(maxsize=1 << 14)

@@ -95,6 +95,7 @@ WARP = layout(
     quorum="u4",  # the warps that this needs, or 0 for all
     votes="u4",
     against="u4",  # whether its votes are objections
+    gave_way="u4",  # whether it has already let the others catch up, at this instruction
     tally="u4",  # what the latest BAR.RED found
 )
 REGISTERS = whole_lines(WARP.itemsize)  # R0 and the rest follow the warp, from this offset
@@ -112,7 +113,7 @@ FIRST_WARP = whole_lines(BLOCK.itemsize)
 
 # The logs, in the order that things happen.
 STEP = layout(code="u4", mask="u4")
-ACCESS = layout(step="u8", base="u8", pattern="u8")
+ACCESS = layout(base="u8", step="u4", pattern="u4")
 PATTERN = layout(offsets=("u8", LANES), mask="u8")
 TURN = layout(warp="u8", steps="u8", accesses="u8")  # the warp's number, and the logs' lengths afterwards
 LOGS = {"steps": STEP, "accesses": ACCESS, "patterns": PATTERN, "turns": TURN}

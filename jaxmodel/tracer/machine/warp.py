@@ -215,8 +215,14 @@ class Warp:
         self.machine.turn_end = self.step.address + STEP.itemsize
         finish(constant(status, U32))
 
+    def let_others_catch_up(self) -> None:
+        """The block's other warps each get a turn before this instruction runs."""
+        self.state.gave_way = first_time = self.state.gave_way ^ 1
+        with when(first_time != 0):
+            self.stop(Status.TURN_OVER)
+
     def stop(self, status: Status) -> None:
-        """Return to Python, with this instruction still to do."""
+        """Return to the scheduler, with this instruction still to do."""
         self.state.pc, self.machine.turn_end = self.record.index, self.step.address
         finish(constant(status, U32))
 

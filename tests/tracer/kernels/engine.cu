@@ -29,6 +29,15 @@ __global__ void barrier_in_a_branch(int* out, int n) {
   out[t] = v;
 }
 
+__global__ void shared_sum(double* out) {
+  __shared__ double sum;
+  if (threadIdx.x == 0) sum = 0;
+  __syncthreads();
+  atomicAdd(&sum, threadIdx.x + 1);
+  __syncthreads();
+  *out = sum;
+}
+
 __global__ void formats(const char* text) {
   char own[] = "own?";
   own[3] = '0' + threadIdx.x;
