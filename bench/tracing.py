@@ -1,6 +1,6 @@
 """The tracer: its speed in CPU seconds on one core, and its agreement with the corpus and with itself when sampling.
 
-python bench/tracing.py [corpus] [sampling] [large] [--traces FOLDER] [--only REGEX]
+python bench/tracing.py [engine] [corpus] [sampling] [large] [--traces FOLDER] [--only REGEX]
 """
 
 import argparse
@@ -13,11 +13,14 @@ import tempfile
 import time
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import jaxmodel as jm
+from jaxmodel.tracer import values
 from jaxmodel.tracer.compile import compiler
+from jaxmodel.tracer.engine import Execution
 from jaxmodel.traces.architectures import ARCHITECTURES
 
 HERE = Path(__file__).resolve().parent
@@ -31,6 +34,16 @@ SAMPLED = [
     "irregular mandelbrot 160,240 16,8 0 zeros:int:1920x2560 2560 0.001171875 256",
 ]
 
+WIDE = [  # grids of some tens of millions of warp instructions
+    "linear_algebra saxpy 131072 256 0 2 ones:float:33554432 ones:float:33554432 33554432",
+    "linear_algebra gemm_tiled 16,32 32,32 0 ones:float:1024x1024 ones:float:1024x1024 ones:float:1024x1024 1024 512",
+    "stencils stencil_2d_5pt 128,512 32,8 0 ones:float:4096x4096 ones:float:4096x4096 4096",
+    "learning softmax_rows 4096 128 0 ones:float:4096x4096 ones:float:4096x4096 4096",
+    "physics nbody_tiled 64 128 0 random:float:8192x4 zeros:float:8192x4 8192",
+    "irregular mandelbrot 80,120 16,8 0 zeros:int:960x1280 1280 0.00234375 256",
+]
+ONE_WARP = "linear_algebra gemv_thread_per_row 1 32 0 ones:float:32x1048576 ones:float:1048576 zeros:float:32 1048576"
+
 
 @cache
 def cubin(source):
@@ -38,8 +51,10 @@ def cubin(source):
 
 
 def traced(line, **options):
-    """A trace, and the CPU seconds that it took once compiled."""
+    """A trace, and the CPU seconds that it took once its code and its arrays were made."""
     source, kernel, grid, block, shared, *arguments = line.split()
+    random = np.random.default_rng(0)
+    arguments = [values.parse(argument, random) for argument in arguments]
     program, start = cubin(source), time.process_time()
     trace = jm.trace(program, kernel, grid, block, arguments, shared=int(shared), **options)
     return trace, time.process_time() - start
@@ -62,10 +77,39 @@ def show(name, differences, remark):
     print(f"{name:24}", *(f"{key} {value:+8.2%}" for key, value in differences.items()), remark, sep="  ", flush=True)
 
 
+def launches():
+    return [line for line in (HERE / "launches.txt").read_text().splitlines() if not line.startswith("#")]
+
+
+def engine_rates(line):
+    """Millions of warp instructions a CPU second: for results alone, recording, and all of `jm.trace`. Best of 3."""
+    with mock.patch.object(Execution, "run", autospec=True, side_effect=Execution.run) as spy:
+        trace, _ = traced(line, blocks="all")
+    execution, batches = spy.call_args.args[0], [call.args[1] for call in spy.call_args_list]
+
+    def timed(record):
+        start = time.process_time()
+        for blocks in batches:
+            execution.run(blocks, record)
+        return time.process_time() - start
+
+    seconds = np.min([(timed(False), timed(True), traced(line, blocks="all")[1]) for _ in range(3)], axis=0)
+    return sum(len(chunk.steps) for chunk in trace.chunks()) / seconds / 1e6
+
+
+def engine(options):
+    print(f"{'M warp instructions/s':24} {'results':>9} {'recording':>9} {'jm.trace':>9}")
+    for title, lines in {"wide grids": WIDE, "one warp": [ONE_WARP], "corpus": launches()}.items():
+        rates = {name: engine_rates(line) for line in lines if re.search(options.only, name := line.split()[1])}
+        if len(rates) > 1:
+            rates |= {f.__name__: f(list(rates.values()), axis=0) for f in (np.min, np.median, np.max)}
+        print(title, *(f"  {name:22} {a:9.0f} {b:9.0f} {c:9.0f}" for name, (a, b, c) in rates.items()), sep="\n")
+
+
 def corpus(options):
     rates = []
-    for line in (HERE / "launches.txt").read_text().splitlines():
-        if not line.startswith("#") and re.search(options.only, name := line.split()[1]):
+    for line in launches():
+        if re.search(options.only, name := line.split()[1]):
             trace, seconds = traced(line, blocks="all")
             differences, kernel = compare(trace, options.traces / name)
             rates.append(kernel.warp_instructions / seconds / 1e6)
@@ -102,7 +146,7 @@ def large(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (corpus, sampling, large)}
+    parts = {part.__name__: part for part in (engine, corpus, sampling, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--traces", type=Path, default=HERE.parents[1] / "shared/corpus/traces")

@@ -16,8 +16,8 @@ from jaxmodel.traces.launches import warps_per_block
 from jaxmodel.traces.schema import Trace
 
 MOST_COUNTED_BLOCKS = 1 << 26
-FIRST_WARPS, BATCH_WARPS = 128, 2048  # of one call of the engine
-BATCH_BYTES = 16 << 20
+FIRST_WARPS, BATCH_WARPS = 128, 2048  # of one call of the engine: the first that records, and any that does not
+BATCH_BYTES = 16 << 20  # later recordings grow to this size, whose memory the allocator keeps for the next
 
 Progress = Callable[[int, int], object]
 
@@ -31,7 +31,7 @@ class Passes:
         self.opening: list[Outcome] = []
         self.opened = 0  # blocks
         self.recorded = self.instructions = 0  # blocks and warp instructions of the latest trace
-        self._block_bytes = 0.0  # in the latest recording
+        self._next_batch = FIRST_WARPS // warps_per_block(self.launch)
 
     def open(self, budget: float) -> float:
         """Record the first blocks that a `budget` pays for, and from the last of them guess the whole grid's cost."""
@@ -109,7 +109,7 @@ class Passes:
 
     def _record(self, blocks: range | np.ndarray) -> Outcome:
         outcome = self.execution.run(blocks, record=True)
-        self._block_bytes = outcome.nbytes / len(blocks)
+        self._next_batch = min(4 * len(blocks), len(blocks) * BATCH_BYTES // outcome.nbytes)
         return outcome
 
     def _pass_over(self, blocks: range) -> None:
@@ -130,5 +130,4 @@ class Passes:
     def _batch_size(self) -> int:
         if self.program.blocks_interact:  # they share queues and locks, or meet at barriers: all that the GPU holds
             return self.image.resident
-        most = (BATCH_WARPS if self._block_bytes else FIRST_WARPS) // warps_per_block(self.launch)
-        return max(min(most, int(BATCH_BYTES / (self._block_bytes + 1))), 1)
+        return max(self._next_batch, 1)
