@@ -1,5 +1,6 @@
 """The layout of all that Python and the native code share. Fields of type `ADDRESS` point into this process."""
 
+import mmap
 from enum import IntEnum
 from typing import Any
 
@@ -179,6 +180,8 @@ def offset_of(dtype: Any, name: str) -> int:
 
 
 def aligned_zeros(size: int) -> np.ndarray:
-    """Bytes that start on a cache line."""
+    """Bytes that start on a cache line. Of a large number, only the pages that are used cost time and memory."""
+    if size > 1 << 20:
+        return np.frombuffer(mmap.mmap(-1, size, mmap.MAP_PRIVATE), np.uint8)
     spare = np.zeros(size + LINE_BYTES, np.uint8)
     return spare[-spare.ctypes.data % LINE_BYTES :][:size]
