@@ -150,6 +150,7 @@ def load(
     warm: bool | None = None,
 ) -> "tuple[Profile, Gpu]":
     """Both inputs. A mistake in --gpu or --set is reported before the long work of reading traces."""
+    from jaxmodel.hardware.configs.accelsim import DESCRIPTION as SIMULATOR
     from jaxmodel.reports.records import generation_caveats
 
     gpu = hardware.load()
@@ -161,4 +162,6 @@ def load(
         gpu = hardware.load(name)
         warn(f"using {name}, {reason}; choose another with --gpu")
     closing_notes.extend(generation_caveats(profile, gpu))
+    if gpu.description == SIMULATOR and not warm and not measured and (len(profile) > 1 or not gpu["l2.copies"]):
+        closing_notes.append("L2 starts empty for each kernel here; the simulator keeps it warm, as --warm does")
     return profile, gpu

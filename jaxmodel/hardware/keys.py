@@ -123,6 +123,7 @@ _TABLE = [
     Key("l2.size", "bytes", 16 * KIB, 64 * GIB, 60 * MIB, "L2, all partitions together.", 16 * KIB),
     _count("l2.ways", 1, 65536, 16, "L2 associativity."),
     Key("l2.line", "bytes", 32, 512, 128, "L2 line. Lines fill by 32-byte sectors.", 32),
+    _choice("l2.copies", ("fill", "bypass"), "Whether a copy from the host leaves its data in a warm L2."),
     _count("l2.partitions", 1, 16, 1, "L2 partitions. Each keeps its own copy of what its SMs read."),
     _fraction("l2.replication", 0.8, "Room that a copy in another partition keeps, over its original's.", high=2),
     _count("l2.slices", 1, 4096, 96, "L2 slices, each with one atomic unit."),

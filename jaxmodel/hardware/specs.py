@@ -18,7 +18,7 @@ from jaxmodel.hardware.configs.settings import LARGEST_FILE, Reading, read_text
 from jaxmodel.hardware.gpu import Gpu, default_gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import find_key, format_value, parse_value
-from jaxmodel.text import plain
+from jaxmodel.text import first_few, plain
 
 FORMAT = 1
 DEEPEST_BASE = 50
@@ -148,6 +148,13 @@ def _parse_toml(text: str, path: Path) -> dict[str, Any]:
 def _from_config(config: Reading, path: Path) -> Gpu:
     """The file's figures, over those of the nearest shipped GPU."""
     result = nearest_gpu(config.capability)
+    notes = {
+        f"absent, so as on {result.name}: {first_few(list(config.absent), 12)}": config.absent,
+        f"ignored, though they change its timing: {first_few(list(config.ignored), 40)}": config.ignored,
+        config.remark: config.remark,
+    }
+    for note in filter(notes.get, notes):
+        logging.getLogger("jaxmodel").warning(plain(f"{path}: {note}"))
     result = replace(result, _sources=dict.fromkeys(KEYS, f"assumed: as on {result.name}"))
     for name, (value, source) in config.figures.items():
         try:

@@ -8,6 +8,7 @@ import numpy as np
 from jaxmodel.compiled import in_batches, is_concrete, persistent_jit
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model.copies import with_copies_of
 from jaxmodel.model.default import default_model
 from jaxmodel.model.gcom import gcom_model
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
@@ -43,6 +44,7 @@ def predict(profile: ProfileLike, gpu: GpuLike, model: str = "default", warm: bo
 
 
 def _over_kernels(arrays: Arrays, gpu: Gpu, model: str = "default", warm: bool = False) -> Prediction:
+    arrays = with_copies_of(gpu, arrays) if warm else arrays
     axes = jax.tree.map(lambda leaf: 0 if np.ndim(leaf) else None, gpu)
     return jax.vmap(lambda kernel, own: MODELS[model](kernel, own, warm), (0, axes))(arrays, gpu)
 

@@ -93,6 +93,7 @@ class Reuse(NamedTuple):
     warm: Array  # [BINS] share of first reads that still miss after the application's earlier kernels and copies
     left_dirty: Array  # [BINS] sectors that are dirty at the end, if L2 began empty and all of it may be dirty
     carried: Array  # [BINS, CARRIED_FIELDS] likewise, after the application's earlier kernels and copies
+    uncopied: Array  # [BINS, 1 + CARRIED_FIELDS] `warm` and `carried`, if copies pass L2 by
 
 
 class Hotspots(NamedTuple):

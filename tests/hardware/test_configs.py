@@ -4,6 +4,8 @@ import random
 import re
 
 import pytest
+from kernels import numbered, profile_of
+from named_traces import write_trace
 
 import jaxmodel as jm
 from jaxmodel.hardware.keys import KIB, MIB
@@ -98,6 +100,84 @@ def test_a_long_compressed_log_is_a_config(tmp_path):
     assert jm.gpu(tmp_path / "run.log.gz") == read(tmp_path, GPGPUSIM + TRACE)
 
 
+@pytest.mark.parametrize("given", ["gpgpu-sim/configs/tested/X", "configs/tested/X", "configs/tested/X/trace.config"])
+def test_the_two_files_as_accel_sims_checkout_keeps_them(tmp_path, given):
+    for name, text in (
+        ("gpgpu-sim/configs/tested/X/gpgpusim.config", GPGPUSIM),
+        ("configs/tested/X/trace.config", TRACE),
+    ):
+        (tmp_path / name).parent.mkdir(parents=True)
+        (tmp_path / name).write_text(text)
+    assert holds(jm.gpu(tmp_path / given), {"sms": 10, "pipes.fp32.lanes": 128})
+
+
+LATENCIES = "-gpgpu_l2_rop_latency 100\n-dram_latency 200\n"
+
+
+@pytest.mark.parametrize(
+    ("change", "expected"),
+    [
+        ("-gpgpu_cache:dl2 none", {"l2.size": 16 * KIB, "l2.latency": 371, "dram.latency": 371}),
+        ("-gpgpu_cache:dl2_texture_only 1", {"l2.size": 16 * KIB, "l2.latency": 371}),
+        ("-gpgpu_perfect_mem 1", {"l2.latency": 9, "dram.latency": 9, "dram.bandwidth": 1e16}),
+        ("-gpgpu_simple_dram_model 1", {"dram.bandwidth": 3 * 32 * 2e9, "dram.efficiency": 1}),
+        ("-gpgpu_simple_dram_model 1 -gpgpu_simple_dram_clock_multiplier 2", {"dram.bandwidth": 3 * 64 * 2e9}),
+        ("-gpgpu_n_chiplet_partition 2", {"l2.partitions": 2, "l2.copies": 0}),
+        ("-gpgpu_n_chiplet_partition 2 -gpgpu_perf_sim_memcpy 0", {"l2.copies": 1}),
+        ("-gpgpu_perf_sim_memcpy 1", {"l2.copies": 1}),
+        ("-gpgpu_clock_domains 1000:3000:2000:2000", {"l2.latency": 109, "crossbar.read_bandwidth": 16}),
+        ("-gpgpu_gmem_skip_L1D 1", {"l1.global_loads": 2}),
+        ("-gpgpu_max_insn_issue_per_warp 2", {"sm.issue_width": 2}),
+        ("-gpgpu_cache:il1 N:8:128:4,L:R:f:N:L,S:2:48,4", {"icache.size": 4 * KIB}),
+        ("-trace_opcode_latency_initiation_sp 2,2", {"pipes.fp32.lanes": 64, "pipes.fp16.lanes": 128}),
+        ("-specialized_unit_3 1,2,8,4,4,T -trace_opcode_latency_initiation_spec_op_3 8,8", {"pipes.tensor.lanes": 512}),
+    ],
+)
+def test_options_that_are_modelled(tmp_path, caplog, change, expected):
+    assert holds(read(tmp_path, GPGPUSIM + TRACE + LATENCIES + change), expected)
+    ignored = "".join(message for message in caplog.messages if "ignored" in message)
+    assert change.split()[0] not in ignored
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "-gpgpu_TB_launch_latency 50",
+        "-gpgpu_memory_partition_indexing 2",
+        "-gpgpu_flush_l2_cache 1",
+        "-gpgpu_cache:dl2 S:64:128:12,F:B:m:L:P,A:192:4,32:0,32",
+        "-gpgpu_scheduler two_level_active:6:0:1",
+        "-gpgpu_shmem_option 0,50,100",
+        "-a_forks_own_option 1",
+    ],
+)
+def test_any_other_option_is_named_as_ignored(tmp_path, caplog, change):
+    read(tmp_path, GPGPUSIM + TRACE + "-gpgpu_runtime_stat 500\n-network_mode 2\n" + change)
+    (note,) = (message for message in caplog.messages if "ignored" in message)
+    assert change.split()[0] in note and "runtime_stat" not in note and "network_mode" not in note
+
+
+def test_nothing_falls_back_in_silence(tmp_path, caplog):
+    read(tmp_path, GPGPUSIM)
+    assert re.search(r"absent, so as on rtx3070: .*-gpgpu_shader_cta", caplog.text) and "no trace.config" in caplog.text
+
+
+def test_the_simulator_packs_registers_and_shared_memory(tmp_path):
+    gpu = read(tmp_path, GPGPUSIM + "-gpgpu_shader_registers 65536")
+    limits = jm.predict(profile_of([[numbered([])] * 8], registers=84, shared=51200), gpu).occupancy_limits
+    assert (limits["sm.registers"][0], limits["shared.max_size"][0]) == (3, 2)
+
+
+def test_a_copy_that_passes_l2_by_leaves_only_what_kernels_read(tmp_path):
+    for launch in (1, 2):
+        write_trace(tmp_path, launch=launch, loads=16)
+    (tmp_path / "kernelslist.g").write_text("MemcpyHtoD,0x7f0000000000,8192\nkernel-1.traceg\nkernel-2.traceg\n")
+    profile = jm.profile(tmp_path)
+    for copies, sectors in ("fill", [0, 0]), ("bypass", [256, 0]):
+        gpu = jm.gpu("v100").set({"l2.copies": copies})
+        assert jm.predict(profile, gpu, warm=True).dram_read_sectors.tolist() == pytest.approx(sectors, abs=1)
+
+
 def test_gcom_config(tmp_path):
     gpu = read(tmp_path, GCOM, "small.config")
     assert holds(gpu, {"sms": 12, "clock": 1.5e9, "sm.scheduler": 1, "pipes.fp32.lanes": 32, "capability": 70})
@@ -179,9 +259,17 @@ def test_real_files_give_their_cards_figures(shared, path, sms, l2_mib, gb_per_s
     assert (gpu["sms"], gpu["l2.size"] / MIB, round(gpu["dram.bandwidth"] / 1e9)) == (sms, l2_mib, gb_per_s)
 
 
-def test_a_log_equals_the_config_that_it_ran(shared):
+def test_a_real_log_shows_that_copies_miss_l2(shared):
+    folder = shared / "samples/accelsim/v4_sm61_vectoradd"
+    (kernel,) = jm.validate(folder, folder / "accelsim_log.txt", folder / "accelsim_log.txt").kernels
+    assert kernel["warm"] and kernel["counters"]["l2_hit_rate"]["measured"] == 0
+    assert kernel["counters"]["dram_read_sectors"]["predicted"] >= 800 / 32
+
+
+def test_a_log_equals_the_config_that_it_ran(shared, caplog):
     config = jm.gpu(shared / "samples/configs/SM75_RTX2060")
     assert jm.gpu(shared / "corpus/simulated/logs/gemm_tiled.stock.log.xz") == config
+    assert not caplog.messages  # it echoes every option that the simulator has, and each is accounted for
 
 
 @pytest.mark.parametrize("workload", ["micro_chase_l1", "micro_chase_dram", "micro_latency_ffma", "micro_launch_floor"])

@@ -1,12 +1,13 @@
 """How Accel-Sim differs from hardware, and from what its options state, in the model's own keys."""
 
-from jaxmodel.hardware.keys import GIB
+from jaxmodel.hardware.keys import KEYS
 
 # Cycles that the simulator's own pipeline stages add to the latencies that its options state.
 OPERAND_STAGES = 5
 L1_STAGES = 4
 L2_STAGES = 9
 DRAM_STAGES = 62
+SIMPLE_DRAM_STAGES = 4  # it has no banks to wait for, only the queues on the way
 
 # What the simulator does whatever its options say.
 BEHAVIOUR = {
@@ -19,7 +20,6 @@ BEHAVIOUR = {
     "sm.jump_latency": 0,
     "sm.converge_latency": 1,
     "sm.barrier_arrival": 0,
-    "icache.size": GIB,
     "icache.prefetch": 128,  # one line at a time
     "pipes.fp16.bf16_rate": 1,  # it times an instruction by its unit, whatever the operands
     "pipes.fp64.conversion_slots": 0,
@@ -29,7 +29,6 @@ BEHAVIOUR = {
     "pipes.lsu.lanes": 32,
     "l1.in_flight": 1,
     "crossbar.header": 8,
-    "l2.partitions": 1,
     "l2.atomic_interval": 1,  # a slice takes one request a cycle, of any kind
     "l2.modify_interval": 1,
     "dram.fetch": 32,
@@ -64,4 +63,17 @@ USABLE = {  # shares of what the options state, from the same fit
     "l1.mshrs": 0.489,  # the model holds one for an unloaded latency, and the simulator for a loaded one
     "pipes.alu.lanes": 0.555,  # its one integer pipe also serves multiplies, conversions and shuffles
     "pipes.xu.lanes": 0.782,
+}
+
+# What an option that is set does away with.
+_EVEN_DRAM = {"dram.efficiency": 1, "dram.turnaround": 0, "dram.scatter": 0, "dram.spread": 0, "dram.mixed_queue": 0}
+MODES = {
+    "-gpgpu_simple_dram_model": _EVEN_DRAM,
+    # Whatever misses L1 is answered at once, through the cluster's own port.
+    "-gpgpu_perfect_mem": {
+        **_EVEN_DRAM,
+        **{key: KEYS[key].high for key in ("l2.bandwidth", "dram.bandwidth", "crossbar.write_bandwidth")},
+        **dict.fromkeys(("l2.jitter", "l2.queue", "l2.far_latency", "dram.queue"), 0),
+        **dict.fromkeys(("l2.atomic_interval", "l2.modify_interval"), 0),
+    },
 }

@@ -50,6 +50,7 @@ RULES: Rules = {
     "launch.latency": lambda s: 0,
     "launch.warm_latency": lambda s: 0,
     "sm.subcores": lambda s: s.number("numSubcorePerSM"),
+    "sm.issue_width": lambda s: s.number("subcoreIssueRate", 1),
     "sm.max_warps": lambda s: s.number("maxThreadsPerSM") // 32,
     "sm.max_blocks": lambda s: s.number("maxCTAPerSM"),
     "sm.registers": lambda s: s.number("registerPerSM"),
@@ -58,6 +59,9 @@ RULES: Rules = {
     **{f"pipes.{pipe}.latency": partial(_latency, unit=unit) for pipe, unit in _UNITS.items()},
     "pipes.tensor.lanes": partial(_lanes, interval="specializedUnit3IntiIntv", results=16 * 8 * 16),
     "pipes.tensor.latency": partial(_latency, unit="specializedUnit3"),
+    "pipes.tensor.fp32_rate": lambda s: 1,  # it times an instruction by its unit, whatever the operands
+    "pipes.fp16.bf16_rate": lambda s: 1,
+    "pipes.fp64.conversion_slots": lambda s: 0,
     "pipes.uniform.lanes": partial(_lanes, interval="specializedUnit4IntiIntv"),
     "pipes.uniform.latency": partial(_latency, unit="specializedUnit4"),
     "l1.size": lambda s: s.number("l1DnSet") * s.number("l1DAssoc") * s.number("l1DLineSize"),

@@ -143,6 +143,7 @@ RULES: Rules = {
     "pipes.tensor.lanes": _tensor_lanes,
     "pipes.tensor.latency": _setting("hTCU"),
     "l1.size": _l1_size,
+    "l1.global_loads": lambda s: "none" if s.number("l1_cache_bypassed") else "all",
     "l1.ways": _setting("l1_cache_associativity"),
     "l1.line": _setting("l1_cache_line_size"),
     "l1.latency": _setting("l1_cache_access"),

@@ -5,7 +5,7 @@ import lzma
 import math
 import re
 import zlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +22,9 @@ class Reading(NamedTuple):
     description: str
     capability: int  # chooses the shipped GPU that supplies what the file does not say
     figures: Figures
+    ignored: Sequence[str] = ()  # settings that change the tool's timing, and no key
+    absent: Sequence[str] = ()  # settings that a key needs, and the file lacks
+    remark: str = ""
 
 
 class Absent(Exception):
@@ -34,6 +37,7 @@ class Settings:
     def __init__(self, values: Mapping[str, Any]) -> None:
         self.values = values
         self.used: list[str] = []
+        self.absent: dict[str, None] = {}  # those for want of which a key was assumed, in order
 
     def text(self, name: str, default: str | None = None) -> str:
         if name in self.values:
@@ -68,7 +72,8 @@ class Settings:
             self.used = []
             try:
                 value = rule(self)
-            except Absent:
+            except Absent as absent:
+                self.absent[str(absent)] = None
                 continue
             except ZeroDivisionError:
                 raise InputError(f"{key} cannot be worked out: one of {', '.join(self.used)} is 0") from None

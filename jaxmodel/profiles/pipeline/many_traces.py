@@ -152,23 +152,28 @@ def _assemble(launches: list[_Job], packed: list[bytes | None], warm: bool) -> "
 
     count, shapes = sum(job.chosen for job in launches), flatten(store.unpack(next(filter(None, packed))).arrays)
     leaves = [np.empty((count, *leaf.shape), np.float32) for leaf in shapes]
-    arrays, l2 = unflatten(leaves), WarmL2()
+    arrays, l2, uncopied_l2 = unflatten(leaves), WarmL2(), WarmL2()
+    has_copies = any(job.trace.copies for job in launches)
     kernels: list[Kernel] = []
     for index, ((trace, _, chosen), content) in enumerate(zip(launches, packed, strict=True)):
         built = store.unpack(content) if content else None
         if warm:
             if not trace.follows(launches[index - 1].trace):
-                l2 = WarmL2()
+                l2, uncopied_l2 = WarmL2(), WarmL2()
             for address, size in trace.copies:
                 l2.copy(address, size)
-            tables = l2.run(built.touches if built else NO_TOUCHES)
+            touches = built.touches if built else NO_TOUCHES
+            tables = l2.run(touches)
+            uncopied = uncopied_l2.run(touches) if has_copies else tables
         if built and chosen:
             row = len(kernels)
             for stacked, leaf in zip(leaves, flatten(built.arrays), strict=True):
                 stacked[row] = leaf
             if warm:
                 arrays.reuse.warm[row], arrays.reuse.carried[row] = tables
+                arrays.reuse.uncopied[row] = np.column_stack(uncopied)
             kernels.append(Kernel(trace.source, trace.launch, *built.facts))
     if not warm:
         arrays.reuse.carried[..., CARRIED_FIELDS.index("left")] = arrays.reuse.left_dirty
+        arrays.reuse.uncopied[:] = np.concatenate([arrays.reuse.warm[..., None], arrays.reuse.carried], axis=-1)
     return Profile(arrays, tuple(kernels))

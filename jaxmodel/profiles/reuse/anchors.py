@@ -88,6 +88,7 @@ class ReuseCollector:
             warm=np.ones(BINS),
             left_dirty=np.zeros(BINS),
             carried=np.zeros((BINS, len(CARRIED_FIELDS))),
+            uncopied=np.zeros((BINS, 1 + len(CARRIED_FIELDS))),
         )
         if not self._sectors.any():
             no_misses = np.zeros((len(code.pc), BINS // BINS_AN_OCTAVE))

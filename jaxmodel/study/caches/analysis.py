@@ -8,12 +8,14 @@ from functools import cached_property
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+import jax
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.specs import gpu as load_gpu
+from jaxmodel.model.copies import with_copies_of
 from jaxmodel.model.inputs import GpuLike
 from jaxmodel.model.prediction import Traffic
 from jaxmodel.names import short_name
@@ -142,17 +144,24 @@ def cache(
     else:
         opened = open_traces(traces, **reading)
         profile = profile_with(opened, [Fidelity()] * len(opened), progress, warm=warm)
+    profile = _with_copies_of(gpu, profile)
     fit, traffic = over_sizes(profile.arrays, gpu, warm)
     require_launch(profile, gpu, fit)  # type: ignore[arg-type]
     if exact:
         _require_small(opened, profile)
         fidelities = [Fidelity(False, round(float(gpu["sms"])), round(blocks)) for blocks in fit.resident.tolist()]
-        profile = profile_with(opened, fidelities, progress, warm=warm)
+        profile = _with_copies_of(gpu, profile_with(opened, fidelities, progress, warm=warm))
         traffic = over_sizes(profile.arrays, gpu, warm)[1]
     by_l1, by_l2 = traffic["l1"], traffic["l2"]
     l1 = _level(L1_SIZES, by_l1.l1_hit_rate, by_l1.l2_read_sectors, traffic["l1_reuse"].l1_load_hit_rate)
     l2 = _level(L2_SIZES, by_l2.l2_hit_rate, by_l2.dram_read_sectors, traffic["l2_reuse"].l2_load_hit_rate)
     return CacheAnalysis(profile, gpu, warm, exact, _figures(profile.arrays, traffic["own"]), l1, l2)
+
+
+def _with_copies_of(gpu: Gpu, profile: Profile) -> Profile:
+    if not gpu["l2.copies"]:
+        return profile
+    return Profile(jax.device_get(with_copies_of(gpu, profile.arrays)), profile.kernels)
 
 
 def _require_small(traces: Sequence[Trace], profile: Profile) -> None:
