@@ -1,6 +1,6 @@
 """The options that commands share, and what they load."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -153,6 +153,9 @@ def load(
     from jaxmodel.hardware.configs.accelsim import DESCRIPTION as SIMULATOR
     from jaxmodel.reports.records import generation_caveats
 
+    if hardware.gpu is None and measured and all(row.configured for row in measured):
+        hardware = replace(hardware, gpu=measured[0].file)
+        warn(f"using the configuration that {measured[0].file} echoes; choose another with --gpu")
     gpu = hardware.load()
     if warm is None:
         warm = any(row.warm for row in measured) if measured else True

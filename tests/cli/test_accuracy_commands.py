@@ -225,3 +225,10 @@ def test_a_fit_that_is_no_better_keeps_the_start(traces, profile, tmp_path):
 def test_a_second_gpu_is_never_dropped(traces, command):
     result = run(command, traces, "--gpu", "a100", "--gpu=h100")
     assert result.code == 2 and "more than once" in result.err
+
+
+def test_a_log_is_its_own_default_gpu(traces, tmp_path):
+    options = "-gpgpu_n_clusters 2\n-gpgpu_n_cores_per_cluster 1\n-gpgpu_clock_domains 900:900:900:900\n"
+    (tmp_path / "sim.log").write_text(options + "kernel_name = _Z2k0v \ngpu_sim_cycle = 900\n")
+    result = run("validate", traces, "--measured", tmp_path / "sim.log", "--set", "clock=2GHz", "--json").json
+    assert result["gpu"] == "sim" and "rows that state clock" in result["notes"][0]

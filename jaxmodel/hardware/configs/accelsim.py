@@ -12,11 +12,12 @@ from typing import NamedTuple
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.configs import accelsim_quirks as quirks
 from jaxmodel.hardware.configs.accelsim_options import ignored
-from jaxmodel.hardware.configs.settings import Figures, Reading, Rules, Settings, read_text
+from jaxmodel.hardware.configs.settings import LARGEST_FILE, Figures, Reading, Rules, Settings, read_text
 from jaxmodel.hardware.keys import GIB, KEYS, KIB
 
 DESCRIPTION = "Accel-Sim or GPGPU-Sim configuration"
 _OPTION = re.compile(r'(?<!\S)(-[A-Za-z][\w:]*)\s+("[^"]*"|(?!-[A-Za-z])\S+)')
+_END_OF_OPTIONS = re.compile(r"^(?:DRAM Timing Options|GPGPU-Sim uArch|Processing kernel)", re.MULTILINE)
 _CACHE = re.compile(r"(?:[NS]:)?(\d{1,9}):(\d{1,9}):(\d{1,9}),[^,]+,\w:(\d{1,9})\b")
 
 
@@ -36,10 +37,12 @@ def recognises(text: str) -> bool:
 
 
 def read(path: Path, text: str) -> Reading:
-    options, remark = _options(text), ""
+    options, remark, is_log = _options(text), "", "Configuration options:" in text
+    if len(text) > LARGEST_FILE and not is_log and not _END_OF_OPTIONS.search(text):
+        raise InputError("too large for a configuration, which is at most 1 MiB")
     if "-gpgpu_n_clusters" not in options and (main := _companion(path, "gpgpusim.config")):
         options = _options(read_text(main)) | options
-    elif "Configuration options:" in text:
+    elif is_log:
         pass  # a log echoes all that its run used
     elif trace := _companion(path, "trace.config"):
         # The simulator reads trace.config last. A file with trace options of its own was joined with one, then edited.
@@ -81,7 +84,7 @@ def _reads_traces(options: Mapping[str, str]) -> bool:
 
 
 def _options(text: str) -> dict[str, str]:
-    echoed = re.split(r"^(?:DRAM Timing Options|GPGPU-Sim uArch|Processing kernel)", text, maxsplit=1, flags=re.M)[0]
+    echoed = _END_OF_OPTIONS.split(text, maxsplit=1)[0]
     pairs = _OPTION.findall(re.sub(r"#.*", "", echoed))
     return {name: "".join(value.strip('"').split()) for name, value in pairs}
 

@@ -21,7 +21,10 @@ def read(path: Path, text: str) -> Reading:
     settings = Settings({match[1]: match[2] for line in lines if (match := _SETTING.match(line))})
     settings.require("numSMs", "coreFreq")
     largest = settings.number("sharedMemSizeOption", 0, field=-1)
-    return Reading("GCoM configuration", _CAPABILITIES.get(int(largest) // 1024, 75), settings.figures(RULES))
+    figures = settings.figures(RULES)
+    return Reading(
+        "GCoM configuration", _CAPABILITIES.get(int(largest) // 1024, 75), figures, absent=list(settings.absent)
+    )
 
 
 def _hertz(s: Settings) -> float:

@@ -54,6 +54,10 @@ def as_validated(gpu: Gpu, rows: Sequence[Measurement]) -> tuple[Gpu, list[str]]
     shipped = shipped_gpu(gpu.name) if gpu.name in gpu_names() else None
     open_keys = [key for key in card.figures if shipped and shipped.sources[key] == gpu.sources[key]]
     gpu, notes = _taking(gpu, card.figures, open_keys)
+    if chosen := [key for key, source in gpu.sources.items() if source == SET_BY_USER]:
+        own = [settings_of(row, gpu) for row in rows]
+        overruled = [key for key in chosen if any(not _same(each.get(key, gpu[key]), gpu[key]) for each in own)]
+        notes += [f"rows that state {key} are predicted with theirs, and not with yours" for key in overruled]
     return gpu, _other_card(gpu, card) + notes
 
 

@@ -54,6 +54,7 @@ def _read_run(text: str, file: str, line: int) -> list[Measurement]:
         clock=megahertz * 1e6 if megahertz else None,
         warm=not _option(text, "gpgpu_flush_l2_cache"),
         profiled=True,
+        configured=bool(_option(text, "gpgpu_n_clusters")),
         file=file,
     )
     headers = _TRACE_HEADER.findall(text)

@@ -39,6 +39,7 @@ class Measurement:
     card: str = ""  # as the driver calls it
     capability: int | None = None  # the card's: 86 for 8.6
     card_figures: Mapping[str, float] = field(default_factory=dict)  # hardware keys that the driver states
+    configured: bool = False  # its file is a simulator's log, which describes the GPU too
     file: str = ""
     line: int = 0
 
