@@ -34,7 +34,7 @@ class StrictCommand(TyperCommand):
         given = self.make_parser(ctx).parse_args(list(args))[2]
         for option in given:
             if option.name in _ONLY_ONCE and not option.multiple and given.count(option) > 1:
-                raise typer.BadParameter(f"given more than once; {_ONLY_ONCE[option.name]}", ctx, option)
+                raise typer.BadParameter(f"given more than once; {_ONLY_ONCE[option.name]}", ctx, None, option.opts[-1])
         return super().parse_args(ctx, args)
 
 

@@ -42,9 +42,9 @@ def read(path: Path, text: str) -> Reading:
         beside = path.parent / folder / f"{stem}.py"
         if re.fullmatch(r"\w{1,64}", stem) and beside.is_file():
             values |= _dictionary(read_text(beside), name, f"{folder}/{beside.name}")
-    return Reading(
-        f"PPT-GPU hardware file: {settings.text('gpu_name', path.stem)}", capability, settings.figures(RULES)
-    )
+    figures = settings.figures(RULES)
+    absent = [name for name in settings.absent if name.isidentifier()]
+    return Reading(f"PPT-GPU hardware file: {settings.text('gpu_name', path.stem)}", capability, figures, absent=absent)
 
 
 def _dictionary(text: str, name: str, file: str) -> dict[str, Any]:

@@ -79,7 +79,7 @@ def _common_settings(gpu: Gpu, rows: Sequence[Measurement]) -> dict[str, float]:
     # A table that sweeps the clock past the spec's own gives no reason to prefer another.
     swept = any(not row.profiled and _same(clock, gpu["clock"]) for row, clock in zip(rows, clocks, strict=True))
     if (known := np.flatnonzero(np.isfinite(clocks))).size and not swept:
-        weights = [rows[i].cycles or (rows[i].seconds or 0) * clocks[i] or 1 for i in known]
+        weights = [rows[i].cycles or (rows[i].seconds or 0) * clocks[i] or 1 for i in known.tolist()]
         common["clock"] = float(f"{np.quantile(clocks[known], 0.5, weights=weights, method='inverted_cdf'):.4g}")
     return common
 

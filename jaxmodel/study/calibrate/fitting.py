@@ -9,7 +9,7 @@ beyond, since a starting value that is wrong may be far wrong. `noise` is estima
 repeated until it settles. The posterior covariance of x is (J' W J / noise^2 + I / prior^2)^-1.
 
 A few rows that are all far off can pass for noise, and a key that is far off may have no slope. So a small problem is
-also solved from other starts, and the solution with the most evidence wins.
+also solved from other starts, and a closer solution with more evidence wins.
 """
 
 from collections.abc import Callable, Hashable, Sequence
@@ -202,6 +202,7 @@ class _Solution(NamedTuple):
     x: np.ndarray
     deviations: np.ndarray  # of x; NaN where undetermined
     noise: float
+    misfit: float  # the mean absolute residual
     surprise: float  # -log evidence, but for a constant
 
 
@@ -220,7 +221,9 @@ def _solve(problem: _Problem, rows: np.ndarray) -> _Solution:
         if other.surprise < best.surprise - 1:  # less is no reason to leave the first
             # One key explains the most; the others may explain the rest.
             widened = _settle(problem, rows, other.x, every, other.noise)
-            best = min(other, widened, key=lambda solution: solution.surprise)
+            # Evidence alone would trade many small corrections for one large one.
+            closer = [solution for solution in (other, widened) if solution.misfit < best.misfit]
+            best = min([best, *closer], key=lambda solution: solution.surprise)
     return best
 
 
@@ -256,7 +259,8 @@ def _settle(problem: _Problem, rows: np.ndarray, x: np.ndarray, free: np.ndarray
     if (free & problem.whole).any():
         rounded = np.where(problem.whole, np.round(problem.values(x)), problem.values(x))
         x = problem.minimise(problem.position(np.maximum(rounded, 1e-9)), free & ~problem.whole, rows, noise)
-    return _Solution(x, np.where(free, deviations, np.nan), noise, _surprise(problem, rows, x, free))
+    misfit = float(np.abs(problem(x)[0][rows]).mean())
+    return _Solution(x, np.where(free, deviations, np.nan), noise, misfit, _surprise(problem, rows, x, free))
 
 
 def _surprise(problem: _Problem, rows: np.ndarray, x: np.ndarray, free: np.ndarray) -> float:
@@ -293,7 +297,7 @@ def fit(
         raise InputError(f"residual {np.flatnonzero(~np.isfinite(first))[0]} is not finite on the starting GPU")
     numbers = {group: number for number, group in enumerate(dict.fromkeys(() if groups is None else groups))}
     folds = min(folds, len(numbers)) if min(folds, len(numbers)) > 1 else 0
-    x, deviations, noise, _ = _solve(problem, np.ones(len(first), bool))
+    x, deviations, noise, *_ = _solve(problem, np.ones(len(first), bool))
     held_out = np.zeros(len(first))
     for fold in range(folds):
         if progress:

@@ -21,11 +21,11 @@ from jaxmodel.study.explore.axes import Columns
 from jaxmodel.study.explore.results import FORMAT, FORMAT_KEY, LABEL, RESULT_COLUMNS
 from jaxmodel.study.tables.columns import Column, find_columns, one_column_each, words_of
 from jaxmodel.study.tables.numbers import MISSING, UNAMBIGUOUS, Numbers, split_cell
-from jaxmodel.study.tables.records import Header, Record, find_headers, open_text, records, require_headings, split_line
+from jaxmodel.study.tables.records import Header, find_headers, open_text, split_line, split_rows, too_many_cells
 from jaxmodel.text import first_few, plain
 
 _TITLE_ROWS = 100  # the header is looked for among this many
-_BATCH = 2**14
+_BATCH = 512  # rows: few enough to be freed before Python's collector walks them
 _KEYS_BY_WORDS = {words_of(name): name for name in KEYS}
 
 
@@ -64,21 +64,19 @@ def _read_text(path: Any) -> tuple[pa.Table, Numbers]:
         header = _find_header(top)
         headings, positions = header.headings, [column.position for column in _key_columns(header.headings).values()]
         wanted = [place for place, heading in enumerate(headings) if heading.lower() not in RESULT_COLUMNS]
-        rows: Iterator[Record] = islice(records(chain(top, stream), header, labelled=0 not in positions), 1, None)
-        first = list(islice(rows, 1))
-        if first and (with_units := _with_units(headings, first[0][1])):
-            headings, first = with_units, []
-        rows = chain(first, rows)
         pieces: dict[int, list[pa.Array]] = {place: [] for place in wanted}
-        while batch := list(islice(rows, _BATCH)):
-            lines, cells = zip(*batch, strict=True)
-            columns = [column[1:] for column in zip_longest(headings, *cells, fillvalue="")]
-            if any(map(any, columns[len(headings) :])):
-                for line, row in zip(lines, cells, strict=True):
-                    require_headings(line, row, headings)
-            for place in wanted:
-                pieces[place].append(pa.array(columns[place], pa.string()))
-    texts = {place: pa.chunked_array(arrays, pa.string()) for place, arrays in pieces.items()}
+        with split_rows(chain(top, stream), header, labelled=0 not in positions) as reader:
+            first = next((cells for cells in islice(reader, 1, None) if "".join(cells).strip()), [])
+            with_units = _with_units(headings, [*map(str.strip, first)])
+            headings, rows = with_units or headings, chain([] if with_units else [first], reader)
+            while batch := list(islice(rows, _BATCH)):
+                columns = list(zip_longest(headings, *batch, fillvalue=""))
+                if any("".join(column).strip() for column in columns[len(headings) :]):
+                    place = next(i for i, cells in enumerate(batch) if "".join(cells[len(headings) :]).strip())
+                    raise too_many_cells(header.lines_above + reader.line_num - len(batch) + place + 1)
+                for place in wanted:
+                    pieces[place].append(pa.array(columns[place], pa.string())[1:])
+    texts = {place: pc.utf8_trim_whitespace(pa.chunked_array(own, pa.string())) for place, own in pieces.items()}
     evidence = chain.from_iterable(_telling_cells(texts[place]) for place in positions)
     return pa.table(list(texts.values()), [headings[place] for place in wanted]), Numbers(evidence, header.separator)
 
@@ -101,6 +99,7 @@ def _with_units(headings: list[str], cells: list[str]) -> list[str]:
 
 def _telling_cells(texts: pa.ChunkedArray) -> list[str]:
     """Enough cells to show a column's decimal mark: one plain decimal, and each that is not plain."""
+    texts = texts.filter(pc.invert(pc.ascii_is_decimal(texts)))
     is_plain = pc.match_substring_regex(texts, UNAMBIGUOUS)
     decimals = texts.filter(pc.and_(is_plain, pc.match_substring(texts, ".")))
     return [*decimals[:1].to_pylist(), *texts.filter(pc.invert(is_plain)).unique().to_pylist()]
@@ -215,7 +214,7 @@ def _values(key: Key, unit: str, array: pa.Array, numbers: Numbers, own: float, 
         raise InputError(f"design {row:,} has no {key.name}; give a value, or x1 for the GPU's own")
     values = np.zeros(len(array))
     is_plain = np.ones(len(array), bool)
-    if pa.types.is_string(array.type):
+    if pa.types.is_string(array.type) and not pc.all(pc.ascii_is_decimal(array)).as_py():
         is_plain = pc.match_substring_regex(array, UNAMBIGUOUS).to_numpy(zero_copy_only=False)
     try:
         scale = parse_amount(key, f"1{unit}", own)

@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from itertools import islice
-from typing import NamedTuple, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from jaxmodel.errors import InputError
 from jaxmodel.files import will_read
@@ -74,28 +74,45 @@ def split_line(line: str, separator: str) -> list[str]:
         return []
 
 
-def records(lines: Iterable[str], header: Header, *, labelled: bool = False) -> Iterator[Record]:
-    """The header, then each row that holds anything. In a `labelled` table, a row may start with `#`."""
-    start, separator = header.lines_above, header.separator
+@contextmanager
+def split_rows(lines: Iterable[str], header: Header, *, labelled: bool = False) -> Iterator[Any]:
+    """The header and its rows, untrimmed. A remark is an empty row, but a `labelled` row may start with `#`."""
+    separator = header.separator
 
     def kept() -> Iterator[str]:
-        for index, line in enumerate(islice(lines, start, None)):
-            if index and _REMARK.match(line) and not (labelled and "#" in line[:2] and separator in line):
+        remaining = islice(lines, header.lines_above, None)
+        yield from map(_tight_quotes, islice(remaining, 1))
+        for line in remaining:
+            if (
+                not line[:1].isalnum()
+                and _REMARK.match(line)
+                and not (labelled and "#" in line[:2] and separator in line)
+            ):
                 yield "\n"
             else:
-                yield re.sub(r'" +(?=[,;\t]|$)', '"', line) if '" ' in line else line
+                yield _tight_quotes(line) if '" ' in line else line
 
     reader = csv.reader(kept(), delimiter=separator, skipinitialspace=True, strict=True)
-    line = start + 1
     try:
-        for cells in reader:
-            if any(cells := [*map(str.strip, cells)]):
-                yield line, cells
-            line = start + reader.line_num + 1
+        yield reader
     except csv.Error as error:
+        line = header.lines_above + reader.line_num
         raise InputError(f"line {line}: {error}; is the file cut short, or a quote unclosed?") from None
 
 
-def require_headings(line: int, cells: list[str], headings: list[str]) -> None:
-    if any(cells[len(headings) :]):
-        raise InputError(f"line {line}: more cells than headings; put quotes around a name or number with commas")
+def _tight_quotes(line: str) -> str:
+    return re.sub(r'" +(?=[,;\t]|$)', '"', line)
+
+
+def records(lines: Iterable[str], header: Header) -> Iterator[Record]:
+    """The header, then each row that holds anything."""
+    with split_rows(lines, header) as rows:
+        line = header.lines_above + 1
+        for cells in rows:
+            if any(cells := [*map(str.strip, cells)]):
+                yield line, cells
+            line = header.lines_above + rows.line_num + 1
+
+
+def too_many_cells(line: int) -> InputError:
+    return InputError(f"line {line}: more cells than headings; put quotes around a name or number with commas")

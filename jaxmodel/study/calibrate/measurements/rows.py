@@ -7,7 +7,7 @@ from typing import NamedTuple
 from jaxmodel.errors import InputError
 from jaxmodel.study.tables.columns import Column, find_columns, meaning, one_column_each
 from jaxmodel.study.tables.numbers import MISSING
-from jaxmodel.study.tables.records import Header, Record, find_headers, records, require_headings
+from jaxmodel.study.tables.records import Header, Record, find_headers, records, too_many_cells
 
 _MAYBE_HEADER = re.compile("kernel|name|function|workload|benchmark|app|trace|folder", re.IGNORECASE)
 _NOT_A_KERNEL = re.compile(r"\[CUDA |\[(Unified Memory|Range|Marker)")
@@ -97,7 +97,8 @@ def _launch_rows(body: list[Record], headings: list[str], columns: dict[str, Col
         short = len(texts) < len(headings) and ("id" in columns or "metric" not in cells)
         if tool == "ncu" and not numbered and ("id" in cells or short):
             continue  # the program's own output
-        require_headings(line, texts, headings)
+        if any(texts[len(headings) :]):
+            raise too_many_cells(line)
         if tool and len(texts) < len(headings) and "metric" not in columns and (named or tool == "ncu"):
             raise InputError(f"line {line}: fewer cells than headings; is the file cut short?")
         if index == 0 and not named and not any(cell.text[0].isdigit() for cell in cells.values()):
