@@ -1,6 +1,6 @@
 """A trace held in memory, compressed, so that it is cheap to keep and to send to another process."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import astuple, replace
 from functools import partial
 
@@ -8,28 +8,30 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
-from jaxmodel.traces import opcodes
 from jaxmodel.traces.arrays import to_batch, to_numpy
-from jaxmodel.traces.schema import ADDRESSES, Chunk, Launch, Trace
+from jaxmodel.traces.schema import ADDRESSES, PATTERNS, Chunk, Launch, Trace
 
 Packed = tuple[tuple[bytes, ...], ...]
 
 
 def pack(chunks: Iterable[Chunk]) -> Packed:
-    return tuple(
-        tuple(
-            map(
-                _compress,
-                (chunk.code, chunk.warps, chunk.steps, chunk.addresses, chunk.patterns, chunk.shared_addresses),
-            )
-        )
-        for chunk in map(_with_copies_apart, chunks)
-    )
+    return tuple(tuple(map(_compress, _tables(chunk))) for chunk in map(_with_copies_apart, chunks))
+
+
+def _tables(chunk: Chunk) -> tuple[pa.RecordBatch, ...]:
+    """Steps and bases never repeat, but their differences do, and those compress several times as fast."""
+    addresses = _mapped(chunk.addresses, lambda column: np.ediff1d(column, to_begin=column[:1]))
+    return chunk.code, chunk.warps, chunk.steps, addresses, chunk.patterns, chunk.shared_addresses
+
+
+def _mapped(addresses: pa.RecordBatch, function: Callable[[np.ndarray], np.ndarray]) -> pa.RecordBatch:
+    step, base, pattern = map(to_numpy, addresses.columns)
+    return to_batch(ADDRESSES, function(step), function(base), pattern)
 
 
 def _with_copies_apart(chunk: Chunk) -> Chunk:
     """The engine gives an async copy a second row of addresses: the offsets in shared memory that it writes."""
-    is_copy = np.array([opcodes.mnemonic(opcode) == "LDGSTS" for opcode in chunk.code["opcode"].to_pylist()])
+    is_copy = np.array([opcode.startswith("LDGSTS") for opcode in chunk.code["opcode"].to_pylist()])
     if not is_copy.any():
         return chunk
     step, base, pattern = map(to_numpy, chunk.addresses.columns)
@@ -46,7 +48,8 @@ def to_trace(packed: Packed, launch: Launch, source: str, sampled: bool) -> Trac
 
 def _compress(batch: pa.RecordBatch) -> bytes:
     sink = pa.BufferOutputStream()
-    options = pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    codec = "zstd" if batch.schema == PATTERNS else "lz4"  # which is quicker, but finds only repeats
+    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
     with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
         writer.write_batch(batch)
     return sink.getvalue().to_pybytes()
@@ -57,7 +60,7 @@ def _chunks(packed: Packed) -> Iterator[Chunk]:
         code, warps, steps, addresses, patterns, shared = (
             pa.ipc.open_stream(table).read_next_batch() for table in tables
         )
-        yield Chunk(code, warps, steps, addresses, patterns, shared_addresses=shared)
+        yield Chunk(code, warps, steps, _mapped(addresses, np.cumsum), patterns, shared_addresses=shared)
 
 
 def _digest(packed: Packed, header: str) -> str:
