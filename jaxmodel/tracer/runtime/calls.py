@@ -8,7 +8,9 @@ from enum import IntEnum
 from typing import Annotated, Any, TypeVar, get_args
 
 # The C types of arguments. A struct that is passed by value is annotated with its class from structs.py.
-Pointer = Handle = Size = Annotated[int, ctypes.c_uint64]
+Pointer = Annotated[int, ctypes.c_uint64]
+Handle = Annotated[int, ctypes.c_uint64]
+Size = Annotated[int, ctypes.c_uint64]
 Int = Annotated[int, ctypes.c_int32]
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
