@@ -29,11 +29,14 @@ MOST_COUNTED = 10_000_000_000  # warp instructions that run just to check a samp
 LEAST_WAVES = 4  # of a sample: with fewer, its blocks would not share L2 as the grid's do
 GROWTH = 4  # from one sample to the next
 LARGEST_SHARE = 0.4  # of the grid, beyond which a sample saves too little
+_CALL_BLOCKS = 1 << 20  # the engine takes memory for each block that it is given
 
 
 def execute(program: Program, image: Image, **settings: Any) -> None:
     """Run every block for its results alone. `settings` are those of `Execution`."""
-    Execution(program, image, **settings).run(range(image.launch.blocks))
+    execution, blocks = Execution(program, image, **settings), range(image.launch.blocks)
+    for start in blocks[::_CALL_BLOCKS]:
+        execution.run(blocks[start : start + _CALL_BLOCKS])
 
 
 def record(

@@ -89,6 +89,7 @@ class Execution:
                 self._attend(Status(status))
             except Fault as fault:
                 raise self._located(fault, after=status == Status.SERVICE) from fault.__cause__
+        self.tick()
         return Outcome(counts, self._logs.runs(blocks) if record else None)
 
     def _attend(self, status: Status) -> None:
