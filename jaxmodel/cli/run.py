@@ -76,26 +76,28 @@ def command(
         signal.signal(signal.SIGTERM, before)
     if run.interrupted:
         warn(f"interrupted after {len(run):,} recorded launches" + "; Ctrl-C again drops them" * bool(run.traces))
-    if run.traces:
-        if output:
-            with progress_bar("Writing traces") as progress:
-                jm.convert(run, output, progress=progress)
+    if output and run.traces:
+        with progress_bar("Writing traces") as progress:
+            jm.convert(run, output, progress=progress)
+    if run.traces or not run.failure:
         _report(run, chosen, model, warm, top, as_json)
     if run.interrupted:
         raise KeyboardInterrupt
     if run.failure:
-        raise InputError(run.failure + f" (kept the {len(run):,} launches before that)" * bool(run.traces))
+        raise InputError(run.failure + f" (launches kept: {len(run):,})" * bool(run.traces))
 
 
 def _report(run: "Run", gpu: "Gpu", model: str, warm: bool, top: int, as_json: bool) -> None:
-    from jaxmodel.reports.records import caveats, summarize
+    from jaxmodel.reports.records import Summary, caveats, summarize
     from jaxmodel.study.running import copy_totals
 
-    with progress_bar("Reading traces") as progress:
-        profile = jm.profile(run, progress=progress)
-    for caveat in caveats(profile):
-        warn(caveat)
-    summary, copies = summarize(profile, gpu, model=model, warm=warm), copy_totals(run.copies, gpu)
+    summary, copies = Summary(gpu.name, model, warm, []), copy_totals(run.copies, gpu)
+    if run.traces:
+        with progress_bar("Reading traces") as progress:
+            profile = jm.profile(run, progress=progress, warm=warm)
+        for caveat in caveats(profile):
+            warn(caveat)
+        summary = summarize(profile, gpu, model=model, warm=warm)
     if as_json:
         ending = {"launches": run.launches, "stopped": run.stopped or None, "failure": run.failure or None}
         print_json(summary.to_dict() | {"copies": copies} | ending)
@@ -106,4 +108,7 @@ def _report(run: "Run", gpu: "Gpu", model: str, warm: bool, top: int, as_json: b
         f"{quantity(total['bytes'], 'bytes')} {kind.replace('_', ' ')} in {quantity(total['seconds'], 's')}"
         for kind, total in copies.items()
     ]
-    show(*prediction_view(summary, top), *[f"Copies, beside that: {'; '.join(parts)}"] * bool(parts))
+    if run.traces:
+        show(*prediction_view(summary, top))
+    if parts:
+        show(f"copies      not in that time: {'; '.join(parts)}")

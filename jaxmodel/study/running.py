@@ -71,8 +71,10 @@ def run(
     )
     if check and result.failure:
         raise KeyboardInterrupt if result.interrupted else InputError(result.failure)
-    if result.stopped and result.traces:
+    if result.stopped:
         log.warning("%s; recorded %s of %s launches", result.stopped, f"{len(result):,}", f"{result.launches:,}")
+    elif not result.launches and not result.failure:
+        log.warning("the program launched no kernel")
     return result
 
 

@@ -102,11 +102,20 @@ class Loaded:
         self.sections = {name: memory.reserve(label, cubin.size(name)) for name, label in _SECTIONS.items()}
         self._variables = {symbol.name: symbol for symbol in cubin.symbols if symbol.section in self.sections}
         self._barrier = memory.reserve("the grid's barrier", 8).address
+        self._initialize()
+        self._banks = {3: self.sections[_USER_CONSTANTS].data, 4: self._linked(_ADDRESSES)}
+        self._tables: dict[str, np.ndarray] = {}  # each kernel's bank 2
+
+    def reset(self) -> None:
+        """Give the variables their first values again."""
+        for allocation in self.sections.values():
+            allocation.data[:] = 0
+        self._initialize()
+
+    def _initialize(self) -> None:
         for name, allocation in self.sections.items():
             content = self._linked(name)
             allocation.data[: len(content)] = content
-        self._banks = {3: self.sections[_USER_CONSTANTS].data, 4: self._linked(_ADDRESSES)}
-        self._tables: dict[str, np.ndarray] = {}  # each kernel's bank 2
 
     def variable(self, name: str) -> tuple[int, int]:
         """The address in global memory and the size of a `__device__` or `__constant__` variable, by its symbol."""

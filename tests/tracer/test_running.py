@@ -49,7 +49,9 @@ def is_gone(pid, patience=0):
         time.sleep(0.05)
 
 
-@pytest.mark.parametrize("family", ["memory", "boxes", "symbols", "graphs", "cooperative", "textures", "handshake"])
+@pytest.mark.parametrize(
+    "family", ["memory", "boxes", "symbols", "graphs", "cooperative", "textures", "handshake", "recursion"]
+)
 def test_a_family_of_calls(calls, family):
     assert len(jm.run([calls, family])) > 0
 
@@ -181,6 +183,11 @@ def test_the_command_prints_what_predict_would(calls, capfd, tmp_path):
     assert failed.code == 1 and "status 9" in failed.err and len(json.loads(failed.out)["kernels"]) == 1
 
 
+def test_a_program_without_launches_is_no_error(calls):
+    result = command("run", "--json", "--", calls, "idle")
+    assert result.json["kernels"] == [] and "launched no kernel" in result.err
+
+
 def test_sources_are_built_and_their_functions_linked(capfd):
     jm.run([APPLICATIONS / "caller.cu", APPLICATIONS / "callee.cu", "2"], "a100", flags="-rdc=true")
     assert {*capfd.readouterr().out.splitlines()} == {"2.5 2", "2e-38 2e-38", "6 4", "-2 -2", "4 6", "7 7", "0.5 8"}
@@ -197,7 +204,6 @@ def test_what_cannot_run_gets_one_line(calls, tmp_path):
         return str(caught.value)
 
     assert "no such program" in message(tmp_path / "absent")
-    assert "launched no kernel" in message(calls, "idle")
     assert "no launch matches --only; it launched add, twice" in message(calls, "plain", only="gemm")
     assert "-cudart shared" in message("true")
     (tmp_path / "bad.cu").write_text("int main() { return x; }")

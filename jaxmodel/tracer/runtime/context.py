@@ -70,6 +70,7 @@ class Context:
         self.printed = bytearray()  # by kernels, and not yet shown
         self.capacity = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") * 3 // 4
         self.used = 0
+        self.stack_bytes = 0  # that the program has asked for, for recursion
         self._objects: dict[int, Any] = {}
         self._handles, self._allocation_numbers = count(len(DEFAULT_STREAMS)), count(1)
 

@@ -32,6 +32,9 @@ _CLOSED = {
     "libnvidia-ml": "nvml",
 }
 
+# Calls that CUDA 13 dropped, and that many programs still make.
+_RENAMED = {"Exit": "Reset"} | {name: name for name in ("Synchronize", "SetLimit", "GetLimit", "SetCacheConfig")}
+
 
 def sources_of(command: Sequence[str]) -> list[str]:
     return list(takewhile(lambda word: word.lower().endswith(SOURCES), command))
@@ -60,6 +63,7 @@ def build(sources: Sequence[str], flags: str, architecture: Architecture, folder
     }
     options = [option for flag, option in defaults.items() if not any(re.match(flag, word) for word in given)]
     options += ["-lineinfo", "-w", "--expt-relaxed-constexpr", "--extended-lambda", *given]
+    options += [f"-DcudaThread{old}=cudaDevice{new}" for old, new in _RENAMED.items()]
     (folder / "libcudart.so").symlink_to(libraries / stub.RUNTIME)  # the name that the linker seeks
     linking = ["-cudart=shared", f"-L{folder}", f"-L{libraries}"]
     result = toolkit.run("nvcc", *map(str, wrappers), *options, *linking, "-o", program, folder=".")

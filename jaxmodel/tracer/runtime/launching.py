@@ -1,7 +1,7 @@
 """Carries out a launch: from memory if it is a repeat, and otherwise on the engine."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -81,7 +81,10 @@ def _execute(context: Context, request: Request, host: _Host, traced: bool, resu
     function, recorder, program = request.function, context.recorder, request.function.program
     offsets = (offset for offset, _ in function.kernel.parameters)
     parameters = dict(zip(offsets, request.parameters, strict=True))
-    image = function.module.loaded.image(function.kernel, request.launch, context.device, parameters)
+    kernel = function.kernel
+    if program.spare_stack and context.stack_bytes > kernel.stack_bytes:
+        kernel = replace(kernel, stack_bytes=context.stack_bytes)
+    image = function.module.loaded.image(kernel, request.launch, context.device, parameters)
     printed, trace = bytearray(), None
     settings: dict[str, Any] = {"textures": context.textures, "output": printed.extend}
     settings |= {"tick": host.tick, "awaits_host": host.may_yet_write}

@@ -37,6 +37,10 @@ class Module:
         return loader.load(self.binary, self.memory)
 
     @property
+    def is_loaded(self) -> bool:
+        return "loaded" in vars(self)
+
+    @property
     def allocations(self) -> list[Allocation]:
         """Of its variables and constants."""
         return list(self.loaded.sections.values())

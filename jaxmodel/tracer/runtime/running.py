@@ -4,6 +4,7 @@ import logging
 import os
 import shlex
 import signal
+import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
@@ -67,13 +68,16 @@ def record(
 ) -> Run:
     """Run a program, and keep what was recorded however it ends. `options` are those of `subprocess.Popen`."""
     toolkit.root()
-    words, sources = _words(command), executables.sources_of(_words(command))
+    words = _words(command)
+    sources = executables.sources_of(words)
     if each is not None and each < 1:
         raise InputError(f"--each is a number of launches above 0, not {each}")
     if time_limit is not None and not time_limit > 0:
         raise InputError(f"--time-limit is a number of seconds above 0, not {time_limit}")
     if flags and not sources:
         raise InputError(f"{words[0]}: is already compiled, so flags do not apply")
+    if options.get("stdout") == subprocess.PIPE:
+        raise InputError("nothing would read a pipe; give `stdout` an open file")
     will_read(*words)
     recorder, target = Recorder(words[0], only, each, time_limit, clock), device(gpu)
     if target.note:
@@ -90,9 +94,8 @@ def record(
         sys.stdout.flush()
         recorder.start()
         try:
-            ending["failure"] = _failure(
-                words[0], Server(gpu, recorder).run(words, os.path.abspath(program), libraries, **options)
-            )
+            status = Server(gpu, recorder).run(words, os.path.abspath(program), libraries, **options)
+            ending["failure"] = _failure(status, recorder)
         except Stop as stop:
             ending["stopped"] = str(stop)
         except InputError as error:
@@ -101,15 +104,16 @@ def record(
             ending = {"failure": "interrupted", "interrupted": True}
     if recorder.cut_short:
         ending.setdefault("stopped", f"ended the program once it had the first {each} of each kernel's launches")
-    if not recorder.traces and not ending.get("failure"):
-        ending["failure"] = f"{words[0]}: {_nothing_recorded(recorder, ending.get('stopped'))}"
     copies = [step for step in recorder.timeline if isinstance(step, Copy)]
     return Run(recorder.traces, copies, recorder.launches, recorder.repeats, **ending)
 
 
 def _words(command: Command) -> list[str]:
     if isinstance(command, str) and not os.path.exists(command):
-        words = shlex.split(command)
+        try:
+            words = shlex.split(command)
+        except ValueError as error:
+            raise InputError(f"{command}: {error}") from None
     else:
         words = [str(word) for word in ([command] if isinstance(command, str | os.PathLike) else command)]
     if not words:
@@ -117,17 +121,14 @@ def _words(command: Command) -> list[str]:
     return words
 
 
-def _failure(name: str, status: int) -> str:
-    if status < 0:
-        return f"{name}: crashed: {signal.strsignal(-status)}"
-    return f"{name}: ended with status {status}" if status else ""
-
-
-def _nothing_recorded(recorder: Recorder, stopped: str | None) -> str:
-    if stopped:
-        return f"no launch was recorded: {stopped}"
-    if recorder.launched:
-        return f"no launch matches --only; it launched {first_few([short_name(name) for name in recorder.launched])}"
-    if recorder.applications:
-        return "launched no kernel"
-    return f"made no CUDA call that could be seen; if it has the CUDA runtime linked into it, {executables.RELINK}"
+def _failure(status: int, recorder: Recorder) -> str:
+    """Empty if the program ended well."""
+    faults = []
+    if status:
+        faults.append(f"crashed: {signal.strsignal(-status)}" if status < 0 else f"ended with status {status}")
+    if not recorder.applications:
+        faults.append(f"made no CUDA call that could be seen; if the runtime is linked into it, {executables.RELINK}")
+    elif recorder.launched and not recorder.traces and not status:
+        names = first_few([short_name(name) for name in recorder.launched])
+        faults.append(f"no launch matches --only; it launched {names}")
+    return f"{recorder.source}: {', and '.join(faults)}" if faults else ""

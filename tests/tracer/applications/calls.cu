@@ -117,6 +117,9 @@ void symbols() {
     EXPECT(at(out, 0) == value);
   }
   EXPECT(cudaMemcpyToSymbol(factors, &value, 4, 8) == cudaErrorInvalidValue);
+  OK(cudaThreadExit());  // an old name of cudaDeviceReset
+  OK(cudaMemcpyFromSymbol(&value, sum, 4));
+  EXPECT(value == 10);
 }
 
 void count_call(void* counter) { ++*(int*)counter; }
@@ -309,6 +312,20 @@ void handshake() {
   EXPECT(flag[1] == 2);
 }
 
+__device__ __noinline__ int depth(int n) {
+  volatile int frame[16];
+  frame[n % 16] = 1;
+  return n ? depth(n - 1) + frame[n % 16] : 0;
+}
+__global__ void descend(int* x, int n) { *x = depth(n); }
+
+void recursion() {
+  int* x = zeros();
+  OK(cudaDeviceSetLimit(cudaLimitStackSize, 64 << 10));
+  descend<<<1, 1>>>(x, 400);
+  EXPECT(at(x, 0) == 400);
+}
+
 void refusals() {
   int host[2 * N], *x = zeros();
   add<<<1, 2048>>>(x, 1);
@@ -340,7 +357,7 @@ void idle() {}
 int main(int, char** arguments) {
 #define CASE(name) if (!strcmp(arguments[1], #name)) return name(), 0;
   CASE(plain) CASE(memory) CASE(boxes) CASE(symbols) CASE(streams) CASE(timers) CASE(graphs) CASE(device)
-  CASE(cooperative) CASE(textures) CASE(printing) CASE(repeats) CASE(handshake) CASE(refusals)
+  CASE(cooperative) CASE(textures) CASE(printing) CASE(repeats) CASE(handshake) CASE(recursion) CASE(refusals)
   CASE(crash) CASE(status) CASE(stray) CASE(lacking) CASE(host_hangs) CASE(kernel_hangs) CASE(idle)
   return 2;
 }

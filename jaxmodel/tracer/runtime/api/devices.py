@@ -10,7 +10,8 @@ from jaxmodel.tracer.runtime.modules import DEFAULT_SHARED
 VERSION = 13000
 _PROPERTIES_BYTES = 1008  # of cudaDeviceProp
 _BUS_BITS = 4096  # no spec holds it: with the memory clock, it is there to give the spec's bandwidth
-_LIMITS = {0: 1024, 1: 1 << 20, 2: 8 << 20, 5: 64}  # by cudaLimit: stack, printf, heap and L2 fetch
+_STACK, _MOST_STACK = 0, 512 << 10
+_LIMITS = {_STACK: 1024, 1: 1 << 20, 2: 8 << 20, 5: 64}  # by cudaLimit: stack, printf, heap and L2 fetch
 
 # Each figure has a field in cudaDeviceProp, and names that follow `cudaDevAttr`. Those not listed are 0.
 Figures = list[tuple[str, str, int | tuple[int, ...]]]
@@ -118,6 +119,11 @@ def choose_device(context: Context, device: Int) -> None:
     _require(device)
 
 
+@call("cudaDeviceEnablePeerAccess", "cudaDeviceDisablePeerAccess", "cudaDeviceGetP2PAttribute")
+def peer(context: Context) -> None:
+    raise CudaError(Status.INVALID_DEVICE, "there is only one device")
+
+
 @call("cudaDriverGetVersion", "cudaRuntimeGetVersion")
 def version(context: Context, result: Pointer) -> None:
     context.client.write(result, c_int(VERSION))
@@ -140,6 +146,10 @@ def get_flags(context: Context, result: Pointer) -> None:
 
 @call("cudaDeviceSetLimit")
 def set_limit(context: Context, limit: Int, value: Size) -> None:
+    if limit == _STACK:
+        if value > _MOST_STACK:
+            raise CudaError(Status.INVALID_VALUE, f"a thread's stack may have {_MOST_STACK} bytes, not {value}")
+        context.stack_bytes = value
     context.settings["limit", limit] = value
 
 
@@ -153,6 +163,12 @@ def reset(context: Context) -> None:
     context.mirrors.clear()
     for address in list(context.allocations):
         context.free(address)
+    context.repeats.settle()
+    for module in context.modules.values():
+        if module.is_loaded:
+            module.loaded.reset()
+            for allocation in module.allocations:
+                context.repeats.changed(allocation)
 
 
 @call("cudaDeviceSynchronize", "cudaProfilerStart", "cudaProfilerStop", "cudaCtxResetPersistingL2Cache")
