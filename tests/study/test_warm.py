@@ -134,7 +134,7 @@ def test_choosing_launches_does_not_change_their_warm_predictions(tmp_path):
     assert row["dram_read_sectors"] == 4 * 32
 
     (tmp_path / "kernel-1.traceg").write_text((tmp_path / "kernel-1.traceg").read_text()[:-99])
-    assert run("predict", listed, "--gpu", "v100", "--launches", 4).err == ""  # a cold run does not read it
+    assert run("predict", listed, "--gpu", "h100", "--launches", 4).err == ""  # a cold run does not read it
     assert "lacks an earlier launch" in run("predict", listed, "--gpu", "v100", "--launches", 4, "--warm").err
 
 

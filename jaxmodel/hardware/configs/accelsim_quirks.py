@@ -66,7 +66,7 @@ USABLE = {  # shares of what the options state, from the same fit
 }
 
 # What an option that is set does away with.
-_EVEN_DRAM = {"dram.efficiency": 1, "dram.turnaround": 0, "dram.scatter": 0, "dram.spread": 0, "dram.mixed_queue": 0}
+_EVEN_DRAM = {"dram.efficiency": 1.0, "dram.turnaround": 0, "dram.scatter": 0, "dram.spread": 0, "dram.mixed_queue": 0}
 MODES: dict[str, dict[str, float]] = {
     "-gpgpu_simple_dram_model": _EVEN_DRAM,
     # Whatever misses L1 is answered at once, through the cluster's own port.

@@ -12,6 +12,7 @@ from jaxmodel.notebook import html_table
 from jaxmodel.study.calibrate import fitting
 from jaxmodel.study.calibrate.cards import as_calibrated
 from jaxmodel.study.calibrate.cases import Observed, lay_out, pair_with
+from jaxmodel.study.calibrate.solver import noise_of
 from jaxmodel.study.calibrate.validation import Record, Validation, compare
 from jaxmodel.text import percent
 
@@ -95,9 +96,7 @@ def calibrate(
     start = np.log1p(before.column("error"))
     if kept_start := _why_not(start, result):
         unchanged = tuple(fitting.Parameter(p.key, p.start, p.start, None) for p in result.parameters)
-        result = fitting.Fit(
-            gpu, unchanged, fitting.noise_of(start), start, start if result.folds else None, result.folds
-        )
+        result = fitting.Fit(gpu, unchanged, noise_of(start), start, start if result.folds else None, result.folds)
     fitted = gpu if kept_start else replace(result.gpu, fitted_to=data)
     after = compare(profile, fitted, pairing, cases, notes)
     for case, (kernel, outlier) in enumerate(zip(after.kernels, result.outliers.tolist(), strict=True)):

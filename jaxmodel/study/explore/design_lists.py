@@ -66,7 +66,7 @@ def _read_text(path: Any) -> tuple[pa.Table, Numbers]:
         wanted = [place for place, heading in enumerate(headings) if heading.lower() not in RESULT_COLUMNS]
         pieces: dict[int, list[pa.Array]] = {place: [] for place in wanted}
         with split_rows(chain(top, stream), header, labelled=0 not in positions) as reader:
-            first = next((cells for cells in islice(reader, 1, None) if "".join(cells).strip()), [])
+            first: list[str] = next((cells for cells in islice(reader, 1, None) if "".join(cells).strip()), [])
             with_units = _with_units(headings, [*map(str.strip, first)])
             headings, rows = with_units or headings, chain([] if with_units else [first], reader)
             while batch := list(islice(rows, _BATCH)):
@@ -94,7 +94,7 @@ def _with_units(headings: list[str], cells: list[str]) -> list[str]:
             except InputError:
                 return []
             changed[column.position] += f" ({unit})"
-    return changed if changed != headings else []
+    return changed if changed != headings or "-" in cells else []
 
 
 def _telling_cells(texts: pa.ChunkedArray) -> list[str]:
