@@ -17,9 +17,9 @@ import xxhash
 from jaxmodel.tracer.memory import Allocation, GlobalMemory
 from jaxmodel.traces.schema import Trace
 
-# Bytes worth hashing for each second that a launch runs: about the hash's own speed at first, and far fewer once the
-# launch has run so many times in a row.
-HOPEFUL_RATE, HOPELESS_RATE, HOPEFUL_RUNS = 1e10, 5e8, 8
+# Bytes worth hashing for each second that a launch runs. The first rate, near the hash's own speed, holds for a few runs
+# each time that their count doubles, since an iteration may reach its fixed point late.
+PROBING_RATE, STEADY_RATE, PROBING_RUNS = 1e10, 5e8, 8
 ALWAYS_HASHED = 1 << 20
 MOST_REMEMBERED = 1 << 14
 MOST_KEPT_BYTES = 2 << 30  # of results, in all
@@ -43,7 +43,8 @@ class _Footprint(NamedTuple):
 
     @property
     def worth_hashing(self) -> float:
-        return max(self.seconds * (HOPEFUL_RATE if self.runs < HOPEFUL_RUNS else HOPELESS_RATE), ALWAYS_HASHED)
+        probing = self.runs - (1 << self.runs.bit_length() >> 1) < PROBING_RUNS
+        return max(self.seconds * (PROBING_RATE if probing else STEADY_RATE), ALWAYS_HASHED)
 
 
 class _Result(NamedTuple):
