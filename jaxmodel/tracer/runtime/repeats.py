@@ -17,8 +17,8 @@ import xxhash
 from jaxmodel.tracer.memory import Allocation, GlobalMemory
 from jaxmodel.traces.schema import Trace
 
-# Bytes worth hashing for each second that a launch runs. The first rate, near the hash's own speed, holds for a few runs
-# each time that their count doubles, since an iteration may reach its fixed point late.
+# Bytes worth hashing for each second that a launch runs. The first rate, near the hash's own speed, holds for a few
+# runs each time that their count doubles, since an iteration may reach its fixed point late.
 PROBING_RATE, STEADY_RATE, PROBING_RUNS = 1e10, 5e8, 8
 ALWAYS_HASHED = 1 << 20
 MOST_REMEMBERED = 1 << 14
