@@ -1,6 +1,6 @@
-"""The tracer: its speed in CPU seconds on one core, and its agreement with the corpus and with itself when sampling.
+"""The tracer: its speed in CPU seconds on one core, and its agreement with the corpus.
 
-python bench/tracing.py [engine] [corpus] [sampling] [large] [--traces FOLDER] [--only REGEX]
+python bench/tracing.py [engine] [corpus] [large] [--traces FOLDER] [--only REGEX]
 """
 
 import argparse
@@ -24,15 +24,6 @@ from jaxmodel.tracer.engine import Execution
 from jaxmodel.traces.architectures import ARCHITECTURES
 
 HERE = Path(__file__).resolve().parent
-SAMPLED = [
-    "linear_algebra gemm_tiled 32,32 32,32 0 ones:float:1024x1024 ones:float:1024x1024 ones:float:1024x1024 1024 1024",
-    "linear_algebra saxpy 524288 256 0 2 zeros:float:134217728 zeros:float:134217728 134217728",
-    "stencils stencil_2d_5pt 256,1024 32,8 0 zeros:float:8192x8192 zeros:float:8192x8192 8192",
-    "linear_algebra transpose_tiled 512,512 32,8 0 zeros:float:16384x16384 zeros:float:16384x16384 16384",
-    "learning softmax_rows 24576 128 0 zeros:float:24576x4096 zeros:float:24576x4096 4096",
-    "linear_algebra triangular_multiply 2048 256 0 ones:float:2048x2048 ones:float:2048x256 zeros:float:2048x256 2048",
-    "irregular mandelbrot 160,240 16,8 0 zeros:int:1920x2560 2560 0.001171875 256",
-]
 
 WIDE = [  # grids of some tens of millions of warp instructions
     "linear_algebra saxpy 131072 256 0 2 ones:float:33554432 ones:float:33554432 33554432",
@@ -117,14 +108,6 @@ def corpus(options):
     print(f"{len(rates)} kernels: {min(rates):.1f} to {max(rates):.1f} M/s, median {np.median(rates):.1f}")
 
 
-def sampling(options):
-    for line in SAMPLED:
-        if re.search(options.only, name := line.split()[1]):
-            (sample, quick), (whole, slow) = traced(line), traced(line, blocks="all")
-            differences, kernel = compare(sample, whole)
-            show(name, differences, f"{kernel.sampled:.0%} of the blocks, {quick:.1f} s against {slow:.1f} s")
-
-
 def large(options):
     """From source to prediction through the command line, with nothing cached."""
     with tempfile.TemporaryDirectory() as folder:
@@ -146,7 +129,7 @@ def large(options):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (engine, corpus, sampling, large)}
+    parts = {part.__name__: part for part in (engine, corpus, large)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--traces", type=Path, default=HERE.parents[1] / "shared/corpus/traces")

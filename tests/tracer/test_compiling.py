@@ -33,10 +33,10 @@ def result(program, **options):
 
 def test_flags_reach_the_compiler_and_the_assembler(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    (tmp_path / "my value.h").write_text("#define VALUE ({ int x[40]; SPREAD })")
+    (tmp_path / "my value.h").write_text("struct Once {};\n#define VALUE ({ int x[40]; SPREAD })")
     spread = "for (int i = 0; i < 40; i++) x[i] = ((volatile int*)out)[0]; int s = 3; for (int y : x) s = s * y + 7; s;"
     options = {"args": [out := np.zeros(1, np.int32)], "defines": {"SPREAD": spread}}
-    text = KERNEL.replace("VALUE", "VALUE + __cplusplus / 100")
+    text = KERNEL.replace("VALUE", "VALUE + __cplusplus / 100") + "int main() { cudaThreadExit(); }"
     trace = jm.trace(text, flags="-include 'my value.h' -std=c++14 -Xptxas -maxrregcount=24 -O3", **options)
     assert (out[0], trace.launch.registers <= 24) == (7 + 2014, True)
 

@@ -36,6 +36,8 @@ class Problem(NamedTuple):
     def __str__(self) -> str:
         place = self.file if self.file in ("--kernel", "-D") else f"{self.file}:{self.line}"
         remedy = host_code.remedy(found[1]) if (found := re.match(r"(\S+): No such file", self.text)) else ""
+        if self.text == "texture is not a template":
+            remedy = "; CUDA 12 removed texture references, so pass a cudaTextureObject_t"
         return f"{place}: does not compile: {self.text}{remedy}"
 
 
@@ -130,6 +132,7 @@ class Translator:
     def _nvcc(self, text: str, extra: list[str]) -> Result:
         """With `-E`, the result's `ptx` is the preprocessed text."""
         # nvcc hands its arguments to a shell, so the names of files reach it only in the text and the environment.
+        flags = _without_includes(self.flags) if host_code.ALREADY_EXPANDED in extra else self.flags
         with tempfile.TemporaryDirectory() as name:
             folder = Path(name)
             (folder / "program.cu").write_text(text, encoding="utf-8")
@@ -139,7 +142,7 @@ class Translator:
             whole = bool(self.flags) and "-E" not in extra
             phase = ["-cubin", "--keep", f"--keep-dir={folder}"] if whole else [] if "-E" in extra else ["-ptx"]
             options = [f"-arch=sm_{self.architecture.target}", "--expt-relaxed-constexpr", "--extended-lambda"]
-            options += [*extra, *self.options, *self.flags, *phase, str(folder / "program.cu")]
+            options += [*extra, *self.options, *flags, *phase, str(folder / "program.cu")]
             output = folder / ("program.cubin" if whole else "program.ptx")
             paths = os.pathsep.join([*self.folders, str(folder / "absent")])
             result = toolkit.run(
@@ -161,6 +164,13 @@ class Translator:
         if log.startswith("ptxas"):
             return Result(error=assembler.refusal(log, self.architecture, self.source))
         return Result(error=f"{self.source}: the compiler failed: {' '.join(log.split())[:300] or 'it wrote no code'}")
+
+
+def _without_includes(flags: list[str]) -> list[str]:
+    """Without `-include FILE`, in any spelling."""
+    names = ("-include", "--pre-include")
+    pairs = zip(["", *flags], flags, strict=False)
+    return [flag for before, flag in pairs if before not in names and flag.partition("=")[0] not in names]
 
 
 def _only_the_probe_failed(result: Result) -> bool:
