@@ -122,6 +122,13 @@ def test_each_ends_the_program_once_it_has_them_all(calls, capfd):
     assert "first 1" in run.stopped and not capfd.readouterr().out
 
 
+def test_past_the_limit_the_program_runs_on_unrecorded(calls, capfd, monkeypatch):
+    monkeypatch.setattr("jaxmodel.tracer.runtime.recorder.MOST_LAUNCHES", 2)
+    run = jm.run([calls, "plain"])
+    assert (len(run), run.launches) == (2, 5) and "stopped recording" in run.stopped
+    assert "plain is right" in capfd.readouterr().out
+
+
 def test_refusals_reach_the_program_and_the_user(calls, caplog):
     jm.run([calls, "refusals"])
     assert "cudaLaunchKernel fails with error 9" in caplog.text and "not 2048" in caplog.text

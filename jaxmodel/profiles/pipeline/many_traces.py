@@ -27,6 +27,7 @@ Progress = Callable[[float, float], None]
 
 _KERNEL_BYTES = 4096  # a kernel's fixed cost, as the bytes of compressed trace that take as long
 _TASK_BYTES = 128 * 1024  # small kernels travel to a worker together
+_SETTLING_REPEATS = 3  # after so many equal launches in a row, the next finds and leaves L2 just as the last did
 _WORTH_WORKERS = 256 * 1024
 
 
@@ -155,9 +156,13 @@ def _assemble(launches: list[_Job], packed: list[bytes | None], warm: bool) -> "
     arrays, l2, uncopied_l2 = unflatten(leaves), WarmL2(), WarmL2()
     has_copies = any(job.trace.copies for job in launches)
     kernels: list[Kernel] = []
+    repeats = 0
     for index, ((trace, _, chosen), content) in enumerate(zip(launches, packed, strict=True)):
-        built = store.unpack(content) if content else None
-        if warm:
+        alike = index and content is packed[index - 1] and not trace.copies and trace.follows(launches[index - 1].trace)
+        repeats = repeats + 1 if alike else 0
+        if not repeats:
+            built = store.unpack(content) if content else None
+        if warm and repeats < _SETTLING_REPEATS:
             if not trace.follows(launches[index - 1].trace):
                 l2, uncopied_l2 = WarmL2(), WarmL2()
             for address, size in trace.copies:

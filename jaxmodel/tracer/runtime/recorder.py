@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 from jaxmodel.traces.schema import Trace
 from jaxmodel.traces.selection import name_test
 
+MOST_LAUNCHES = 50_000  # each takes about 100 kB in a profile
 MOST_TRACE_BYTES = 4 << 30  # compressed, and equal traces counted once
 
 
@@ -48,8 +49,11 @@ class Recorder:
     def tick(self) -> None:
         if self.time_limit is not None and time.monotonic() - self._start > self.time_limit:
             raise Stop(f"ended the program at the time limit of {self.time_limit:g} s")
-        if self._bytes > MOST_TRACE_BYTES:
-            raise Stop(f"ended the program at {MOST_TRACE_BYTES >> 30} GiB of traces (--each and --only record fewer)")
+
+    @property
+    def is_full(self) -> bool:
+        """The program then goes on, unrecorded."""
+        return len(self.traces) >= MOST_LAUNCHES or self._bytes > MOST_TRACE_BYTES
 
     def new_application(self) -> str:
         """Each process starts with an empty L2."""
@@ -57,7 +61,7 @@ class Recorder:
         return f"{self.source} (process {self.applications})"
 
     def wants(self, name: str) -> bool:
-        return self.chosen(name) and (self.each is None or self._counts[name] < self.each)
+        return self.chosen(name) and not self.is_full and (self.each is None or self._counts[name] < self.each)
 
     def is_last_wanted(self, name: str, kernels: Iterable[str]) -> bool:
         """Whether one more launch of this kernel is all that `each` still wants of these kernels."""

@@ -21,7 +21,7 @@ from jaxmodel.text import first_few
 from jaxmodel.tracer.compile import toolkit
 from jaxmodel.tracer.devices import device
 from jaxmodel.tracer.runtime import executables
-from jaxmodel.tracer.runtime.recorder import Clock, Copy, Recorder, Stop
+from jaxmodel.tracer.runtime.recorder import MOST_LAUNCHES, MOST_TRACE_BYTES, Clock, Copy, Recorder, Stop
 from jaxmodel.tracer.runtime.server import Server
 from jaxmodel.traces.schema import Trace
 
@@ -38,7 +38,7 @@ class Run(Sequence[Trace]):
     copies: list[Copy]
     launches: int  # recorded or not
     repeats: int  # launches that were known, and did not run again
-    stopped: str = ""  # why the program was ended early, as asked
+    stopped: str = ""  # why the program or its recording was ended early, through no fault
     failure: str = ""  # why it did not end well
     interrupted: bool = False
 
@@ -104,6 +104,9 @@ def record(
             ending = {"failure": "interrupted", "interrupted": True}
     if recorder.cut_short:
         ending.setdefault("stopped", f"ended the program once it had the first {each} of each kernel's launches")
+    if recorder.is_full:
+        limits = f"{MOST_LAUNCHES:,} launches or {MOST_TRACE_BYTES >> 30} GiB of traces"
+        ending.setdefault("stopped", f"stopped recording at the limit of {limits} (--each and --only record fewer)")
     copies = [step for step in recorder.timeline if isinstance(step, Copy)]
     return Run(recorder.traces, copies, recorder.launches, recorder.repeats, **ending)
 
