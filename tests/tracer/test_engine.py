@@ -45,12 +45,30 @@ def test_threads_may_skip_a_barrier_on_their_way_out(cubin, version):
     assert out.tolist() == [*range(39, -1, -1), *[-1] * 24]
 
 
+def executed(trace, prefix):
+    (chunk,) = trace.chunks()
+    opcodes = np.array(chunk.code["opcode"].to_pylist())[chunk.steps["code"].to_pylist()]
+    return np.char.startswith(opcodes, prefix).sum()
+
+
 def test_warps_spoil_each_others_swaps(cubin):
     """Each round lets one thread of the block through, and not one of each warp."""
-    (chunk,) = jm.trace(cubin("engine"), "shared_sum", 1, 128, [total := np.zeros(1)]).chunks()
-    opcodes = np.array(chunk.code["opcode"].to_pylist())[chunk.steps["code"].to_pylist()]
+    trace = jm.trace(cubin("engine"), "shared_sum", 1, 128, [total := np.zeros(1)])
     assert total[0] == sum(range(129))
-    assert np.char.startswith(opcodes, "ATOMS.CAST").sum() == 32 + 64 + 96 + 128
+    assert executed(trace, "ATOMS.CAST") == 32 + 64 + 96 + 128
+
+
+def test_all_resident_blocks_read_before_a_swap_lands(cubin):
+    """So all fail once. Then the winners come in no order, and each leaves about half of the rest."""
+    trace = jm.trace(cubin("engine"), "swapped_maximum", 500, 32, [most := np.zeros(1, np.int32)])
+    assert most[0] == 500 * 32
+    assert 2 * 500 <= executed(trace, "ATOMG.E.CAS") < 6 * 500
+
+
+def test_a_flag_passes_one_block_a_round_while_the_rest_poll(cubin):
+    trace = jm.trace(cubin("engine"), "relay", 100, 1, [flags := np.eye(1, 101, dtype=np.int32)])
+    assert flags.all()
+    assert executed(trace, "ATOMG") == pytest.approx(sum(range(101)), rel=0.1)
 
 
 def test_printf(cubin, capsys, version):

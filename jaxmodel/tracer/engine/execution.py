@@ -75,7 +75,7 @@ class Execution:
             blocks = np.arange(blocks.start, blocks.stop, blocks.step)
         blocks, machine = np.ascontiguousarray(blocks, np.int64), self._machine
         counts = np.zeros(len(blocks), np.int64)
-        for name in ("started", "finished", "opened", "place", "rank", "executed"):
+        for name in ("started", "finished", "opened", "place", "rounds", "visits_left", "rank", "executed"):
             machine[name] = 0
         machine["blocks"], machine["count"], machine["counts"] = blocks.ctypes.data, len(blocks), counts.ctypes.data
         machine["pause_at"] = PAUSE_STEPS

@@ -94,9 +94,10 @@ def _polls(i: Instruction) -> bool:
 
 
 def _patience(instructions: list[Instruction]) -> np.ndarray:
-    """For each branch that closes a loop which may be waiting for other threads: see `paths.poll`. Otherwise 0.
+    """For each branch that closes a loop which may be waiting for other threads: see `paths.poll`.
 
-    A plain load of shared memory is seldom such a wait.
+    A plain load of shared memory is seldom such a wait. If blocks wait or swap, how often they retry depends on their
+    running side by side, so each access that hears other blocks gets 1. That is slow, and other kernels are spared it.
     """
     here = np.arange(len(instructions))
     targets = [i.values[-1].number // INSTRUCTION_BYTES if i.name == "BRA" else len(here) for i in instructions]
@@ -108,4 +109,6 @@ def _patience(instructions: list[Instruction]) -> np.ndarray:
 
     polls = in_loop(list(map(_polls, instructions)))
     yields = in_loop([i.name in ("YIELD", "NANOSLEEP", "SYNCS") for i in instructions])
-    return np.select([yields & polls, yields, polls], [2, 10_000, ENDLESS_PATIENCE])
+    hears = list(map(_hears_other_blocks, instructions))
+    contends = in_loop(hears).any() or any("CAS" in i for i in instructions)
+    return np.select([yields & polls, yields, polls, hears], [2, 10_000, ENDLESS_PATIENCE, int(contends)])

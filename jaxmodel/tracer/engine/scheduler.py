@@ -28,6 +28,7 @@ from jaxmodel.tracer.native.values import U32, U64, Value, constant, maximum, wh
 from jaxmodel.traces.schema import LANES
 
 TURN_STEPS = 2048  # a turn ends at the first jump after so many instructions, which keeps its log in the CPU's cache
+_GOLDEN_FRACTION = 0x9E3779B9  # of 2^32
 
 
 def schedule(machine: Struct) -> Value:
@@ -64,8 +65,22 @@ def _stop(status: Status) -> None:
 
 
 def _next_place(machine: Struct) -> None:
-    places = where(machine.started < machine.count, machine.resident, machine.opened)
-    machine.place = where(machine.place + 1 < places, machine.place + 1, 0)
+    """Blocks begin in the grid's order. Then they take turns in rounds, each of which stands for a trip to L2.
+
+    A round goes backwards, so that a block hears of an earlier one's store only in the next. The first starts with
+    the first block, and the others at scattered places: if the same block always reached L2 first, contention would
+    be far above or below a GPU's.
+    """
+    opened = machine.opened
+    opening = (opened < machine.resident) & (machine.started < machine.count)
+    with when(opening):
+        machine.place = opened
+    with when(~opening):
+        machine.place = where(machine.place == 0, opened, machine.place) - 1
+        with when(machine.visits_left == 0):
+            machine.place = (machine.rounds * _GOLDEN_FRACTION & 0xFFFFFFFF) * opened >> 32
+            machine.rounds, machine.visits_left = machine.rounds + 1, opened
+        machine.visits_left -= 1
 
 
 def _start(machine: Struct, block: Struct) -> None:

@@ -64,7 +64,9 @@ def atomic(i: Instruction, w: Warp) -> None:
         arrive_or_wait(i, w)
         return
     if "CAST" in i:  # in a loop that updates shared memory, warps spoil each other's attempts, as they do on a GPU
-        w.let_others_catch_up()
+        w.let_block_pass()
+    else:
+        w.let_grid_pass()
     returns, size = i.values[0].kind != "address", opcodes.width(i.opcode)
     address, *sources = i.values[returns:]
     update = i.pick(_OPERATIONS, _compare_and_swap)

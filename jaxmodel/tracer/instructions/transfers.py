@@ -44,6 +44,8 @@ def load(i: Instruction, w: Warp) -> None:
         for index in range(count):
             w.write(d, cell[index].astype(U32), index)
     else:
+        if "STRONG" in i:
+            w.let_grid_pass()
         pointers = access(w, address, space(i), size, writing=False)
         moving.write_cells(w, [d, *later], moving.gather(w, pointers, size).view(dtype))
 

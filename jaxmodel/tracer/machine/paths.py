@@ -107,7 +107,7 @@ def poll(machine: Struct, warp: Struct, patience: Value) -> None:
 
     If it spins in vain, the warp's other paths run, even those that wait to reconverge with it: one may hold its lock.
     """
-    warp.state = State.YIELDED
+    warp.state, warp.let_grid_pass = State.YIELDED, 1
     in_vain = (warp.writes_seen == machine.writes) & (warp.active != warp.live) & (patience != ENDLESS_PATIENCE)
     warp.rounds_in_vain = rounds = where(in_vain, warp.rounds_in_vain + 1, 0)
     warp.writes_seen = machine.writes

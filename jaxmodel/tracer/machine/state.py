@@ -61,7 +61,9 @@ RECORD = layout(
     guard="u2",  # the predicate's offset in WARP
     negated="i1",  # -1 if the guard is
     addressed="u1",  # whether a trace lists its addresses
-    patience="u4",  # of a loop that may be waiting: its rounds in vain until the warp's other paths run; else 0
+    # Of the branch of a loop that may be waiting: its rounds in vain until the warp's other paths run.
+    # Of a global access: 1 if it takes a round of all blocks. Else 0.
+    patience="u4",
     latest="u4",  # of a global access: the low word of its latest address
     slots=("u4", SLOTS),
 )
@@ -96,7 +98,8 @@ WARP = layout(
     quorum="u4",  # the warps that this needs, or 0 for all
     votes="u4",
     against="u4",  # whether its votes are objections
-    gave_way="u4",  # whether it has already let the others catch up, at this instruction
+    let_block_pass="u4",  # whether the block's other warps have just had their turn, so that a swap may go ahead
+    let_grid_pass="u4",  # likewise the other blocks
     tally="u4",  # what the latest BAR.RED found
 )
 REGISTERS = whole_lines(WARP.itemsize)  # R0 and the rest follow the warp, from this offset
@@ -160,6 +163,8 @@ MACHINE = layout(
     finished="u8",
     opened="u8",  # places that have been used
     place="u8",
+    rounds="u8",
+    visits_left="u8",  # in this round
     rank="u8",
     executed="u8",
     pause_at="u8",

@@ -215,11 +215,19 @@ class Warp:
         self.machine.turn_end = self.step.address + STEP.itemsize
         finish(constant(status, U32))
 
-    def let_others_catch_up(self) -> None:
+    def let_block_pass(self) -> None:
         """The block's other warps each get a turn before this instruction runs."""
-        self.state.gave_way = first_time = self.state.gave_way ^ 1
+        self.state.let_block_pass = first_time = self.state.let_block_pass ^ 1
         with when(first_time != 0):
             self.stop(Status.TURN_OVER)
+
+    def let_grid_pass(self) -> None:
+        """So do all resident blocks, if `Program` has found that they contend or wait through this access."""
+        with when(self.record.patience != 0):
+            self.state.let_grid_pass = first_time = self.state.let_grid_pass ^ 1
+            with when(first_time != 0):
+                self.state.state = State.YIELDED
+                self.stop(Status.TURN_OVER)
 
     def stop(self, status: Status) -> None:
         """Return to the scheduler, with this instruction still to do."""

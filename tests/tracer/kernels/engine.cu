@@ -38,6 +38,16 @@ __global__ void shared_sum(double* out) {
   *out = sum;
 }
 
+__global__ void swapped_maximum(int* most) {
+  int own = blockIdx.x * blockDim.x + threadIdx.x + 1;
+  for (int seen = *most, old; own > seen && (old = atomicCAS(most, seen, own)) != seen;) seen = old;
+}
+
+__global__ void relay(int* flags) {
+  while (!atomicAdd(&flags[blockIdx.x], 0)) {}
+  atomicAdd(&flags[blockIdx.x + 1], 1);
+}
+
 __global__ void formats(const char* text) {
   char own[] = "own?";
   own[3] = '0' + threadIdx.x;
