@@ -25,7 +25,7 @@ def command(
     program: Annotated[
         list[str],
         typer.Argument(
-            metavar="-- PROGRAM [ARG...]", help="A program linked with -cudart shared, or .cu files to build."
+            metavar="PROGRAM", help="After --: a program linked with -cudart shared, or .cu files; then its arguments."
         ),
     ],
     gpu: Annotated[str, typer.Option("--gpu", metavar="GPU", help="The device that the program sees.")] = "h100",
@@ -37,6 +37,9 @@ def command(
         int | None, typer.Option(min=1, metavar="N", help="Record each kernel's first N launches, and then end.")
     ] = None,
     time_limit: Annotated[float | None, typer.Option(metavar="SECONDS", help="End the program after so long.")] = None,
+    max_steps: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Instructions after which a warp counts as looping for ever.")
+    ] = None,
     warm: Annotated[
         bool | None, typer.Option("--warm/--cold", help="Whether L2 stays warm. Default: warm, or with --each cold.")
     ] = None,
@@ -66,6 +69,7 @@ def command(
             only=only,
             each=each,
             time_limit=time_limit,
+            max_steps=max_steps,
             warm=warm,
             model=model,
             flags=" ".join(flags or ()),

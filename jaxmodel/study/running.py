@@ -11,6 +11,7 @@ import numpy as np
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.specs import gpu as load_gpu
+from jaxmodel.tracer.engine import MAX_STEPS
 from jaxmodel.tracer.runtime.recorder import Copy, Step
 from jaxmodel.tracer.runtime.running import Command, Run, record
 from jaxmodel.traces.schema import Trace
@@ -34,6 +35,7 @@ def run(
     only: str | None = None,
     each: int | None = None,
     time_limit: float | None = None,
+    max_steps: int | None = None,
     warm: bool | None = None,
     model: str = "default",
     flags: str = "",
@@ -50,6 +52,7 @@ def run(
         only: Record just the kernels whose names match this regular expression. The others still run.
         each: Record the first so many launches of each kernel, and end the program once it has them all.
         time_limit: End the program after this many seconds.
+        max_steps: The instructions after which a warp counts as stuck in an endless loop.
         warm, model: How the times that its events report are predicted. By default warm, or with `each` cold.
         flags: For nvcc, if it is given sources.
         check: Raise an error if the program fails or is interrupted. Otherwise the result's `failure` says so.
@@ -64,6 +67,7 @@ def run(
         only=only,
         each=each,
         time_limit=time_limit,
+        max_steps=max_steps or MAX_STEPS,
         flags=flags,
         stdout=stdout,
         cwd=cwd,

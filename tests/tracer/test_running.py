@@ -212,6 +212,7 @@ def test_what_cannot_run_gets_one_line(calls, tmp_path):
 
     assert "no such program" in message(tmp_path / "absent")
     assert "no launch matches --only; it launched add, twice" in message(calls, "plain", only="gemm")
+    assert "still running after 1,000 instructions" in message(calls, "kernel_hangs", max_steps=1000)
     assert "-cudart shared" in message("true")
     (tmp_path / "bad.cu").write_text("int main() { return x; }")
     assert 'bad.cu(1): error: identifier "x" is undefined' in message(tmp_path / "bad.cu")

@@ -87,7 +87,7 @@ def _execute(context: Context, request: Request, host: _Host, traced: bool, resu
     image = function.module.loaded.image(kernel, request.launch, context.device, parameters)
     printed, trace = bytearray(), None
     settings: dict[str, Any] = {"textures": context.textures, "output": printed.extend}
-    settings |= {"tick": host.tick, "awaits_host": host.may_yet_write}
+    settings |= {"tick": host.tick, "awaits_host": host.may_yet_write, "max_steps": recorder.max_steps}
     try:
         if traced:
             exposed = context.repeats.exposed

@@ -28,8 +28,11 @@ class Stop(Exception):
 
 
 class Recorder:
-    def __init__(self, source: str, only: str | None, each: int | None, time_limit: float | None, clock: Clock) -> None:
+    def __init__(
+        self, source: str, only: str | None, each: int | None, time_limit: float | None, max_steps: int, clock: Clock
+    ) -> None:
         self.source, self.each, self.time_limit, self.clock = source, each, time_limit, clock
+        self.max_steps = max_steps
         self.traces: list[Trace] = []
         self.timeline: list[Step] = []  # a launch that was not recorded appears as its kernel's latest that was
         self.launched: dict[str, None] = {}  # the kernels' names

@@ -20,6 +20,7 @@ from jaxmodel.names import short_name
 from jaxmodel.text import first_few
 from jaxmodel.tracer.compile import toolkit
 from jaxmodel.tracer.devices import device
+from jaxmodel.tracer.engine import MAX_STEPS
 from jaxmodel.tracer.runtime import executables
 from jaxmodel.tracer.runtime.recorder import MOST_LAUNCHES, MOST_TRACE_BYTES, Clock, Copy, Recorder, Stop
 from jaxmodel.tracer.runtime.server import Server
@@ -63,6 +64,7 @@ def record(
     only: str | None = None,
     each: int | None = None,
     time_limit: float | None = None,
+    max_steps: int = MAX_STEPS,
     flags: str = "",
     **options: Any,
 ) -> Run:
@@ -79,7 +81,7 @@ def record(
     if options.get("stdout") == subprocess.PIPE:
         raise InputError("nothing would read a pipe; give `stdout` an open file")
     will_read(*words)
-    recorder, target = Recorder(words[0], only, each, time_limit, clock), device(gpu)
+    recorder, target = Recorder(words[0], only, each, time_limit, max_steps, clock), device(gpu)
     if target.note:
         log.warning(target.note)
     ending: dict[str, Any] = {}
