@@ -21,7 +21,7 @@ PROFILES = Shelf("profiles", most_bytes=2 * 2**30)
 def entry_for(trace: Trace, fidelity: Fidelity) -> str:
     code = source_version("traces/**/*.py", "profiles/**/*.py")
     launch = replace(trace.launch, id=0, stream=0)  # the repeats of a launch share a profile
-    return key_of(code, trace.digest(), launch, trace.sampled, trace.memory_bytes, fidelity)
+    return key_of(code, trace.digest(), launch, trace.sampled, trace.memory_bytes, trace.host_ranges, fidelity)
 
 
 def unpack(content: bytes) -> Built:

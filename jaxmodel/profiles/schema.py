@@ -60,6 +60,7 @@ class Demand(NamedTuple):
     lines: Array  # [Access]
     sectors: Array  # [Access]
     read_only_sectors: Array  # of those that loads ask L1 for, the ones marked as read-only
+    host_sectors: Array  # [2] of `sectors`, those in the host's pinned memory: loaded, and stored or atomic
     masked_lines: Array  # lines of stores that need a byte mask: narrow ones, and those that leave gaps
     partial_sectors: Array  # sectors that a store writes in part
     atomic_operations: Array  # sectors, and lanes that repeat an address

@@ -86,6 +86,7 @@ def _write(traces: list[Trace], folder: Path, progress: Callable[[int, int], obj
                 "memory_bytes": trace.memory_bytes,
                 "application": application,
                 "copies": copies,
+                "host_ranges": trace.host_ranges,
                 "repeats": None if first_equal == number else first_equal,
             }
             rows.append({"launch": number, **asdict(trace.launch), **extras, "chunks": counts})

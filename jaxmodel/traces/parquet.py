@@ -45,7 +45,7 @@ TABLES = {
 }
 FILES = (INDEX, *(f"{table}.parquet" for table in TABLES))
 FILES_OF = {1: FILES[:-1], 2: FILES}  # by format version
-NULLABLE = {*DETAILS.names, "stream", "gpu", "memory_bytes", "repeats"}  # the columns that version 1 lacks
+NULLABLE = {*DETAILS.names, "stream", "gpu", "memory_bytes", "host_ranges", "repeats"}  # version 1 lacks these
 SMALL_ROWS = 1 << 15  # fewer than this share a row group with the next launch's
 
 _TRIPLE = pa.list_(pa.int64())
@@ -66,6 +66,7 @@ LAUNCHES = pa.schema(
         ("memory_bytes", pa.int64()),
         ("application", pa.string()),
         ("copies", pa.list_(pa.list_(pa.int64()))),
+        ("host_ranges", pa.list_(pa.list_(pa.int64()))),
         ("repeats", pa.int32()),  # an earlier launch whose rows in the TABLES are this one's too
         ("chunks", pa.list_(pa.list_(pa.int64()))),  # the rows that each adds to the TABLES, then its `cluster`
     ],
@@ -117,6 +118,7 @@ def open_folder(folder: Place, options: Options) -> list[Trace]:
                 memory_bytes=row["memory_bytes"],
                 application=_application(folder, row),
                 copies=tuple((int(address), int(size)) for address, size in row["copies"]),
+                host_ranges=tuple(sorted((int(address), int(size)) for address, size in row["host_ranges"] or ())),
             )
             if row["repeats"] is not None:
                 first = traces[row["repeats"]]

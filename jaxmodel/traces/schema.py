@@ -129,6 +129,7 @@ class Trace:
     memory_bytes: int | None = None  # for a sample: the most global memory that the whole grid can have touched
     application: str = ""  # its launches share their addresses; "" for a kernel that was traced on its own
     copies: tuple[tuple[int, int], ...] = ()  # (address, bytes) copied from the host since the previous launch
+    host_ranges: tuple[tuple[int, int], ...] = ()  # (address, bytes), ascending, of the host's memory that it touches
     skipped: tuple["Trace", ...] = ()  # the launches of its application just before it that were not chosen
 
     def follows(self, previous: "Trace") -> bool:

@@ -87,6 +87,13 @@ def test_launches_and_copies_are_recorded_in_order(calls):
     assert [size for _, size in run[0].copies] == [1024, 1024] and not run[1].copies
 
 
+def test_the_hosts_memory_is_told_from_the_devices(calls, tmp_path):
+    """Four launches read 32 sectors of managed memory and write as many of pinned; then one adds to registered."""
+    stored = jm.convert(jm.run([calls, "memory"]), tmp_path / "kept")
+    assert jm.profile(stored).arrays.demand.host_sectors.tolist() == [[0, 32]] * 4 + [[32, 32]]
+    assert not jm.profile(jm.run([calls, "plain"])).arrays.demand.host_sectors.any()
+
+
 def test_streams_are_numbered(calls):
     assert [trace.launch.stream for trace in jm.run([calls, "streams"])] == [1, 2] + [0] * 40
 

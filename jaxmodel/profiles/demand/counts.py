@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import offsets
-from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, SECTOR, Lines, Requests, SharedRequests
+from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, LINE, SECTOR, Lines, Requests, SharedRequests
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import NO_PIPE, PIPES, Access, Role
 from jaxmodel.profiles.schema import Demand
@@ -15,7 +15,11 @@ _WIDE = 16  # bytes a lane
 
 
 class DemandCounter:
-    def __init__(self) -> None:
+    def __init__(self, host_ranges: tuple[tuple[int, int], ...] = ()) -> None:
+        self._host_edges = np.array(
+            [(start // LINE, -(-(start + size) // LINE)) for start, size in host_ranges]
+        ).ravel()
+        self._host_sectors = np.zeros(2)
         self.thread_instructions = 0
         self.by_code: dict[str, NDArray] = {}
         self._atomics = np.zeros(1)
@@ -52,6 +56,10 @@ class DemandCounter:
         for banks, wavefronts in zip(BANK_COUNTS, shared.wavefronts.T, strict=True):
             count(f"shared_{banks}", shared.code, wavefronts)
 
+        if len(self._host_edges):
+            on_host = np.searchsorted(self._host_edges, lines.line, "right") % 2
+            writes = np.isin(code.access[requests.code], (Access.STORE, Access.ATOMIC))
+            self._host_sectors += np.bincount(writes, by_request(sectors * on_host), 2)
         if (code.access == Access.ATOMIC).any():
             atomic = np.repeat(code.access[requests.code] == Access.ATOMIC, requests.lines)
             operations = (sectors + lines.repeats)[atomic]
@@ -84,6 +92,7 @@ class DemandCounter:
             lines=self.by_access("lines", code),
             sectors=self.by_access("sectors", code),
             read_only_sectors=counts["sectors"][code.read_only & (code.access == Access.LOAD)].sum(),
+            host_sectors=self._host_sectors,
             masked_lines=self.by_access("masked_lines", code)[[Access.STORE, Access.LOCAL_STORE]].sum(),
             partial_sectors=self.by_access("partial_sectors", code)[[Access.STORE, Access.LOCAL_STORE]].sum(),
             atomic_operations=self._atomics.sum(),

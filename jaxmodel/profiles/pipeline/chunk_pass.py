@@ -55,7 +55,7 @@ def one_pass(trace: Trace, fidelity: Fidelity, chunks: Iterable[Chunk]) -> Built
 class _Builder:
     def __init__(self, trace: Trace, fidelity: Fidelity) -> None:
         self._trace, self._launch = trace, trace.launch
-        self._demand, self._paths, self._clock = DemandCounter(), PathSampler(), Clock()
+        self._demand, self._paths, self._clock = DemandCounter(trace.host_ranges), PathSampler(), Clock()
         self._reuse = ReuseCollector(trace.launch, fidelity)
         self._work: list[NDArray] = []
         self._longest: list[NDArray] = []

@@ -27,6 +27,8 @@ def build(trace: Trace, fidelity: Fidelity) -> Built:
         return one_pass(trace, fidelity, chain([first], _read_ahead(chunks)))
     if second := next(chunks, None):
         return one_pass(trace, fidelity, chain([first, second], chunks))
+    if trace.host_ranges:  # where its arrays lie does matter
+        return one_pass(trace, fidelity, [first])
     moved = relocate(first)
     key = moved.digest(), replace(trace.launch, id=0, name=""), trace.sampled, trace.memory_bytes, fidelity
     built = _recent.get(key) or one_pass(trace, fidelity, [moved.chunk])

@@ -1,7 +1,7 @@
 """All that the runtime holds for one process."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
@@ -137,6 +137,11 @@ class Context:
         if found is None or not 0 <= address - found.address <= len(found.data) - size:
             raise CudaError(Status.INVALID_VALUE, "its bytes are not all within one allocation")
         return found
+
+    def pinned_among(self, addresses: Iterable[int]) -> tuple[tuple[int, int], ...]:
+        """The address and size of those allocations that a GPU reaches over its link to the host."""
+        known = filter(None, map(self.allocations.get, addresses))
+        return tuple((allocation.address, len(allocation.data)) for allocation, kind in known if kind == "pinned")
 
     def function(self, address: int) -> Function:
         if address not in self.functions:

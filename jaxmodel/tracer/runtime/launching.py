@@ -47,7 +47,10 @@ def launching(context: Context, request: Request, ends_call: bool = False) -> Wo
         context.printed += outcome.printed
         for mirror in context.mirrors.values():
             client.copy(mirror.host, mirror.allocation.address, len(mirror.allocation.data))
-        recorder.add_launch(name, outcome.trace if traced else None, stream, context.application)
+        trace = outcome.trace if traced else None
+        if trace and (pinned := context.pinned_among(outcome.touched)):
+            trace = replace(trace, host_ranges=pinned)
+        recorder.add_launch(name, trace, stream, context.application)
         if last:
             recorder.cut_short = True
             raise HungUp

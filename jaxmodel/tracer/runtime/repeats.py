@@ -7,7 +7,7 @@ serial number, which is free. Where it may pay, that is replaced by a hash, whic
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -32,12 +32,13 @@ class Outcome(NamedTuple):
     trace: Trace | None
     printed: bytes
     repeatable: bool = True
+    touched: Sequence[int] = ()  # the addresses of its allocations, which `Repeats.run` fills in
 
 
 class _Footprint(NamedTuple):
     """What a launch touched when it last ran."""
 
-    addresses: list[int]
+    addresses: Sequence[int]
     seconds: float
     runs: int  # since it was last skipped
 
@@ -110,12 +111,13 @@ class Repeats:
         read, written = (set(self.memory.take_marked(marks)) for marks in (self.memory.read, self.memory.written))
         touched = sorted({*read, *written, *constants}, key=lambda allocation: allocation.address)
         before = self._state(touched)
+        outcome = outcome._replace(touched=[address for address, _ in before])
         for allocation in written:
             self.changed(allocation)
         if not outcome.repeatable:
             return outcome
         earlier = self._footprints.get(launch)
-        footprint = _Footprint([address for address, _ in before], seconds, earlier.runs + 1 if earlier else 1)
+        footprint = _Footprint(outcome.touched, seconds, earlier.runs + 1 if earlier else 1)
         _remember(self._footprints, launch, footprint)
         if earlier or not self.exposed.isdisjoint(touched):
             self._hash(touched, footprint.worth_hashing)
