@@ -101,9 +101,11 @@ def _first_trusted(passes: Passes, work: np.ndarray, least: int, start: snapshot
                 return recorded
         count *= GROWTH
     if most < launch.blocks:  # then a sample does if it has the work, though its reuse is in doubt
+        if recorded:
+            return _doubted(recorded, image)
         sample = stretches.fair_sample(launch, max(int(LARGEST_SHARE * most), 1), work, image.resident)
-        if recorded or sample is not None:
-            return _doubted(recorded or trace(sample), image)
+        if sample is not None:
+            return _doubted(trace(sample), image)
     return trace(range(launch.blocks))
 
 

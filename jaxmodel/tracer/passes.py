@@ -60,7 +60,8 @@ class Passes:
             to_come = outcome.instructions.mean() * (self.launch.blocks - done)
             if spent > least and to_come > most:
                 break
-        self.execution = Execution(self.program, self.image, **self.settings | {"output": lambda text: None})
+        self.settings["output"] = lambda text: None
+        self.execution = Execution(self.program, self.image, **self.settings)
         return np.concatenate(work)
 
     def block_cost(self, work: np.ndarray) -> float:

@@ -31,7 +31,7 @@ class Touched(NamedTuple):
 
     @staticmethod
     def of(memory: GlobalMemory, marks: np.ndarray) -> "Touched":
-        marked = [(len(a.data), count) for a in memory.allocations if (count := np.count_nonzero(marks[a.pages]))]
+        marked = [(len(a.data), count) for a in memory.allocations if (count := int(marks[a.pages].sum()))]
         pages = sum(min(size, count * PAGE) for size, count in marked)
         return Touched(pages, sum(size for size, _ in marked), sum(min(size, PAGE) for size, _ in marked))
 
