@@ -69,7 +69,8 @@ def atomic(i: Instruction, w: Warp) -> None:
         w.let_grid_pass()
     returns, size = i.values[0].kind != "address", opcodes.width(i.opcode)
     address, *sources = i.values[returns:]
-    update = i.pick(_OPERATIONS, _compare_and_swap)
+    named = [_OPERATIONS[modifier] for modifier in i.modifiers if modifier in _OPERATIONS]
+    update: Callable[..., Value] = named[0] if named else _compare_and_swap
     kinds = [modifier.partition("x")[0] for modifier in i.modifiers]
     dtype = next((INTEGERS[kind] for kind in kinds if kind in INTEGERS), np.dtype(f"u{min(size, 8)}"))
     if form := next((FORMATS[kind] for kind in kinds if kind in FORMATS), None):
