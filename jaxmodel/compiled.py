@@ -184,7 +184,7 @@ def _remembered(label: object, compile_now: Callable[[], Compiled], trees: tuple
     key = key_of(_fingerprint(), label)
     if entry := COMPILED.load(key):
         with suppress(Exception):  # refused by XLA
-            code, inputs, outputs = *pickle.loads(entry), *trees
+            code, inputs, outputs = pickle.loads(entry) + trees
             return deserialize_and_load(code, inputs, outputs, execution_devices=jax.devices()[:1])
     executable = compile_now()
     with suppress(Exception):  # not every backend can serialize

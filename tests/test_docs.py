@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sysconfig
@@ -103,3 +104,14 @@ def test_the_api_page_lists_exactly_the_public_names():
 
 def test_the_commands_page_names_every_command():
     assert set(COMMANDS) <= set(re.findall(r"`([\w-]+)`", text(DOCS / "commands.md")))
+
+
+def test_the_worked_example_is_current():
+    script = runpy.run_path(str(ROOT / "docs/worked_example.py"))
+
+    def figures(page):
+        rows = page.partition(script["HEADER"])[2].partition("\n\n")[0].splitlines()
+        return [float(row.split("|")[3].replace(",", "")) for row in rows]
+
+    written = figures(script["PAGE"].read_text(encoding="utf-8"))
+    assert written == pytest.approx(figures(script["current_page"]()), rel=0.01), "run: python docs/worked_example.py"

@@ -20,7 +20,17 @@ def _toy(kernel, gpu, warm):
     }
     cycles = sum(shares.values())
     traffic = Traffic(*(jnp.full((), 0.5) for _ in Traffic._fields))
-    return prediction(kernel, gpu, fit, traffic, cycles, cycles, dict.fromkeys(STACK, cycles), {}, shares)
+    return prediction(
+        kernel,
+        gpu,
+        fit,
+        traffic,
+        cycles,
+        cycles,
+        dict.fromkeys(STACK, cycles),
+        {},
+        {key: {"": share} for key, share in shares.items()},
+    )
 
 
 def moved(arrays):

@@ -19,13 +19,13 @@ def command(
     samples: Annotated[int, typer.Option(min=2, metavar="N", help="Base samples of the Sobol indices.")] = 4096,
     seed: Seed = 0,
     top: Annotated[int, typer.Option(min=0, metavar="N", help="Show the N most telling keys; 0 shows all.")] = 15,
+    constants: Annotated[bool, typer.Option("--constants", help="Rank the model's own constants too.")] = False,
     plot: Plot = None,
     model: Model = "default",
     warm: Warm = False,
     as_json: Json = False,
 ) -> None:
-    """Rank every hardware parameter by its effect on the time."""
-    from jaxmodel.hardware.keys import KEYS
+    """Rank the parameters of a design by their effect on the time."""
     from jaxmodel.names import short_name
     from jaxmodel.reports.study_tables import sensitivity_view, sobol_view, subject
     from jaxmodel.reports.terminal import line
@@ -34,8 +34,9 @@ def command(
     profile, gpu = load(traces, hardware, warm=warm)
     options: dict[str, Any] = {"model": model, "warm": warm}
     indices = jm.sobol(profile, gpu, ranges, samples=samples, seed=seed, **options).to_pylist() if ranges else []
-    table = jm.sensitivity(profile, gpu, per_kernel=True, **options)
-    whole, *kernels = (table.slice(start, len(KEYS)).to_pylist() for start in range(0, len(table), len(KEYS)))
+    table = jm.sensitivity(profile, gpu, per_kernel=True, constants=constants, **options)
+    keys = len(table) // (1 + len(profile))
+    whole, *kernels = (table.slice(start, keys).to_pylist() for start in range(0, len(table), keys))
     if as_json:
         records = [
             {"source": kernel.source, "id": kernel.launch.id, "name": kernel.launch.name, **_by_key(rows)}

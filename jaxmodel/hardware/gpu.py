@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from types import MappingProxyType
 from typing import Any
 
@@ -33,15 +34,18 @@ class Gpu:
 
     @property
     def parameters(self) -> dict[str, Any]:
-        return dict(self._values)
+        return {name: self[name] for name in KEYS}
 
     @property
     def sources(self) -> Mapping[str, str]:
         """Where each figure comes from. A source that starts with "assumed" marks a figure that no file gave."""
-        return MappingProxyType({name: self._sources.get(name, "not stated") for name in KEYS})
+        return MappingProxyType(
+            {name: self._sources.get(name, "not stated" if name in self._values else DEFAULT_SOURCE) for name in KEYS}
+        )
 
     def __getitem__(self, name: str) -> Any:
-        return self._values[name if name in KEYS else find_key(name).name]
+        key = KEYS.get(name) or find_key(name)
+        return self._values.get(key.name, float(key.default))  # a user's key may be younger than this GPU
 
     def set(self, changes: Mapping[str, Any], source: str = SET_BY_USER) -> "Gpu":
         """A copy with some keys changed.
@@ -61,18 +65,18 @@ class Gpu:
         return f"Gpu({self.name!r}, {self.parameters})"
 
     def _repr_html_(self) -> str:
-        shown = [format_value(KEYS[k], v) if isinstance(v, float) else str(v) for k, v in self._values.items()]
+        shown = [format_value(KEYS[k], v) if isinstance(v, float) else str(v) for k, v in self.parameters.items()]
         return html_table({"key": list(KEYS), "value": shown, "source": list(self.sources.values())}, self.name)
 
-    def tree_flatten(self) -> tuple[list[Any], None]:
-        return list(self._values.values()), None
+    def tree_flatten(self) -> tuple[list[Any], int]:
+        return list(self.parameters.values()), len(KEYS)
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], None]:
-        return [(jax.tree_util.DictKey(name), value) for name, value in self._values.items()], None
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], int]:
+        return [(jax.tree_util.DictKey(name), value) for name, value in self.parameters.items()], len(KEYS)
 
     @classmethod
-    def tree_unflatten(cls, _: None, leaves: Iterable[Any]) -> "Gpu":
-        return cls(dict(zip(KEYS, leaves, strict=True)))
+    def tree_unflatten(cls, count: int, leaves: Iterable[Any]) -> "Gpu":
+        return cls(dict(zip(islice(KEYS, count), leaves, strict=True)))
 
 
 def default_gpu() -> Gpu:

@@ -15,12 +15,13 @@ from jaxmodel.errors import InputError
 from jaxmodel.files import atomic, will_read
 from jaxmodel.hardware.configs import config_in, read_config
 from jaxmodel.hardware.configs.settings import LARGEST_FILE, Reading, read_text
-from jaxmodel.hardware.gpu import Gpu, default_gpu
+from jaxmodel.hardware.gpu import DEFAULT_SOURCE, Gpu, default_gpu
 from jaxmodel.hardware.keys import KEYS
+from jaxmodel.hardware.migrations import RETIRED, with_own_references, without_retired
 from jaxmodel.hardware.values import find_key, format_value, parse_value
 from jaxmodel.text import first_few, plain
 
-FORMAT = 1
+FORMAT = 2
 DEEPEST_BASE = 50
 _PACKAGE = Path(__file__).resolve().parents[1]
 # A wheel carries the specs inside the package; a checkout keeps them beside it.
@@ -77,11 +78,16 @@ def write_spec(
         "fitted_to": gpu.fitted_to if fitted_to is None else fitted_to,
     }
     lines = [f"format = {FORMAT}", *(f"{name} = {_quoted(text)}" for name, text in header.items() if text), ""]
-    start = _inherit(_load(base, Path(path).parent, ())) if base else None
+    start = inherit(_load(base, Path(path).parent, ())) if base else None
     sources, inherited = gpu.sources, start.sources if start else {}
     for name, key in KEYS.items():
         value = parse_value(key, float(gpu[name]), 0)
-        if start and start[name] == value and inherited[name] == sources[name]:
+        if (
+            start
+            and start[name] == value
+            and inherited[name] == sources[name]
+            and not name.startswith(("reference_l2", "l2.clock"))
+        ):
             continue
         text = format_value(key, value, digits=15)
         text = text if text[-1].isdigit() else _quoted(text)
@@ -156,18 +162,22 @@ def _from_config(config: Reading, path: Path) -> Gpu:
     for note in filter(notes.get, notes):
         logging.getLogger("jaxmodel").warning(plain(f"{path}: {note}"))
     result = replace(result, _sources=dict.fromkeys(KEYS, f"assumed: as on {result.name}"))
+    # Such a file states its figures for one clock, and nothing was fitted to its card.
+    unfitted = [name for name in KEYS if name.startswith(("interval.", "l2.clock", "launch.off_chip_share"))]
+    result = result.set({name: KEYS[name].default for name in unfitted}, DEFAULT_SOURCE)
     for name, (value, source) in config.figures.items():
         try:
             result = result.set({name: value}, source)
         except InputError as error:
             raise InputError(f"{error} ({source})") from None
+    result = with_own_references(result, set(), stands_alone=True)
     name = path.resolve().parent.name if path.name in ("gpgpusim.config", "trace.config") else path.stem
     return replace(result, name=plain(name), description=plain(config.description), fitted_to="")
 
 
 def _from_table(table: dict[str, Any], path: Path, reading: tuple[Path, ...]) -> Gpu:
     version = table.pop("format", FORMAT)
-    if str(version) != str(FORMAT):
+    if str(version) not in map(str, range(1, FORMAT + 1)):
         raise InputError(
             f"spec format {version!r} is not {FORMAT}, the newest that this release reads; upgrade jaxmodel"
         )
@@ -176,13 +186,18 @@ def _from_table(table: dict[str, Any], path: Path, reading: tuple[Path, ...]) ->
         if not isinstance(text, str):
             raise InputError(f"`{label}` must be text in quotes")
     base = labels["base"]
-    result = _inherit(_load(base, path.parent, (*reading, path.resolve()))) if base else default_gpu()
-    stated = set()
+    result = inherit(_load(base, path.parent, (*reading, path.resolve()))) if base else default_gpu()
+    stated, retired = set(), {}
     for name, value, source in _figures(table):
         if name in stated:
             raise InputError(f"{name} is given twice; keep one")
         stated.add(name)
-        result = result.set({name: value}, plain(source or path.name))
+        if name in RETIRED:
+            retired[name] = parse_value(RETIRED[name], value, RETIRED[name].default), plain(source or path.name)
+        else:
+            result = result.set({name: value}, plain(source or path.name))
+    result = without_retired(result, retired)
+    result = with_own_references(result, stated, stands_alone=not base)
     if not stated and not base:
         raise InputError('no hardware key and no base; start with a line such as base = "h100"')
     if not base and {"clock", "dram.latency"} <= stated and "reference_clock" not in stated:
@@ -195,14 +210,18 @@ def _figures(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, 
     """Key, value and source of each figure, however the tables are nested."""
     for name, entry in table.items():
         if not isinstance(entry, dict) or prefix.count(".") > 3:
-            yield find_key(prefix + name).name, entry, ""
+            yield _key_name(prefix + name), entry, ""
         elif "value" in entry and entry.keys() <= {"value", "source"}:
-            yield find_key(prefix + name).name, entry["value"], str(entry.get("source", ""))
+            yield _key_name(prefix + name), entry["value"], str(entry.get("source", ""))
         else:
             yield from _figures(entry, f"{prefix}{name}.")
 
 
-def _inherit(base: Gpu) -> Gpu:
+def _key_name(name: str) -> str:
+    return name.lower() if name.lower() in RETIRED else find_key(name).name
+
+
+def inherit(base: Gpu) -> Gpu:
     """`base`, with each source naming the GPU that it was first stated for."""
     sources = {
         name: source if source.startswith(("assumed", "as on ")) else f"as on {base.name}: {source}"

@@ -1,52 +1,86 @@
-"""The default model: the mechanisms' costs, the time that they add up to, and who answers for that time."""
+"""The default model: the terms of some mechanisms, the time that they add up to, and who answers for that time."""
 
-from collections import defaultdict
-from typing import Any
+from dataclasses import dataclass, replace
 
 import jax
 import jax.numpy as jnp
+from jax import Array
 
+from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.model.caches import caches
-from jaxmodel.model.core import core_costs
+from jaxmodel.model.blame import blame, utilization
 from jaxmodel.model.cycle_stack import cycle_stack
-from jaxmodel.model.launch import launch_costs
-from jaxmodel.model.memory import transfer_costs, wait_costs
-from jaxmodel.model.occupancy import occupancy
+from jaxmodel.model.interval import half_width, weaknesses
+from jaxmodel.model.mechanisms import MECHANISMS
 from jaxmodel.model.prediction import Prediction, prediction
-from jaxmodel.model.smooth import ceil, ratio
-from jaxmodel.model.timing import kernel_cycles
+from jaxmodel.model.smooth import greater, ratio
+from jaxmodel.model.terms import Context, Delay, Fixed, Mechanism, Station, Term, context_of
+from jaxmodel.model.timing.grid import kernel_cycles
+from jaxmodel.model.timing.placement import Placement, place
 from jaxmodel.profiles.schema import Arrays
 
-_CHIP_WIDE = ("l2_reads.busy", "l2_writes.busy", "l2_fills.busy", "atomic.busy", "modify.busy", "dram.busy")
+
+@dataclass(frozen=True)
+class Model:
+    """A model made of mechanisms. `Model()` is the default one."""
+
+    mechanisms: tuple[Mechanism, ...] = MECHANISMS
+
+    def plus(self, *mechanisms: Mechanism) -> "Model":
+        return Model((*self.mechanisms, *mechanisms))
+
+    def terms(self, context: Context) -> list[Term]:
+        terms = [term for mechanism in self.mechanisms for term in mechanism(context)]
+        for term in terms:
+            if not isinstance(term, Delay | Station | Fixed):
+                raise InputError(f"a mechanism returns terms (Delay, Station or Fixed), not {type(term).__name__}")
+            term.check()
+        return jax.tree.map(lambda value: jnp.asarray(value, float), terms)
+
+    def __call__(self, kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
+        context = context_of(kernel, gpu, warm)
+        terms, placement = self.terms(context), place(context)
+        cycles, shares = _cycles_and_shares(terms, context, placement)
+        result = prediction(
+            kernel,
+            gpu,
+            context.occupancy,
+            context.caches.traffic,
+            cycles,
+            _achieved_occupancy(cycles, terms, shares, context, placement),
+            cycle_stack(cycles, terms, shares, context, placement),
+            utilization(cycles, terms, context),
+            blame(terms, shares, context),
+        )
+        weak = weaknesses(context, result.time_shares, cycles)
+        factor = jnp.exp(half_width(weak, gpu))
+        return result._replace(cycles_low=result.cycles / factor, cycles_high=result.cycles * factor, weaknesses=weak)
 
 
-def default_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
-    """Scaling every cost scales the time alike, so by Euler's theorem these shares add up to it:
+def _cycles_and_shares(terms: list[Term], context: Context, placement: Placement) -> tuple[Array, list[Array]]:
+    """Stretching every term stretches the time alike, so by Euler's theorem these shares add up to it (equation 14):
 
-    share of a cost c = c x d(cycles)/dc   [cycles]
+    share of a term = d(cycles) / d(its stretch)   [cycles]
     """
-    fit = occupancy(kernel, gpu)
-    found = caches(kernel, gpu, fit, warm)
-    costs = core_costs(kernel, gpu) | wait_costs(kernel, gpu, found) | transfer_costs(kernel, gpu, found)
-    costs |= launch_costs(kernel, gpu, found, warm)
-    values = {name: jnp.asarray(cost.cycles, jnp.float32) for name, cost in costs.items()}
-    cycles, slopes = jax.value_and_grad(kernel_cycles)(values, kernel, gpu, fit.resident, found.l1_miss_waits)
-    shares = {name: jnp.maximum(values[name] * slopes[name], 0) for name in costs}
 
-    grid, per_sm = kernel.grid, kernel.grid.blocks / gpu["sms"]
-    time_shares: dict[str, Any] = defaultdict(float)
-    utilization: dict[str, Any] = defaultdict(float)
-    for name, cost in costs.items():
-        time_shares[cost.key] += shares[name]
-        if name.endswith(".busy"):
-            busy = values[name] * (grid.blocks if name in _CHIP_WIDE else per_sm) / cycles
-            utilization[cost.key] = jnp.maximum(utilization[cost.key], busy)
+    def stretched(term: Term, factor: Array) -> Term:
+        longer = replace(term, cycles=term.cycles * factor)
+        return replace(longer, queue=longer.queue * factor) if isinstance(longer, Station) else longer
 
-    busiest = ceil(per_sm)
-    resident = jnp.minimum(fit.resident, busiest)
-    filled = busiest / ceil(busiest / resident) / resident * jnp.maximum(per_sm, 1) / busiest
-    running = 1 - ratio(shares["turnover"] + shares["interval"] + shares["start"], cycles - values["launch"])
-    achieved = resident * filled * running * grid.warp_balance * grid.warps / gpu["sm.max_warps"]
-    stack = cycle_stack(cycles, costs, shares, kernel, gpu, fit.resident, found.l1_miss_waits)
-    return prediction(kernel, gpu, fit, found.traffic, cycles, achieved, stack, dict(utilization), dict(time_shares))
+    def cycles_with(factors: list[Array]) -> Array:
+        return kernel_cycles(list(map(stretched, terms, factors)), context, placement)
+
+    cycles, shares = jax.value_and_grad(cycles_with)([jnp.ones(())] * len(terms))
+    return cycles, [greater(share, 0) for share in shares]
+
+
+def _achieved_occupancy(
+    cycles: Array, terms: list[Term], shares: list[Array], context: Context, placement: Placement
+) -> Array:
+    """The mean warps on an SM that has work, over its slots. A slot is empty while its next block starts."""
+    grid = context.kernel.grid
+    fixed = sum(term.cycles for term in terms if isinstance(term, Fixed))
+    starting = sum(s for t, s in zip(terms, shares, strict=True) if t.stack == "launch" and not isinstance(t, Fixed))
+    blocks = greater(grid.blocks / context.gpu["sms"], 1) / placement.waves
+    running = 1 - ratio(starting, cycles - fixed)
+    return blocks * running * grid.warp_balance * grid.warps / context.gpu["sm.max_warps"]

@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KIB
-from jaxmodel.model.smooth import ceil, floor, lesser, maximum, snap
+from jaxmodel.model.smooth import floor, maximum, snap
 from jaxmodel.profiles.isa.opcodes import PIPES
 from jaxmodel.profiles.schema import Arrays
 
@@ -17,6 +17,9 @@ REFUSALS = ("", "sm.max_warps", "sm.registers", "shared.max_size", "pipes.tensor
 
 # What can limit occupancy. `Prediction.occupancy_limits` gives the resident blocks that each allows.
 OCCUPANCY_LIMITS = ("sm.max_blocks", "sm.max_warps", "sm.registers", "shared.max_size")
+
+# Time answers these in steps: a wave, a resident block or a carve-out comes or goes.
+STEPPED_KEYS = ("sms", "sm.subcores", *OCCUPANCY_LIMITS, "shared.carveout")
 
 _REGISTER_UNIT = 256
 _CARVEOUTS = KIB * np.array([0, 8, 16, 32, 64, 100, 132, 164, 196, 228])
@@ -69,14 +72,6 @@ def occupancy(kernel: Arrays, gpu: Gpu) -> Occupancy:
     chosen = _carveout(resident * block_shared, capability)
     carveout = jnp.where(forced | (capability < 70), shared, jnp.minimum(chosen, shared))
     return Occupancy(resident, limits, refusal, gpu["l1.size"] - carveout)
-
-
-def split_into_waves(blocks: Array, sms: Array, most_resident: Array) -> tuple[Array, Array, Array]:
-    """On the busiest SM: the blocks of a full wave, the full waves before the last, and the blocks of the last."""
-    busiest = ceil(blocks / sms)
-    resident = lesser(most_resident, busiest)
-    full = ceil(busiest / resident) - 1
-    return resident, full, busiest - full * resident
 
 
 def _round_up(x: Array, unit: Array | int) -> Array:

@@ -7,6 +7,8 @@ import numpy as np
 from jax import Array
 
 from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.keys import KEYS
+from jaxmodel.model.constants import UNFITTED_HALF_WIDTH
 from jaxmodel.model.occupancy import OCCUPANCY_LIMITS as OCCUPANCY_LIMITS
 from jaxmodel.model.occupancy import REFUSALS as REFUSALS
 from jaxmodel.model.occupancy import Occupancy
@@ -14,6 +16,13 @@ from jaxmodel.notebook import html_table
 from jaxmodel.profiles.schema import Arrays
 
 STACK = ("launch", "base", "compute_data", "compute_structural", "memory_data", "memory_structural", "sync", "idle")
+SMALL_GRID = "grid"  # stands among the keys for the time that is lost because SMs get no block
+
+Causes = dict[str, dict[str, Array]]  # cycles by key, and then by cause in words ("" if the model does not say)
+
+
+def bottleneck_names() -> list[str]:
+    return [SMALL_GRID, *KEYS]
 
 
 class Traffic(NamedTuple):
@@ -53,6 +62,10 @@ class Prediction(NamedTuple):
     utilization: dict[str, Array]  # by key: the busy share of each resource that has a rate
     time_shares: dict[str, Array]  # by key: the cycles that each resource accounts for
     bottleneck: Array  # index into `sorted(time_shares)`: the key with the largest share
+    causes: Causes  # `time_shares` in more detail
+    cycles_low: Array  # four of five measurements should fall between these two
+    cycles_high: Array
+    weaknesses: dict[str, Array]  # what widens that interval, each from 0 up: see model/interval.py
 
     def __getattr__(self, name: str) -> Array:
         """The fields of `traffic` read as the prediction's own: `prediction.l1_hit_rate`."""
@@ -78,9 +91,11 @@ def prediction(
     achieved_occupancy: Array,
     cycle_stack: dict[str, Array],
     utilization: dict[str, Array],
-    time_shares: dict[str, Array],
+    causes: Causes,
 ) -> Prediction:
-    """One kernel's prediction, with the fields that every model derives alike."""
+    """One kernel's prediction, with the fields that every model derives alike. Its interval is that of a model
+    that nobody has fitted."""
+    time_shares = {key: sum(parts.values(), jnp.zeros(())) for key, parts in causes.items()}
     # Adding the NaN, rather than selecting it, keeps it out of the other kernels' gradients.
     refused = jnp.where(fit.refusal > 0, jnp.nan, 0)
     return Prediction(
@@ -97,4 +112,8 @@ def prediction(
         utilization=utilization,
         time_shares=time_shares,
         bottleneck=jnp.argmax(jnp.stack([time_shares[key] for key in sorted(time_shares)])),
+        causes=causes,
+        cycles_low=cycles * np.exp(-UNFITTED_HALF_WIDTH) + refused,
+        cycles_high=cycles * np.exp(UNFITTED_HALF_WIDTH) + refused,
+        weaknesses={},
     )

@@ -1,6 +1,6 @@
 """Differentiable stand-ins for rounding, maxima and table look-ups."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import reduce
 
 import jax
@@ -34,8 +34,8 @@ def ratio(part: Number, whole: Number, empty: float = 0.0) -> Array:
 def norm(values: list[Array], power: int) -> Array:
     """A smooth maximum that is never below the true one: (sum of x^power)^(1 / power), for a power of two."""
     scale = jax.lax.stop_gradient(reduce(jnp.maximum, values, jnp.asarray(TINY)))
-    total = sum((value / scale) ** power for value in values)
-    root = jnp.where(total > 0.5, total, 1)  # all were 0, where a root has no slope
+    powers = total((value / scale) ** power for value in values)
+    root = jnp.where(powers > 0.5, powers, 1)  # all were 0, where a root has no slope
     for _ in range(power.bit_length() - 1):
         root = jnp.sqrt(root)
     return scale * root
@@ -58,6 +58,10 @@ greater, lesser = _choosing(jnp.maximum, 1), _choosing(jnp.minimum, -1)
 
 def clamp(x: Number, low: Number, high: Number) -> Array:
     return lesser(greater(x, low), high)
+
+
+def total(values: Iterable[Number]) -> Array:
+    return jnp.asarray(sum(values), float)
 
 
 def maximum(values: list[Array]) -> Array:

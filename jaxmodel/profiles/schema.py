@@ -14,17 +14,37 @@ Array = Any  # NumPy on the host, JAX in a model
 
 BINS_AN_OCTAVE = 4
 BINS = 26 * BINS_AN_OCTAVE
-ANCHORS = 3  # of SM counts, and of resident blocks
+ANCHORS = 4  # of SM counts, and of resident blocks
+TODAYS_ANCHOR = 2  # the one that is like the largest GPUs built so far; the next lies well beyond them
 LINE_SIZES = (32, 64, 128, 256, 512)
 SUBCORE_COUNTS = (1, 2, 4, 8)
 STRETCHES = 16  # of the grid, in launch order
 STAGES = 6  # of a block's life
-DEALT_SMS = 256
 HOTSPOTS = 32
 
+
+class L1Misses(NamedTuple):
+    """The last axis of L1's capacity tables. Sectors, but for the last."""
+
+    load: Array
+    store: Array
+    local_load: Array
+    local_store: Array
+    waits: Array  # share of the waits with a sector that misses
+
+
+class L2Misses(NamedTuple):
+    """The last axis of L2's capacity tables, in sectors."""
+
+    own_fetched: Array  # from DRAM, for a block that was also the last to touch the line
+    other_fetched: Array
+    read: Array  # asked for, and missed
+    atomic: Array
+    dirtied: Array
+
+
 # The last axes of the capacity tables.
-L1_FIELDS = ("load", "store", "local_load", "local_store", "wait")
-L2_FIELDS = ("own_fetched", "other_fetched", "read_missed", "atomic_missed", "dirtied")
+L1_FIELDS, L2_FIELDS = L1Misses._fields, L2Misses._fields
 WAIT_FIELDS = ("first_on_sm", "any")
 # Dirty sectors: as a launch starts; of those, what it stores again while they are still dirty, once by L2's lines and
 # once by the lines' worth of room for dirty data; and as it ends. These tables count what is held, not what misses.
@@ -33,6 +53,7 @@ CARRIED_FIELDS = ("inherited", "overwritten", "overwritten_by_room", "left")
 
 class Grid(NamedTuple):
     blocks: Array
+    traced: Array  # the share of them that the trace holds
     cluster: Array  # blocks that must run at once, each on an SM of its own
     warps: Array  # a block
     registers: Array  # a thread
@@ -40,11 +61,17 @@ class Grid(NamedTuple):
     subcore_skew: Array  # [SUBCORE_COUNTS] instructions of a block's busiest sub-core, over those of equal warps
     warp_balance: Array  # a block's mean warp over its longest, in instructions
     barrier_balance: Array  # a warp's instructions over those of the longest between each two barriers
-    stages: Array  # [3, STAGES] shares of a block's wavefronts, reads from L2, and writes
+    roomy_occupancy: Array  # blocks that the roomiest SM built so far would hold
+    l1_stages: Array  # [STAGES] shares of a block's wavefronts, over its life
+    read_stages: Array  # [STAGES] the same of its reads from L2
+    write_stages: Array  # [STAGES] and of its writes
     work_spread: Array  # standard deviation of the instructions of neighbouring blocks, over the mean block's
-    dealt: Array  # [DEALT_SMS] by SM count: the busiest SM's first blocks, in mean blocks each
+    longest_work: Array  # instructions of the block with the longest path, over the mean block's
+    stretch_work: Array  # [STRETCHES] shares of the instructions, over equal parts of the grid in launch order
+    stretch_accesses: Array  # [STRETCHES] the same of the line accesses
     work_before: Array  # [STRETCHES] share of the work launched before each stretch's longest block
-    longest: Array  # [STRETCHES] that block's path: 0 for the mean block, 1 for the grid's longest
+    length: Array  # [STRETCHES] that block's time alone, over that of the grid's longest
+    imbalance: Array  # [STRETCHES] 1 - the mean block's time alone over that block's
 
 
 class Demand(NamedTuple):
@@ -55,25 +82,41 @@ class Demand(NamedTuple):
     bank_conflicts: Array  # extra cycles to read registers
     wavefronts: Array  # of global and local requests
     shared_wavefronts: Array  # [BANK_COUNTS]
+    ideal_shared_wavefronts: Array  # if no two lanes met in a bank
     single_wavefronts: Array  # load-store instructions that need one wavefront at most
     requests: Array  # [Access]
     lines: Array  # [Access]
     sectors: Array  # [Access]
     read_only_sectors: Array  # of those that loads ask L1 for, the ones marked as read-only
     host_sectors: Array  # [2] of `sectors`, those in the host's pinned memory: loaded, and stored or atomic
-    masked_lines: Array  # lines of stores that need a byte mask: narrow ones, and those that leave gaps
-    partial_sectors: Array  # sectors that a store writes in part
-    atomic_operations: Array  # sectors, and lanes that repeat an address
-    hottest_line: Array  # atomic operations on one line
-    atomic_norm: Array  # root of the sum, over lines, of their squared operations
     code_bytes: Array
+    code_runs: Array  # separate pieces that this code lies in
+    texture_requests: Array
+
+
+class Stores(NamedTuple):
+    """What global and local stores send to L2."""
+
+    sectors: Array
+    masked_lines: Array  # lines that need a byte mask: those of narrow stores, and those with gaps
+    partial_lines: Array  # with a sector that is written in part
+    partial_sectors: Array
+
+
+class Atomics(NamedTuple):
+    """Operations in L2. A pair holds the plain ones, and then those on doubles."""
+
+    operations: Array  # [2]
+    hottest_granule: Array  # [2] on the busiest run of SLICE_INTERLEAVE bytes
+    granule_norm: Array  # [2] root of the sum, over such runs, of their squared operations
+    hottest_sector: Array  # floating-point operations on one sector
 
 
 class Paths(NamedTuple):
-    """How often each of COSTS lies on a lone block's critical path, at a few corners of latency space."""
+    """How often each of PATH_EVENTS lies on a lone block's critical path, at a few corners of latency space."""
 
-    mean: Array  # [corners, COSTS]
-    longest: Array  # [corners, COSTS]
+    mean: Array  # [corners, PATH_EVENTS]
+    longest: Array  # [corners, PATH_EVENTS]
     waits: Array  # [2] memory waits of the mean and of the longest block, when memory is slow
     in_phase: Array  # share of those that all the warps of a block sit out together
     warp_instructions: Array  # of the longest warp
@@ -88,7 +131,9 @@ class Reuse(NamedTuple):
     waits: Array  # [sms, resident, BINS, WAIT_FIELDS] share of waits with a sector that misses L2
     wait_lines: Array  # mean logarithm of the independent lines that a wait on DRAM awaits
     joined: Array  # [in_flight] share of the waits on DRAM whose fetch another block began
+    page_openings: Array  # visits to a granule of 512 bytes, for each 64 bytes that come from afar
     worst_misses: Array  # waits beyond L1 of the grid's worst warp, over those of a typical block's worst
+    worst_first_misses: Array  # waits of that warp on sectors that its block had not touched before
     footprint: Array  # [LINE_SIZES] bytes
     partial_sectors: Array  # written in part and never read, so filled from DRAM when evicted
     warm: Array  # [BINS] share of first reads that still miss after the application's earlier kernels and copies
@@ -113,6 +158,8 @@ class Hotspots(NamedTuple):
 class Arrays(NamedTuple):
     grid: Grid
     demand: Demand
+    stores: Stores
+    atomics: Atomics
     paths: Paths
     reuse: Reuse
     hotspots: Hotspots

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
     from jaxmodel.hardware.gpu import Gpu
     from jaxmodel.model.inputs import GpuLike, ProfileLike
+    from jaxmodel.model.predict import ModelLike
     from jaxmodel.model.prediction import Prediction
     from jaxmodel.profiles import Profile
 
@@ -40,6 +41,15 @@ class Summary:
     @property
     def seconds(self) -> float:
         return math.fsum(kernel["seconds"] for kernel in self.kernels)
+
+    @property
+    def seconds_range(self) -> tuple[float, float]:
+        """The sum of the launches' intervals: the errors of one program's kernels tend to go the same way."""
+        low, high = (
+            math.fsum(k["seconds"] * k[end] / k["cycles"] for k in self.kernels)
+            for end in ("cycles_low", "cycles_high")
+        )
+        return low, high
 
     def to_dict(self) -> Record:
         head = {"gpu": self.gpu, "model": self.model, "warm": self.warm}
@@ -79,28 +89,34 @@ def _whole(counts: Record, names: Iterable[str]) -> Record:
     return counts | {name: round(counts[name]) for name in names if counts[name] is not None}
 
 
+def _main_causes(parts: Record) -> list[str]:
+    """For each kernel, the cause with the most cycles."""
+    names = list(parts)
+    return [names[index] for index in np.argmax([np.asarray(cycles) for cycles in parts.values()], axis=0).tolist()]
+
+
 def summarize(
     profile: "ProfileLike",
     gpu: "GpuLike",
     prediction: "Prediction | None" = None,
-    model: str = "default",
+    model: "ModelLike" = "default",
     warm: bool = False,
 ) -> Summary:
     """Predict, unless given the prediction, and name the rows. A kernel that cannot launch is an InputError."""
     from jaxmodel.model.inputs import loaded
+    from jaxmodel.model.predict import model_name, predict
     from jaxmodel.study.refusals import require_launch
 
     profile, gpu = loaded(profile, gpu)
     if prediction is None:
-        from jaxmodel.model.predict import predict
-
         prediction = predict(profile, gpu, model=model, warm=warm)
     require_launch(profile, gpu, prediction)
     columns = prediction._asdict()
     columns |= columns.pop("traffic")._asdict()
-    del columns["refusal"]
+    del columns["refusal"], columns["causes"]
     counts = ["resident_blocks", "l1_size", *(name for name in columns if name.endswith(("_requests", "_sectors")))]
     resources = sorted(prediction.time_shares)
+    causes = {key: _main_causes(parts) for key, parts in prediction.causes.items()}
     kernels = [
         {
             "source": kernel.source,
@@ -115,13 +131,14 @@ def summarize(
             "warp_instructions": kernel.warp_instructions,
             "thread_instructions": kernel.thread_instructions,
             **_whole(row, counts),
-            "bottleneck": resources[int(row["bottleneck"])],
+            "bottleneck": (bottleneck := resources[int(row["bottleneck"])]),
+            "cause": causes[bottleneck][index],
             "sampled": kernel.sampled,
             "unknown_opcodes": dict(kernel.unknown_opcodes),
         }
-        for kernel, row in zip(profile.kernels, _rows(columns, len(profile)), strict=True)
+        for index, (kernel, row) in enumerate(zip(profile.kernels, _rows(columns, len(profile)), strict=True))
     ]
-    return Summary(gpu.name, model, warm, kernels, (*caveats(profile), *generation_caveats(profile, gpu)))
+    return Summary(gpu.name, model_name(model), warm, kernels, (*caveats(profile), *generation_caveats(profile, gpu)))
 
 
 def generation_caveats(profile: "Profile", gpu: "Gpu") -> list[str]:

@@ -91,7 +91,7 @@ def telling_keys(rows: list[Record]) -> list[Record]:
         blocks = row["halved"] is None and row["doubled"] is not None and row["value"] >= 2 * KEYS[row["key"]].low
         return blocks or max([abs(row["elasticity"]), *changes]) >= NEGLIGIBLE
 
-    return [row for row in rows if row["key"] != "reference_clock" and matters(row)]
+    return [row for row in rows if matters(row)]
 
 
 def sensitivity_view(whole: list[Record], kernels: list[tuple[str, list[Record]]], top: int) -> list[RenderableType]:
@@ -109,6 +109,7 @@ def sensitivity_view(whole: list[Record], kernels: list[tuple[str, list[Record]]
     view: list[RenderableType] = [
         table(["key", ">value", ">elasticity", "", ">time if halved", ">if doubled"], rows),
         line("Elasticity -0.5: 1% more takes 0.5% less time. A dash: cannot launch, or out of bounds.", "dim"),
+        line("For SMs, slots, registers and shared memory it is that of a real step, to a quarter more.", "dim"),
     ]
     if len(kernels) > 1:
         leading = [

@@ -12,7 +12,7 @@ from rich.text import Text
 
 from jaxmodel.names import folder_name
 from jaxmodel.reports.records import Record, Summary
-from jaxmodel.reports.wording import STACK_MEANINGS, bottleneck_sentence, occupancy_limiter, shape
+from jaxmodel.reports.wording import STACK_MEANINGS, bottleneck_sentence, likely, occupancy_limiter, shape
 from jaxmodel.text import number, percent, plain, quantity
 
 # A letter as well as a colour, so that a stacked bar survives a pipe.
@@ -139,6 +139,7 @@ def _launches(kernels: list[Record], seconds: float, top: int) -> list[Renderabl
             str(kernel["id"]),
             _name(label),
             quantity(kernel["seconds"], "s"),
+            percent(kernel["cycles_high"] / kernel["cycles"] - 1),
             percent(kernel["seconds"] / seconds),
             _stacked_bar(kernel["cycle_stack"]),
             percent(kernel["l1_hit_rate"]),
@@ -148,7 +149,7 @@ def _launches(kernels: list[Record], seconds: float, top: int) -> list[Renderabl
         for kernel, label in ((kernels[index], labels[index]) for index in sorted(longest))
     ]
     view: list[RenderableType] = [
-        table([">id", "~kernel", ">time", ">share", "cycle stack", ">L1", ">L2", "bottleneck"], rows)
+        table([">id", "~kernel", ">time", ">+/-", ">share", "cycle stack", ">L1", ">L2", "bottleneck"], rows)
     ]
     if len(kernels) > top:
         share = percent(sum(kernels[index]["seconds"] for index in longest) / seconds)
@@ -163,7 +164,8 @@ def prediction_view(summary: Summary, top: int = 0) -> list[RenderableType]:
     kernels, seconds = summary.kernels, summary.seconds
     subject = kernels[0]["short_name"] if len(kernels) == 1 else f"{len(kernels):,} launches"
     how = (f", {summary.model} model" if summary.model != "default" else "") + (", warm" if summary.warm else "")
-    title = line(f"{subject} on {summary.gpu}{how}: {quantity(seconds, 's')}, {summary.cycles:,.0f} cycles", "bold")
+    time = f"{quantity(seconds, 's')} ({likely(*summary.seconds_range)})"
+    title = line(f"{subject} on {summary.gpu}{how}: {time}, {summary.cycles:,.0f} cycles", "bold")
     if len(kernels) == 1:
         return [title, "", *_one_kernel(kernels[0])]
     top = top or len(kernels)

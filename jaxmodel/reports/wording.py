@@ -1,8 +1,10 @@
 """The model's terms in plain words, for the terminal and the page."""
 
+import math
+
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.reports.records import Record
-from jaxmodel.text import percent
+from jaxmodel.text import percent, quantity
 
 STACK_MEANINGS = {
     "launch": "starting the kernel",
@@ -17,11 +19,23 @@ STACK_MEANINGS = {
 
 
 def bottleneck_sentence(kernel: Record) -> str:
-    key = kernel["bottleneck"]
-    sentence = f"{key} accounts for {percent(kernel['time_shares'][key] / kernel['cycles'])} of the time"
+    key, shares = kernel["bottleneck"], kernel["time_shares"]
+    share = percent(shares[key] / kernel["cycles"])
+    if key not in KEYS:
+        within = max((name for name in shares if name != key and not name.startswith("launch.")), key=shares.get)
+        blocks = math.prod(kernel["grid"])
+        return (
+            f"The grid is too small: with {blocks:,} block{'s' * (blocks > 1)}, SMs idle for {share} of the time. "
+            f"On those that have work, {within} takes the most."
+        )
+    sentence = f"{key} accounts for {share} of the time"
     if kernel["utilization"].get(key) is not None:
         sentence += f", and is {percent(kernel['utilization'][key])} busy"
-    return f"{sentence}. {KEYS[key].meaning}" if key in KEYS else f"{sentence}."
+    return f"{sentence}: {kernel['cause']}." if kernel["cause"] else f"{sentence}. {KEYS[key].meaning}"
+
+
+def likely(low_seconds: float, high_seconds: float) -> str:
+    return f"likely {quantity(low_seconds, 's')} to {quantity(high_seconds, 's')}"
 
 
 def occupancy_limiter(kernel: Record) -> str:

@@ -21,9 +21,7 @@ if TYPE_CHECKING:
 
 WARMING_LAUNCHES = 8  # before those that an event times, to fill L2
 
-# Assumed, not measured. By the least compute capability that has it: what 16 lanes of PCIe 5, 4 and 3 deliver, in B/s.
-HOST_LINKS = {90: 50e9, 80: 25e9, 0: 12e9}
-COPY_LATENCY = 2e-6  # s
+COPY_LATENCY = 2e-6  # s; assumed, not measured
 
 log = logging.getLogger("jaxmodel")
 
@@ -85,8 +83,7 @@ def run(
 def copy_seconds(copy: Copy, gpu: Gpu) -> float:
     """seconds = latency + bytes moved / bandwidth. A copy within the device reads and writes each byte in DRAM."""
     if "host" in copy.kind:
-        bandwidth = next(rate for capability, rate in HOST_LINKS.items() if gpu["capability"] >= capability)
-        return COPY_LATENCY + copy.bytes / bandwidth
+        return COPY_LATENCY + copy.bytes / float(gpu["host.bandwidth"])
     moved = copy.bytes * (1 if copy.kind == "fill" else 2)
     return COPY_LATENCY + moved / float(gpu["dram.bandwidth"] * gpu["dram.efficiency"])
 

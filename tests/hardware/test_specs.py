@@ -93,7 +93,7 @@ def test_writing_over_a_base_keeps_only_the_changes(tmp_path):
     ("text", "words"),
     [
         ("", "no hardware key"),
-        ("format = 2\nsms = 4", "upgrade"),
+        ("format = 3\nsms = 4", "upgrade"),
         ('base = "mine.toml"', "circle"),
         ('base = "h1000"', "nearest is h100"),
         ("base = 3", "must be text"),

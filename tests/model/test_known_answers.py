@@ -7,7 +7,8 @@ from trace_text import one_warp as text_of
 
 import jaxmodel as jm
 from jaxmodel.model.prediction import REFUSALS
-from jaxmodel.model.queueing import cycle_time
+from jaxmodel.model.timing.queueing import Queue, time_with_queues
+from jaxmodel.reports.wording import bottleneck_sentence
 
 GPU = jm.gpu("h200").set({"launch.latency": 0, "launch.drain": 0, "icache.preload": "1MiB"})
 
@@ -16,8 +17,8 @@ def cycles(profile, **settings):
     return float(jm.predict(profile, GPU.set({k.replace("__", "."): v for k, v in settings.items()})).cycles[0])
 
 
-def bottleneck(profile, gpu=GPU):
-    found = jm.predict(profile, gpu)
+def bottleneck(profile, **settings):
+    found = jm.predict(profile, GPU.set({"sms": 1} | {k.replace("__", "."): v for k, v in settings.items()}))
     return sorted(found.time_shares)[int(found.bottleneck[0])]
 
 
@@ -74,10 +75,12 @@ def test_a_chase_round_a_small_ring_takes_the_cache_s_latency(opcode, key):
     assert cycles(long) - cycles(short) == pytest.approx(1000 * GPU[key], rel=0.01)
 
 
-def test_dram_keeps_its_nanoseconds_when_the_clock_changes():
+def test_only_the_off_chip_part_of_a_miss_keeps_its_nanoseconds():
     profile = one_warp(*(access("LDG.E", [HEAP + 4096 * i], 2, 2) for i in range(500)))
     assert cycles(profile) == pytest.approx(499 * GPU["dram.latency"], rel=0.01)
-    assert cycles(profile, clock="x2") == pytest.approx(2 * cycles(profile), rel=0.01)
+    on_chip, off_chip = GPU["l2.latency"], GPU["dram.latency"] - GPU["l2.latency"]
+    assert cycles(profile, clock="x2", l2__clock="x2") == pytest.approx(499 * (on_chip + 2 * off_chip), rel=0.01)
+    assert cycles(profile, l2__latency="x2") == pytest.approx(499 * (2 * on_chip + off_chip), rel=0.01)
     assert jm.predict(profile, GPU).dram_read_sectors[0] == pytest.approx(1000)  # 64 bytes a miss
 
 
@@ -111,22 +114,38 @@ def test_an_unknown_opcode_is_named_and_timed_as_an_integer_operation():
 
 @pytest.mark.parametrize("seed", range(8))
 def test_the_queueing_equation_is_solved(seed):
-    alone, *rest = 10 ** np.random.default_rng(seed).uniform(1, 4, 9)
-    stations = list(zip(rest[:4], rest[4:], strict=True))
-    top = max(rest[4:])
-    root = brentq(lambda t: t - alone - sum(a * b / (t - b) for a, b in stations), top * (1 + 1e-12), 1e7)
-    assert float(cycle_time(alone, stations)) == pytest.approx(root, rel=2e-3)
+    bursts, others, own = 10 ** np.random.default_rng(seed).uniform(1, 4, (3, 4))
+    alone, busy = own.max(), others + own
+    root = brentq(lambda t: t - alone - sum(others * bursts / (bursts + t - busy)), busy.max() * (1 - 1e-9), 1e7)
+    assert float(time_with_queues(alone, list(map(Queue, busy, others, bursts)))) == pytest.approx(root, rel=1e-3)
+
+
+def test_a_grid_that_leaves_most_sms_idle_is_blamed_itself():
+    profile = profile_of([[numbered([op("FFMA", 2, 2)] * 2000)]] * 24)
+    kernel = jm.summarize(profile, GPU.set({"sms": 108})).kernels[0]
+    assert kernel["bottleneck"] == "grid"
+    assert bottleneck_sentence(kernel).startswith("The grid is too small: with 24 blocks, SMs idle for 7")
+    assert bottleneck(profile, sms=24) == "pipes.fp32.latency"
+
+
+def test_a_stream_is_blamed_on_the_limit_that_binds_it():
+    warps = [
+        numbered([access("LDG.E", strided(HEAP + 4096 * (40 * w + i), 128), 2 + i % 8, 20) for i in range(40)])
+        for w in range(32)
+    ]
+    assert bottleneck(profile_of([warps]), l1__mshrs=64) == "l1.mshrs"
+    assert bottleneck(profile_of([warps]), crossbar__request_rate=0.1) == "crossbar.request_rate"
 
 
 def test_scattered_stores_are_bound_by_modifying_sectors_and_not_by_atomics():
     blocks = [[numbered([access("STG.E", strided(HEAP + 4 * b, 128), None, 2, 4)] * 40)] for b in range(32)]
-    assert bottleneck(profile_of(blocks), GPU.set({"l2.slices": 1})) == "l2.modify_interval"
+    assert bottleneck(profile_of(blocks), sms=32, l2__slices=1) == "l2.partial_line_interval"
 
 
 def test_a_profile_and_a_prediction_show_as_tables():
     profile = one_warp(*[op("DFMA", 2, 2)] * 99)
     assert ">100<" in profile._repr_html_()
-    assert "pipes.fp64.latency" in jm.predict(profile, GPU)._repr_html_()
+    assert "pipes.fp64.latency" in jm.predict(profile, GPU.set({"sms": 1}))._repr_html_()
 
 
 def test_one_long_chase_among_short_blocks_stalls_on_latency_and_not_in_queues():

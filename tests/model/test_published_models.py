@@ -11,9 +11,10 @@ from trace_text import FULL, SHARED_BASE, Step
 
 import jaxmodel as jm
 from jaxmodel.compiled import compile_for
-from jaxmodel.model import gcom, ppt_gpu, published
-from jaxmodel.model.costs import Cost
-from jaxmodel.profiles.critical_path.dependences import COSTS
+from jaxmodel.model.published import gcom, ppt_gpu
+from jaxmodel.model.published import shared as published
+from jaxmodel.model.published.shared import Cost
+from jaxmodel.profiles.critical_path.dependences import PATH_EVENTS
 
 MODELS = ["gcom", "ppt-gpu"]
 LAUNCH = 1000
@@ -26,6 +27,7 @@ def gpu():
     """One SM of round numbers, whose memory never queues."""
     sizes = {"sms": 1, "sm.subcores": 4, "sm.max_blocks": 2, "pipes.fp32.lanes": 128, "l2.partitions": 1}
     latencies = {"pipes.fp32.latency": 4, "l1.latency": 30, "l2.latency": 200, "dram.latency": 500}
+    latencies |= {"reference_l2_latency": 200, "l2.clock": 1e9, "launch.off_chip_share": 0}
     wide = {"l2.bandwidth": 1e7, "dram.bandwidth": 1e16, "crossbar.read_bandwidth": 65536, "l1.bandwidth": 128}
     rest = {"launch.latency": LAUNCH, "clock": 1e9, "reference_clock": 1e9, "dram.efficiency": 1, "dram.fetch": 32}
     return jm.gpu("v100").set(sizes | latencies | wide | rest | {"sm.scheduler": "gto", "sm.bank_conflict": 0})
@@ -46,7 +48,7 @@ def test_intervals_keep_stalls_as_sums_of_latencies(tmp_path):
     program = [load(0, to=2), compute(3, [1]), compute(4, [3]), compute(5, [2])]
     frequency, instructions, gap, _ = (leaf[0] for leaf in jm.profile(write_kernel(tmp_path, program)).arrays.intervals)
     found = [
-        (instructions[k], {name: count for name, count in zip(COSTS, gap[k], strict=True) if count})
+        (instructions[k], {name: count for name, count in zip(PATH_EVENTS, gap[k], strict=True) if count})
         for k in np.flatnonzero(frequency)
     ]
     assert len(found) == 3 and frequency @ instructions == 1
@@ -60,7 +62,7 @@ def test_a_lone_warp_takes_its_critical_path(model, cycles):
     assert cycles(model, CHAIN, {"pipes.fp32.latency": 11}) == 9 * 11 + 1
     assert cycles(model, CHAIN * 2000) == 19_999 * 4 + 1
     assert cycles(model, read_lines([0])) == 500 + 1
-    assert cycles(model, read_lines([0]), {"clock": 2e9}) == 1000 + 1
+    assert cycles(model, read_lines([0]), {"clock": 2e9}) == 200 + 2 * 300 + 1
     assert cycles(model, read_lines([0, 0, 0, 0])) == 500 + 3 * (1 + 30) + 1
 
 

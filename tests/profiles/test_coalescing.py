@@ -65,7 +65,8 @@ def test_local_words_interleave_by_thread_and_warps_do_not_share_them():
 
 
 def test_atomics_on_one_word_take_turns():
-    assert demand(access("RED.E.ADD.STRONG.GPU", strided(HEAP, 0), None, 2, 4)).hottest_line == 32
+    atomics = one_warp(access("RED.E.ADD.STRONG.GPU", strided(HEAP, 0), None, 2, 4)).arrays.atomics
+    assert atomics.hottest_granule.sum() == 32
 
 
 def test_accesses_with_no_lane_one_lane_and_address_zero():

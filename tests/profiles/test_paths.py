@@ -6,14 +6,14 @@ from trace_text import HEAP, Step, save
 from trace_text import one_warp as text_of
 
 import jaxmodel as jm
-from jaxmodel.profiles.critical_path.dependences import COSTS
+from jaxmodel.profiles.critical_path.dependences import PATH_EVENTS
 from jaxmodel.profiles.critical_path.paths import corner
 
-TYPICAL = dict(zip(COSTS, corner(600), strict=False))
+TYPICAL = dict(zip(PATH_EVENTS, corner(600), strict=False))
 
 
 def counts(profile):
-    return dict(zip(COSTS, profile.arrays.paths.mean[0, 1].tolist(), strict=True))
+    return dict(zip(PATH_EVENTS, profile.arrays.paths.mean[0, 1].tolist(), strict=True))
 
 
 def cycles(profile):

@@ -74,7 +74,7 @@ def test_sensitivity_agrees_with_predict(tmp_path):
     assert result["doubled"]["sms"] == pytest.approx(doubled["seconds"] / own["seconds"], rel=1e-4)
     for figures in result, *result["kernels"]:
         assert None not in figures["elasticity"].values()
-        assert figures["elasticity"]["sms"] < 0
+        assert figures["elasticity"]["clock"] < 0
     assert (tmp_path / "plot.png").read_bytes().startswith(PNG)
     shown = run("sensitivity", *KERNELS, "--vary", "sms=8:64", "l2.size=1MiB:8MiB", "--samples", 64).out
     assert "dram.bandwidth" in shown and "Sobol" in shown

@@ -1,15 +1,15 @@
-import jax.numpy as jnp
 import numpy as np
 import pytest
 import toy_model
 
 import jaxmodel as jm
 from jaxmodel.hardware.keys import KEYS
-from jaxmodel.model.predict import MODELS
+from jaxmodel.model.smooth import ceil
 
 pytestmark = pytest.mark.usefixtures("toy")
 
 GPU = jm.gpu("h100")
+DESIGN = {name for name, key in KEYS.items() if key.role == "design"}
 
 
 def by_key(table, kernel=None):
@@ -22,13 +22,13 @@ def test_elasticities_are_the_terms_shares_of_the_time(mix):
     shares = {None: memory.sum() / seconds.sum(), 0: memory[0] / seconds[0], 1: memory[1] / seconds[1]}
     for kernel, share in shares.items():
         rows = by_key(table, kernel)
-        assert rows.keys() == KEYS.keys()
+        assert rows.keys() == DESIGN
         figures = [rows["dram.bandwidth"][name] for name in ("elasticity", "halved", "doubled")]
         assert figures == pytest.approx([-share, 1 + share, 1 - share / 2], abs=1e-5)
         assert rows["clock"]["elasticity"] == pytest.approx(share - 1, abs=1e-5)
         ranked = [abs(row["elasticity"]) for row in rows.values()]
         assert ranked == sorted(ranked, reverse=True) and np.count_nonzero(ranked) == 4
-    assert jm.sensitivity(mix, GPU, model="toy") == table.slice(0, len(KEYS)).drop_columns("kernel")
+    assert jm.sensitivity(mix, GPU, model="toy") == table.slice(0, len(DESIGN)).drop_columns("kernel")
 
 
 def test_a_change_that_is_not_possible_has_no_figure(mix):
@@ -39,13 +39,21 @@ def test_a_change_that_is_not_possible_has_no_figure(mix):
         jm.sensitivity(mix, GPU.set({"sm.max_warps": 16}), model="toy")
 
 
-def test_a_count_that_only_acts_in_steps_still_has_a_slope(mix, monkeypatch):
-    def stepped(kernel, gpu, warm):
-        return MODELS["toy"](kernel, gpu.set({"sms": jnp.floor(gpu["sms"])}), warm)
+@pytest.mark.parametrize(("sms", "waves_before", "waves_after"), [(132, 2, 2), (110, 3, 2)])
+def test_a_count_has_the_elasticity_of_a_real_step(mix, sms, waves_before, waves_after):
+    """256 blocks take two waves on any number of SMs from 128 to 255, whatever the smooth slope says."""
 
-    monkeypatch.setitem(MODELS, "stepped", stepped)
-    row = by_key(jm.sensitivity(mix.take([0]), GPU, model="stepped"))["sms"]
-    assert 0 > row["elasticity"] == pytest.approx(np.log(row["doubled"] / row["halved"]) / np.log(4), abs=1e-5)
+    def waves(kernel, gpu, warm):
+        return ceil(256 / gpu["sms"])
+
+    row = by_key(jm.sensitivity(mix.take([0]), GPU.set({"sms": sms}), model=waves))["sms"]
+    step = np.ceil(1.25 * sms) / sms
+    assert row["elasticity"] == pytest.approx(np.log(waves_after / waves_before) / np.log(step), abs=1e-5)
+
+
+def test_the_models_constants_are_ranked_only_on_request(mix):
+    assert "launch.lockstep" not in DESIGN
+    assert "launch.lockstep" in by_key(jm.sensitivity(mix, GPU, constants=True, model="toy"))
 
 
 def test_sobol_indices_of_a_sum_are_the_terms_shares_of_the_variance(mix):

@@ -19,7 +19,10 @@ BEHAVIOUR = {
     "sm.branch_latency": 1,  # a branch costs no fetch
     "sm.jump_latency": 0,
     "sm.converge_latency": 1,
+    "sm.diverge_latency": 1,
+    "sm.early_release": 0,  # a block holds all its room until it ends
     "sm.barrier_arrival": 0,
+    "icache.latency": 0,
     "icache.prefetch": 128,  # one line at a time
     "pipes.fp16.bf16_rate": 1,  # it times an instruction by its unit, whatever the operands
     "pipes.fp64.conversion_slots": 0,
@@ -30,7 +33,15 @@ BEHAVIOUR = {
     "l1.in_flight": 1,
     "crossbar.header": 8,
     "l2.atomic_interval": 1,  # a slice takes one request a cycle, of any kind
+    "l2.hot_atomic_interval": 1,
+    "l2.double_atomic_cost": 1,
     "l2.modify_interval": 1,
+    "l2.partial_line_interval": 0,
+    "l2.partial_sector_interval": 1,
+    "l2.request_interval": 0,  # `l2.bandwidth` counts those
+    "l1.store_cost": 0,
+    "pipes.xu.dispatch": 0,
+    "l1.in_order": 0,  # a hit passes the misses ahead of it
     "dram.fetch": 32,
 }
 # What its queues and policies amount to: from `bench/simulated.py --fit`.
@@ -42,9 +53,12 @@ FITTED = {
     "sm.bank_conflict": 1.01,
     "sm.barrier_latency": 2.17,
     "sm.queue": 1.37,
+    "sm.crowding": 0.3,
+    "l1.fill_cost": 0.3,
+    "l2.spread": 25,
     "l1.scatter": 0.643,
     "l1.queue": 0.404,
-    "crossbar.request": 122,
+    "crossbar.request_rate": 0.26,
     "crossbar.queue": 0.342,
     "l2.jitter": 108,
     "l2.queue": 18.7,
@@ -73,7 +87,8 @@ MODES: dict[str, dict[str, float]] = {
     "-gpgpu_perfect_mem": {
         **_EVEN_DRAM,
         **{key: KEYS[key].high for key in ("l2.bandwidth", "dram.bandwidth", "crossbar.write_bandwidth")},
-        **dict.fromkeys(("l2.jitter", "l2.queue", "l2.far_latency", "dram.queue"), 0),
-        **dict.fromkeys(("l2.atomic_interval", "l2.modify_interval"), 0),
+        **dict.fromkeys(("l2.jitter", "l2.spread", "l2.queue", "l2.far_latency", "dram.queue"), 0),
+        **dict.fromkeys(("l2.atomic_interval", "l2.hot_atomic_interval", "l2.modify_interval"), 0),
+        "l2.partial_sector_interval": 0,
     },
 }

@@ -6,35 +6,35 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import latest, run_starts, stable_order
-from jaxmodel.profiles.isa.code import LAST_COPY, LAST_PREDICATE, Code
+from jaxmodel.profiles.constants import COMPILED_LATENCIES, LONGEST_HOLD, QUEUED_WAVEFRONTS
+from jaxmodel.profiles.isa.code import LAST_COPY, LAST_PREDICATE, Code, Control
 from jaxmodel.profiles.isa.opcodes import NO_PIPE, PIPES, Access, Role
+from jaxmodel.traces.schema import PREDICATE, REGISTERS
 
 # What a critical path is made of.
-COSTS = (
-    *(
-        "issue",
-        "branch",
-        "jump",
-        "converge",
-        "barrier",
-        "cluster",
-        "predicate",
-        "special",
-        "replay",
-        "release",
-        "memory",
-    ),
+PATH_EVENTS = (
+    "issue",
+    "branch",
+    "jump",  # the branch is taken
+    "diverge",  # its lanes go both ways
+    "converge",
+    "barrier",
+    "cluster",  # a barrier spans a cluster
+    "fence",
+    "predicate",
+    "special",
+    "replay",  # a further wavefront
+    "release",  # a load or store reads its registers
+    "memory",
     *(f"{pipe}.latency" for pipe in PIPES),
     *(f"{pipe}.interval" for pipe in PIPES),
 )
-MEMORY = COSTS.index("memory")
-FREE = len(COSTS)  # the cost that is always 0
-_COST = {name: index for index, name in enumerate(COSTS)}
+MEMORY = PATH_EVENTS.index("memory")
+FREE = len(PATH_EVENTS)  # the cost that is always 0
+_COST = {name: index for index, name in enumerate(PATH_EVENTS)}
 _LATENCY = np.array([*(_COST[f"{pipe}.latency"] for pipe in PIPES), _COST["issue"]])
 _INTERVAL = np.array([*(_COST[f"{pipe}.interval"] for pipe in PIPES), FREE])
 _LSU = PIPES.index("lsu")
-_QUEUED_WAVEFRONTS = 4  # a request's wavefronts that pass within its issue interval
-_LONGEST_HOLD = 32  # instructions
 _NEAR = 32  # bytes: the next instruction is never further, even where control words lie between
 
 
@@ -50,7 +50,7 @@ class Steps(NamedTuple):
 
 
 class Edges(NamedTuple):
-    """`after` issues no sooner than cost + amount x extra after `before`. Costs index COSTS, or are FREE."""
+    """`after` issues no sooner than cost + amount x extra after `before`. Costs index PATH_EVENTS, or are FREE."""
 
     before: NDArray
     after: NDArray
@@ -71,7 +71,11 @@ def within_warps(steps: Steps, code: Code) -> list[Edges]:
         _issue_order(steps, code, follows),
         _pipe_order(steps, code, warp_start),
         _data(steps, code, warp_start, follows),
-        _overwrites(steps, code, warp_start),
+        *(
+            _scoreboards(steps, code, code.control, warp_start)
+            if code.control
+            else [_overwrites(steps, code, warp_start)]
+        ),
     ]
 
 
@@ -93,12 +97,40 @@ def across_warps(steps: Steps, code: Code) -> tuple[NDArray, list[Edges]]:
 
 def _issue_order(steps: Steps, code: Code, follows: NDArray) -> Edges:
     gaps = np.full(len(Role), _COST["issue"])
-    gaps[[Role.BRANCH, Role.CONVERGE, Role.FENCE]] = _COST["branch"], _COST["converge"], _COST["memory"]
+    gaps[[Role.BRANCH, Role.CONVERGE, Role.FENCE]] = _COST["branch"], _COST["converge"], _COST["fence"]
     row = steps.code[follows - 1]
     advance = code.pc[steps.code[follows]] - code.pc[row]
     control = (code.role[row] == Role.BRANCH) | (code.role[row] == Role.CONVERGE)
     jumped = control & ((advance <= 0) | (advance >= _NEAR))
-    return _edges(follows - 1, follows, gaps[code.role[row]], _COST["jump"], jumped)
+    cost = gaps[code.role[row]]
+    # A branch's mask holds the lanes that take it.
+    lanes = np.bitwise_count(steps.mask)
+    branches = np.flatnonzero(code.role[row] == Role.BRANCH)
+    taking = lanes[follows[branches] - 1]
+    cost[branches[(taking > 0) & (taking < lanes[np.maximum(follows[branches] - 2, 0)])]] = _COST["diverge"]
+    if not code.control:
+        return _edges(follows - 1, follows, cost, _COST["jump"], jumped)
+    latency, share = _stalls_as_latencies(code, code.control)
+    return _edges(
+        follows - 1,
+        follows,
+        cost,
+        np.where(control, _COST["jump"], latency[row]),
+        np.where(control, jumped, share[row]),
+    )
+
+
+def _stalls_as_latencies(code: Code, control: Control) -> tuple[NDArray, NDArray]:
+    """For each row, the cycles that the compiler makes it stall beyond its own, as a share of a pipe's latency: another
+    design's compiler would stall in proportion. Pipes with no fixed latency count as the ALU."""
+    latency, share = (
+        np.full(len(code.pc), _COST["alu.latency"]),
+        np.maximum(control.stall - 1, 0) / COMPILED_LATENCIES["alu"],
+    )
+    for pipe, cycles in COMPILED_LATENCIES.items():
+        own = (code.pipe == PIPES.index(pipe)) & (control.write_scoreboard < 0)
+        latency[own], share[own] = _COST[f"{pipe}.latency"], np.maximum(control.stall[own] - 1, 0) / cycles
+    return latency, share
 
 
 def _pipe_order(steps: Steps, code: Code, warp_start: NDArray) -> Edges:
@@ -108,7 +140,7 @@ def _pipe_order(steps: Steps, code: Code, warp_start: NDArray) -> Edges:
     chosen = np.flatnonzero((pipe[before] == pipe[after]) & (pipe[after] != NO_PIPE) & (before >= warp_start[after]))
     before, after = before[chosen], after[chosen]
     interval, lsu = _INTERVAL[pipe[before]], pipe[before] == _LSU
-    replays = np.maximum(steps.wavefronts[before] - _QUEUED_WAVEFRONTS, 0)
+    replays = np.maximum(steps.wavefronts[before] - QUEUED_WAVEFRONTS, 0)
     return _edges(
         before,
         after,
@@ -124,21 +156,53 @@ def _data(steps: Steps, code: Code, warp_start: NDArray, follows: NDArray) -> Ed
     lanes = np.bitwise_count(steps.mask)
     guarded = follows[(lanes[follows] < lanes[follows - 1]) & (role[follows - 1] != Role.BRANCH)]
     guarded = guarded[role[guarded - 1] != Role.CONVERGE]
-    reads[guarded, -1] = LAST_PREDICATE
+    if not code.control:
+        reads[guarded, -1] = LAST_PREDICATE
     pending = np.where(role == Role.AWAIT_COPY, np.clip(code.immediate[steps.code], 0, 63), 0)
     before, after, register = _producers(code.writes[steps.code], reads, warp_start, pending)
 
+    edges = _results(steps, code, before, after)
+    guessed_guard = (register == LAST_PREDICATE) & (role[after] != Role.SELECT)
+    branch_guard = (register >= PREDICATE) & (register < REGISTERS) & (role[after] == Role.BRANCH)
+    return edges._replace(
+        cost=np.where(guessed_guard | branch_guard & (edges.cost != MEMORY), _COST["predicate"], edges.cost)
+    )
+
+
+def _results(steps: Steps, code: Code, before: NDArray, after: NDArray) -> Edges:
+    """`after` awaits the result of `before`."""
     latency = _LATENCY[code.pipe]
     latency[code.role == Role.SPECIAL] = _COST["special"]
     latency[(code.access >= 0) & (code.access != Access.STORE) | (code.role == Role.COMMIT)] = _COST["memory"]
     row = steps.code[before]
     cost = latency[row]
-    cost[(lanes[before] == 0) & (code.pipe[row] == _LSU)] = _COST["alu.latency"]
-    cost[(register == LAST_PREDICATE) & (role[after] != Role.SELECT)] = _COST["predicate"]
-    product = role[before] == Role.ASYNC_MMA
+    cost[(steps.mask[before] == 0) & (code.pipe[row] == _LSU)] = _COST["alu.latency"]
+    product = code.role[row] == Role.ASYNC_MMA
     extra = np.where(product, _COST["tensor.interval"], _COST["replay"])
     amount = np.where(product, code.slots[row], np.maximum(steps.wavefronts[before] - 1, 0))
     return _edges(before, after, cost, extra, amount)
+
+
+def _scoreboards(steps: Steps, code: Code, control: Control, warp_start: NDArray) -> list[Edges]:
+    """An instruction awaits the latest to hold each scoreboard in its mask: for its result, or for reading its sources.
+
+    A scoreboard is shared, so this finds waits that no register shows. Copies hold theirs in groups: see `_data`.
+    """
+    wait_mask, edges = control.wait_mask[steps.code], []
+    for_result = np.where(np.isin(code.role, (Role.COMMIT, Role.ASYNC_MMA)), -1, control.write_scoreboard)
+    for holds, is_result in ((for_result[steps.code], True), (control.read_scoreboard[steps.code], False)):
+        holders, waiters = [], []
+        for scoreboard in range(holds.max(initial=-1) + 1):
+            held, after = np.flatnonzero(holds == scoreboard), np.flatnonzero(wait_mask >> scoreboard & 1)
+            before = np.append(-1, held)[np.searchsorted(held, after)]
+            # Only the first wait on a holder can delay anything.
+            first = (before >= warp_start[after]) & run_starts(before)
+            holders.append(before[first])
+            waiters.append(after[first])
+        if holders:
+            before, after = np.concatenate(holders), np.concatenate(waiters)
+            edges.append(_results(steps, code, before, after) if is_result else _edges(before, after, _COST["release"]))
+    return edges
 
 
 def _overwrites(steps: Steps, code: Code, warp_start: NDArray) -> Edges:
@@ -146,7 +210,7 @@ def _overwrites(steps: Steps, code: Code, warp_start: NDArray) -> Edges:
     held = np.where((code.pipe == _LSU)[:, None], code.reads[:, :-1], -1)
     written = np.where(np.isin(code.writes, held), code.writes, -1)
     before, after, _ = _producers(held[steps.code], written[steps.code], warp_start, np.zeros(len(warp_start), int))
-    near = after - before < _LONGEST_HOLD
+    near = after - before < LONGEST_HOLD
     return _edges(before[near], after[near], _COST["release"])
 
 

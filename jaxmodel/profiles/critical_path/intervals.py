@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import concatenate, stable_order, take
-from jaxmodel.profiles.critical_path.dependences import COSTS, FREE, Edges, Steps, within_warps
+from jaxmodel.profiles.critical_path.dependences import FREE, PATH_EVENTS, Edges, Steps, within_warps
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import PIPES, Role
 
@@ -21,16 +21,16 @@ _WINDOWS, _WINDOW = 8, 768  # of a long warp, these instructions are analysed
 # Cycles that only decide where intervals end. They lean high: a stall that a GPU does not have is priced at 0.
 _ROUND = {"issue": 1, "replay": 1, "memory": 400, "predicate": 13, "barrier": 20, "special": 25}
 _ROUND |= {f"{pipe}.latency": 30 for pipe in ("fp64", "xu", "tensor", "constant", "lsu")}
-_NOMINAL = np.array([*(_ROUND.get(name, 7) for name in COSTS), 0])
+_NOMINAL = np.array([*(_ROUND.get(name, 7) for name in PATH_EVENTS), 0])
 _L1_OCTAVE = 9  # 64 KiB: it only spreads the misses over the intervals, and a model gives their number
-_ISSUE, _BARRIER = COSTS.index("issue"), COSTS.index("barrier")
-_IS_DELAY = np.array([*(not name.endswith(".interval") for name in COSTS), False])
+_ISSUE, _BARRIER = PATH_EVENTS.index("issue"), PATH_EVENTS.index("barrier")
+_IS_DELAY = np.array([*(not name.endswith(".interval") for name in PATH_EVENTS), False])
 
 
 class Intervals(NamedTuple):
     frequency: Any  # [KINDS] intervals of this kind, for each instruction of the warp; 0 for an unused row
     instructions: Any  # [KINDS] in one interval
-    gap: Any  # [KINDS, COSTS] from its last issue to the next: delays awaited, less those that have passed already
+    gap: Any  # [KINDS, PATH_EVENTS] from its last issue to the next: delays awaited, less those already past
     demand: Any  # [KINDS, RESOURCES] share of the warp's demand that falls in intervals of this kind
 
 
@@ -75,7 +75,7 @@ def _longest_warp(block: Steps) -> Steps:
 
 
 def _issue_times(warp: Steps, code: Code) -> NDArray:
-    """[instructions, COSTS] how often each delay lies on the longest path to each instruction.
+    """[instructions, PATH_EVENTS] how often each delay lies on the longest path to each instruction.
 
     issue_i = max(issue_(i-1) + 1, issue_j + latency_j for each producer j)
     """

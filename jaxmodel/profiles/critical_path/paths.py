@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import concatenate, follow, latest, offsets, run_starts, scatter, stable_order, take
-from jaxmodel.profiles.critical_path.dependences import COSTS, FREE, MEMORY, Edges, Steps, across_warps, within_warps
+from jaxmodel.profiles.critical_path.dependences import (
+    FREE,
+    MEMORY,
+    PATH_EVENTS,
+    Edges,
+    Steps,
+    across_warps,
+    within_warps,
+)
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.profiles.schema import Paths
@@ -22,6 +30,8 @@ _NOMINAL = {"issue": 1, "branch": 5, "jump": 5, "converge": 5, "barrier": 20, "p
 _NOMINAL |= {
     "replay": 1,
     "cluster": 200,
+    "diverge": 10,
+    "fence": 500,
     "release": 15,
     "fp32.interval": 1,
     "xu.interval": 8,
@@ -33,10 +43,10 @@ _NOMINAL |= {"constant.latency": 30, "constant.interval": 8, "uniform.latency": 
 
 
 def corner(memory: float, latencies: float = 1) -> NDArray:
-    """Round figures for each of COSTS, then FREE. They only steer the search: a model prices the paths itself."""
+    """Round figures for each of PATH_EVENTS, then FREE. They only steer the search: a model prices the paths itself."""
     nominal = {**_NOMINAL, "memory": memory}
-    typical = [nominal.get(name, 4 if name.endswith("latency") else 2) for name in COSTS]
-    return np.append(np.where([name.endswith("latency") for name in COSTS], latencies, 1) * typical, 0)
+    typical = [nominal.get(name, 4 if name.endswith("latency") else 2) for name in PATH_EVENTS]
+    return np.append(np.where([name.endswith("latency") for name in PATH_EVENTS], latencies, 1) * typical, 0)
 
 
 # Memory that hits in L1, memory under load, and slow pipes. The second is the typical one.
@@ -83,7 +93,7 @@ class PathSampler:
         paths = critical_paths(steps, code, _CORNERS)
         whole = np.array([1 / share for _, share in shortened])
         counts = np.array([_count(path, steps.block[path.after], len(samples)) for path in paths]) * whole[:, None]
-        counts[:, :, COSTS.index("issue")] += 1  # the last instruction's own
+        counts[:, :, PATH_EVENTS.index("issue")] += 1  # the last instruction's own
 
         # Every block stands for a stretched copy of the sample nearest in length.
         nearest = np.searchsorted(np.sqrt(lengths[:-1] * lengths[1:]), longest)

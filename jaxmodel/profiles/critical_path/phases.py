@@ -6,7 +6,7 @@ from numpy.typing import NDArray
 from jaxmodel.profiles.arrays import latest, run_starts
 from jaxmodel.profiles.critical_path.dependences import Steps
 from jaxmodel.profiles.isa.code import Code
-from jaxmodel.profiles.reuse.l2 import is_store
+from jaxmodel.profiles.isa.opcodes import is_store
 from jaxmodel.profiles.schema import STAGES
 
 

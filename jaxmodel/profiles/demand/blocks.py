@@ -3,11 +3,10 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.schema import DEALT_SMS, STRETCHES, SUBCORE_COUNTS, Grid
+from jaxmodel.profiles.constants import ROUND_OF_BLOCKS
+from jaxmodel.profiles.schema import STRETCHES, SUBCORE_COUNTS, Grid
 from jaxmodel.traces.architectures import ROOMIEST
 from jaxmodel.traces.schema import LANES, Launch
-
-_ROUND = 128  # blocks that start at about the same time
 
 
 def warps_of(launch: Launch) -> int:
@@ -25,13 +24,16 @@ def roomy_occupancy(launch: Launch) -> int:
 def spread_of_work(
     launch: Launch,
     work: NDArray,
+    accesses: NDArray,
     longest_warp: NDArray,
     path: NDArray,
     by_slot: NDArray,
     stages: NDArray,
     critical: float,
+    traced: float,
 ) -> Grid:
-    """`work` and `longest_warp` count each traced block's instructions, and `path` is its time alone, in any unit.
+    """`work` and `longest_warp` count each traced block's instructions, and `accesses` its line accesses. `path` is its
+    time alone, in any unit.
     `by_slot` counts instructions by warp number, and `critical` is from `phases.critical_share`."""
     warps = warps_of(launch)
     slots = np.arange(len(by_slot))
@@ -40,9 +42,10 @@ def spread_of_work(
     edges = np.linspace(0, len(work), STRETCHES + 1).astype(int)
     stretches = zip(np.minimum(edges[:-1], len(work) - 1), np.maximum(edges[1:], edges[:-1] + 1), strict=True)
     slowest = np.array([end - 1 - path[start:end][::-1].argmax() for start, end in stretches])  # the last of equals
-    excess = path.max() - path.mean()
+    l1_stages, read_stages, write_stages = stages
     return Grid(
         blocks=launch.blocks,
+        traced=traced,
         cluster=launch.cluster,
         warps=warps,
         registers=launch.registers,
@@ -50,27 +53,28 @@ def spread_of_work(
         subcore_skew=np.array(skew),
         warp_balance=work.sum() / (warps * longest_warp.sum()),
         barrier_balance=min(work.sum() / (warps * longest_warp.sum() * critical), 1) if critical else 1,
-        stages=stages,
+        roomy_occupancy=roomy_occupancy(launch),
+        l1_stages=l1_stages,
+        read_stages=read_stages,
+        write_stages=write_stages,
         work_spread=_spread_among_neighbours(work),
-        dealt=_dealt_in_turn(work, roomy_occupancy(launch)),
+        longest_work=work[path.argmax()] / work.mean(),
+        stretch_work=_by_stretch(work),
+        stretch_accesses=_by_stretch(accesses if accesses.any() else work),
         work_before=np.cumsum(work)[slowest] / work.sum(),
-        longest=(path[slowest] - path.mean()) / excess if excess > 1e-6 * path.mean() else np.ones(STRETCHES),
+        length=path[slowest] / path.max(),
+        imbalance=np.maximum(1 - path.mean() / path[slowest], 0),
     )
+
+
+def _by_stretch(amounts: NDArray) -> NDArray:
+    """Shares of the blocks' total. A block that straddles two stretches is split."""
+    before = np.append(0, np.cumsum(amounts)) / amounts.sum()
+    return np.diff(np.interp(np.linspace(0, len(amounts), STRETCHES + 1), np.arange(len(before)), before))
 
 
 def _spread_among_neighbours(work: NDArray) -> float:
     """A slow trend over the grid loads all SMs alike, so each block is compared with the others of its round."""
-    rounds = np.arange(len(work)) // _ROUND
+    rounds = np.arange(len(work)) // ROUND_OF_BLOCKS
     means = np.bincount(rounds, work) / np.bincount(rounds)
     return float(np.sqrt(np.mean((work - means[rounds]) ** 2)) / work.mean())
-
-
-def _dealt_in_turn(work: NDArray, resident: int) -> NDArray:
-    """The first wave goes to the SMs in turn, so a pattern in the grid whose period divides their number piles up."""
-    dealt = np.ones(DEALT_SMS)
-    if work.min() < work.max():
-        first = work[: DEALT_SMS * resident] / work.mean()
-        for sms in range(1, min(DEALT_SMS, len(work) - 1) + 1):
-            wave = first[: sms * resident]
-            dealt[sms - 1] = np.bincount(np.arange(len(wave)) % sms, wave).max() / -(-len(wave) // sms)
-    return dealt

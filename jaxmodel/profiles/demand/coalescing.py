@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import column, encode, offsets, run_starts
+from jaxmodel.profiles.constants import TAG_CYCLES_SCATTERED, TAG_CYCLES_STRIDED
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.traces.arrays import ranges, to_numpy
@@ -15,8 +16,6 @@ SECTOR, LINE = 32, 128  # bytes
 BANK_COUNTS = (16, 32, 64)
 _LANE = np.arange(LANES)
 _TAG_SPAN = 4 * LINE  # the tag stage resolves one aligned group of four lines a cycle
-# Cycles for each further line: its four tag banks are hashed, so scattered lines collide more than strided ones.
-_TAG_CYCLES_STRIDED, _TAG_CYCLES_SCATTERED = 0.27, 0.43
 STACKS, _STACK_SPAN = 1 << 60, 1 << 30  # where the interleaved local memory of each warp slot is placed
 
 
@@ -40,6 +39,15 @@ class SharedRequests(NamedTuple):
     step: NDArray
     code: NDArray
     wavefronts: NDArray  # [requests, BANK_COUNTS]
+    ideal_wavefronts: NDArray  # in 32 banks, if no two lanes met in one
+
+
+class ConstantRequests(NamedTuple):
+    """Indexed constant loads. Only the tracer records their addresses."""
+
+    step: NDArray
+    code: NDArray
+    addresses: NDArray  # distinct ones, which are served in turn
 
 
 class Coalescer:
@@ -62,7 +70,16 @@ class Coalescer:
         for partner in (_LANE ^ 1, _LANE ^ 2):
             paired |= ((addresses == addresses[:, partner]) | ~active | ~active[:, partner]).all(axis=1)
         waves = [_bank_wavefronts(addresses, active, width, banks, paired, serial > 0) for banks in BANK_COUNTS]
-        return SharedRequests(self._step[chosen], row, np.column_stack(waves)[shape])
+        ideal = np.minimum(np.ceil(active.sum(axis=1) * width / LINE), waves[BANK_COUNTS.index(32)])
+        return SharedRequests(self._step[chosen], row, np.column_stack(waves)[shape], ideal[shape])
+
+    def constant(self) -> ConstantRequests:
+        chosen = np.flatnonzero(self._code.space[self._row] == Space.CONSTANT)
+        patterns, pattern = encode(self._pattern[chosen])
+        addresses, active = self._lanes(patterns)
+        ordered = np.sort(np.where(active, addresses, addresses.max(axis=1, where=active, initial=0)[:, None]), axis=1)
+        distinct = 1 + np.count_nonzero(np.diff(ordered, axis=1), axis=1)
+        return ConstantRequests(self._step[chosen], self._row[chosen], distinct[pattern])
 
     def cached(self, warp_starts: NDArray, warp_slots: NDArray) -> tuple[Requests, Lines]:
         """Requests to L1. `warp_slots` tells whose local memory each warp uses."""
@@ -125,7 +142,7 @@ def _lines(addresses: NDArray, active: NDArray, width: NDArray) -> tuple[Lines, 
 
 def _tag_cycles(line: NDArray, counts: NDArray) -> NDArray:
     gap = np.diff(line, prepend=0)
-    cycles = np.where(gap & (gap - 1), _TAG_CYCLES_SCATTERED, _TAG_CYCLES_STRIDED)
+    cycles = np.where(gap & (gap - 1), TAG_CYCLES_SCATTERED, TAG_CYCLES_STRIDED)
     cycles = np.where(gap == 1, line % (_TAG_SPAN // LINE) == 0, cycles)
     shape = np.repeat(np.arange(len(counts)), counts)
     return np.bincount(shape, np.where(run_starts(shape), 1, cycles), len(counts))

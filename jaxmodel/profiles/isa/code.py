@@ -7,15 +7,24 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import column, encode, offsets
+from jaxmodel.profiles.constants import FETCHED_TOGETHER, REGISTER_BANKS
 from jaxmodel.profiles.isa.opcodes import PIPES, Role, Timing, timing
 from jaxmodel.traces.arrays import ranges, to_numpy
 from jaxmodel.traces.schema import PREDICATE, REGISTERS, UNIFORM_REGISTER, Space
 
 # Stand-ins for what traces do not list: the latest predicate, uniform result, copy and asynchronous product.
 LAST_PREDICATE, LAST_UNIFORM, LAST_COPY, LAST_MMA = range(REGISTERS, REGISTERS + 4)
-_SOURCES = 4
-_REGISTER_BANKS = 2
-_QUEUED = 2  # instructions whose operands are fetched together
+_SOURCES, _SOURCES_WITH_PREDICATES = 4, 7
+
+
+class Control(NamedTuple):
+    """The compiler's own orders for issue. See `traces.schema.DETAILS`."""
+
+    stall: NDArray
+    write_scoreboard: NDArray
+    read_scoreboard: NDArray
+    wait_mask: NDArray
+    reuse: NDArray
 
 
 class Code(NamedTuple):
@@ -31,9 +40,13 @@ class Code(NamedTuple):
     access: NDArray
     read_only: NDArray
     serial_lanes: NDArray
-    writes: NDArray  # [rows, 6] registers, -1 where there is none
-    reads: NDArray  # [rows, 6]
+    double_atomic: NDArray
+    float_atomic: NDArray
+    is_texture: NDArray
+    writes: NDArray  # [rows, slots] registers, -1 where there is none. The first four are the main result's.
+    reads: NDArray  # [rows, slots] the last is a stand-in
     bank_conflicts: NDArray  # extra cycles to read the operands
+    control: "Control | None"  # None where the trace does not tell
 
 
 def decode(table: pa.RecordBatch) -> Code:
@@ -45,7 +58,10 @@ def decode(table: pa.RecordBatch) -> Code:
     facts = Timing(*(np.array(field)[index] for field in zip(*timings, strict=True)))  # type: ignore[arg-type]
     pipe, role, pc = np.asarray(facts.pipe), np.asarray(facts.role), column(table, "pc").astype(np.int64)
 
-    results, sources = _matrix(table.column("destinations"), 2), _matrix(table.column("sources"), _SOURCES)
+    has_control = table.column("stall").null_count == 0
+    control = Control(*(column(table, name) for name in Control._fields)) if has_control else None
+    results = _matrix(table.column("destinations"), 2 + has_control)
+    sources = _matrix(table.column("sources"), _SOURCES_WITH_PREDICATES if has_control else _SOURCES)
     # A shuffle's first result is a predicate, so older tracers list its register result as the first source.
     shuffle = np.array([names[key >> 8].startswith("SHFL") for key in distinct.tolist()])[index] & (results[:, 0] < 0)
     results[shuffle, 0], sources[shuffle, 0] = sources[shuffle, 0], -1
@@ -55,7 +71,10 @@ def decode(table: pa.RecordBatch) -> Code:
     first, word = results[:, :1], np.arange(4)
     wide = np.where(first < PREDICATE, np.asarray(facts.result_registers)[:, None], 1)
     high_address = np.where((space == Space.GLOBAL) & (sources[:, 0] >= 0), sources[:, 0] + 1, -1)
-    hidden_write, hidden_read = _hidden_operands(role, sources)
+    hidden_write, hidden_read = _hidden_operands(role, sources, has_control)
+    operands = np.where((pipe <= PIPES.index("fp64"))[:, None], sources[:, :_SOURCES], -1)
+    high_words = np.where((pipe == PIPES.index("fp64"))[:, None] & (operands >= 0), operands + 1, -1)
+    operands = np.column_stack([operands, high_words])
     return Code(
         pc=pc,
         space=space,
@@ -68,10 +87,16 @@ def decode(table: pa.RecordBatch) -> Code:
         role=role,
         access=np.asarray(facts.access, np.int8),
         read_only=np.asarray(facts.read_only),
+        double_atomic=np.asarray(facts.double_atomic),
+        float_atomic=np.asarray(facts.float_atomic),
+        is_texture=np.asarray(facts.is_texture),
         serial_lanes=np.asarray(facts.serial_lanes),
-        writes=np.column_stack([np.where((first >= 0) & (word < wide), first + word, -1), results[:, 1], hidden_write]),
+        writes=np.column_stack(
+            [np.where((first >= 0) & (word < wide), first + word, -1), results[:, 1:], hidden_write]
+        ),
         reads=np.column_stack([sources, high_address, hidden_read]),
-        bank_conflicts=_bank_conflicts(pc, np.where((pipe <= PIPES.index("fp16"))[:, None], sources, -1)),
+        bank_conflicts=_bank_conflicts(pc, operands, control.reuse > 0 if control else np.ones(len(pc), bool)),
+        control=control,
     )
 
 
@@ -83,26 +108,32 @@ def _matrix(lists: pa.ListArray, width: int) -> NDArray:
     return matrix
 
 
-def _hidden_operands(role: NDArray, sources: NDArray) -> tuple[NDArray, NDArray]:
-    """Branches and selects follow the latest comparison, and a comparison of no register the latest uniform result."""
+def _hidden_operands(role: NDArray, sources: NDArray, lists_predicates: bool) -> tuple[NDArray, NDArray]:
+    """Waits follow the latest copy or product. Where a trace lists no predicates, branches and selects follow the
+    latest comparison, and a comparison of no register the latest uniform result."""
     writes, reads = np.full((2, len(Role)), -1)
-    writes[[Role.COMPARE, Role.UNIFORM, Role.ASYNC_MMA]] = LAST_PREDICATE, LAST_UNIFORM, LAST_MMA
-    writes[[Role.COMMIT, Role.BULK_COPY]] = LAST_COPY
-    reads[[Role.BRANCH, Role.SELECT]] = LAST_PREDICATE
+    writes[[Role.COMMIT, Role.BULK_COPY, Role.ASYNC_MMA]] = LAST_COPY, LAST_COPY, LAST_MMA
     reads[[Role.AWAIT_COPY, Role.AWAIT_MMA]] = LAST_COPY, LAST_MMA
+    if lists_predicates:
+        return writes[role], reads[role]
+    writes[[Role.COMPARE, Role.UNIFORM]] = LAST_PREDICATE, LAST_UNIFORM
+    reads[[Role.BRANCH, Role.SELECT]] = LAST_PREDICATE
     compares_uniform = (role == Role.COMPARE) & (sources[:, 0] < 0)
     return writes[role], np.where(compares_uniform, LAST_UNIFORM, reads[role])
 
 
-def _bank_conflicts(pc: NDArray, sources: NDArray) -> NDArray:
+def _bank_conflicts(pc: NDArray, sources: NDArray, keeps_operands: NDArray) -> NDArray:
     """A bank gives one operand a cycle, and a short queue evens that out over neighbouring instructions. An operand
-    that the previous instruction read in the same place is cached."""
+    that the previous instruction read in the same place is cached, if that one keeps its operands."""
     order = np.argsort(pc, kind="stable")
     sources = sources[order]
-    fetched = np.sort(np.where((sources != np.roll(sources, 1, axis=0)) & (sources < UNIFORM_REGISTER), sources, -1))
+    cached = np.roll(np.where(keeps_operands[order, None], sources, -1), 1, axis=0)
+    fetched = np.sort(np.where((sources != cached) & (sources < UNIFORM_REGISTER), sources, -1))
     counted = (fetched >= 0) & (np.diff(fetched, axis=1, prepend=-1) != 0)
-    reads = [(counted & (fetched % _REGISTER_BANKS == bank)).sum(axis=1) for bank in range(_REGISTER_BANKS)]
-    busiest = np.max([np.convolve(bank, np.ones(_QUEUED) / _QUEUED)[: len(pc)] for bank in reads], axis=0)
+    reads = [(counted & (fetched % REGISTER_BANKS == bank)).sum(axis=1) for bank in range(REGISTER_BANKS)]
+    busiest = np.max(
+        [np.convolve(bank, np.ones(FETCHED_TOGETHER) / FETCHED_TOGETHER)[: len(pc)] for bank in reads], axis=0
+    )
     conflicts = np.empty(len(pc))
     conflicts[order] = np.maximum(busiest - 1, 0)
     return conflicts

@@ -6,6 +6,8 @@ from functools import cache
 from math import prod
 from typing import NamedTuple
 
+from numpy.typing import NDArray
+
 from jaxmodel.traces.schema import LANES, Space
 
 PIPES = ("fp32", "imad", "alu", "fp16", "fp64", "xu", "tensor", "uniform", "constant", "lsu")
@@ -22,6 +24,10 @@ class Access(IntEnum):
     LOCAL_STORE = 3
     BYPASS = 4  # a global load that skips L1
     ATOMIC = 5
+
+
+def is_store(kind: NDArray) -> NDArray:
+    return (kind == Access.STORE) | (kind == Access.LOCAL_STORE)
 
 
 class Role(IntEnum):
@@ -108,6 +114,9 @@ class Timing(NamedTuple):
     access: int  # an Access, or -1
     read_only: bool  # a load that L1 keeps even where it passes plain ones by
     serial_lanes: bool  # lanes with one address take turns
+    double_atomic: bool
+    float_atomic: bool
+    is_texture: bool
 
 
 @cache
@@ -126,7 +135,10 @@ def timing(opcode: str, space: int) -> Timing:
         result_registers=_result_registers(opcode, pipe),
         access=_access(opcode, space, atomic),
         read_only=bool(re.match(r"TEX|TLD|LDG\b.*\.(CI|CA|CT|CONSTANT)\b", opcode)),
-        serial_lanes=atomic and "POPC" not in opcode,
+        serial_lanes=atomic and not re.search(r"POPC|SPIN", opcode),  # those count, or let one lane try
+        double_atomic=atomic and ".F64" in opcode,
+        float_atomic=atomic and bool(re.search(r"\.B?F\d\d", opcode)),
+        is_texture=bool(re.match(r"TEX|TLD|TXD", name)),
     )
 
 

@@ -8,12 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import column, run_starts
+from jaxmodel.profiles.constants import WAITING_TOGETHER
 from jaxmodel.profiles.critical_path.intervals import intervals
 from jaxmodel.profiles.critical_path.paths import PathSampler
 from jaxmodel.profiles.critical_path.phases import critical_share, stage_shares
+from jaxmodel.profiles.demand.atomics import AtomicCounter
 from jaxmodel.profiles.demand.blocks import roomy_occupancy, spread_of_work, warps_of
 from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, Coalescer
 from jaxmodel.profiles.demand.counts import DemandCounter
+from jaxmodel.profiles.demand.stores import StoreCounter
 from jaxmodel.profiles.isa.code import decode
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.profiles.reuse.accesses import Clock, merge
@@ -24,7 +27,6 @@ from jaxmodel.profiles.schema import HOTSPOTS, Arrays, Hotspots
 from jaxmodel.traces.arrays import bounds
 from jaxmodel.traces.schema import Chunk, Trace
 
-_OFTEN = 0.3  # share of waits in phase from which a block's warps count as waiting together
 _STACK_OWNERS = 144  # SMs whose warp slots have local memory of their own; later blocks use it again
 
 
@@ -56,8 +58,10 @@ class _Builder:
     def __init__(self, trace: Trace, fidelity: Fidelity) -> None:
         self._trace, self._launch = trace, trace.launch
         self._demand, self._paths, self._clock = DemandCounter(trace.host_ranges), PathSampler(), Clock()
+        self._stores, self._atomics = StoreCounter(), AtomicCounter()
         self._reuse = ReuseCollector(trace.launch, fidelity)
         self._work: list[NDArray] = []
+        self._accesses: list[NDArray] = []
         self._longest: list[NDArray] = []
         self._by_slot = np.zeros(64)
         self._blocks = self._warps = self._rows = 0
@@ -73,8 +77,9 @@ class _Builder:
 
         coalescer = Coalescer(chunk, code)
         stacks = block % (_STACK_OWNERS * roomy_occupancy(launch)) * warps_of(launch) + slot
-        shared, (requests, lines) = coalescer.shared(), coalescer.cached(edges, stacks)
-        self._demand.add(code, steps, masks, shared, requests, lines)
+        shared, constant, (requests, lines) = coalescer.shared(), coalescer.constant(), coalescer.cached(edges, stacks)
+        self._demand.add(code, steps, masks, shared, constant, requests, lines)
+        self._atomics.add(code, requests, lines)
 
         longest = np.maximum.reduceat(lengths, first_warps)
         self._work.append(np.add.reduceat(lengths, first_warps))
@@ -82,6 +87,7 @@ class _Builder:
         self._by_slot += np.bincount(slot, lengths, len(self._by_slot))
         wavefronts = np.zeros(len(steps), np.float32)
         wavefronts[shared.step] = shared.wavefronts[:, BANK_COUNTS.index(32)]
+        wavefronts[constant.step] = constant.addresses
         wavefronts[requests.step] = requests.wavefronts
         self._paths.add(code, np.append(first_warps, len(lengths)), longest, edges, steps, masks, wavefronts)
 
@@ -89,7 +95,10 @@ class _Builder:
         tick = self._clock.ticks(requests, warp, edges[1:], steps, code)
         block_ticks = np.ones(len(first_warps), np.int64)
         np.maximum.at(block_ticks, block[warp] - self._blocks, tick + 1)
-        self._reuse.add(merge(requests, lines, code, block[warp], slot[warp], tick), code, block_ticks)
+        accesses = merge(requests, lines, code, block[warp], slot[warp], tick)
+        self._stores.add(code, requests, lines, accesses)
+        self._accesses.append(np.diff(np.searchsorted(accesses.block, self._blocks + np.arange(len(first_warps) + 1))))
+        self._reuse.add(accesses, code, block_ticks)
         self._blocks += len(first_warps)
         self._warps += len(lengths)
 
@@ -100,7 +109,9 @@ class _Builder:
         paths, alone, stalls = self._paths.finish(code, longest)
         traced = scale * self._blocks / trace.launch.blocks  # below 1 where blocks were empty
         paths = paths._replace(mean=paths.mean * traced, waits=paths.waits * [traced, 1])
-        reuse = self._reuse.finish(code, scale, together=paths.in_phase > _OFTEN and (code.role == Role.BARRIER).any())
+        reuse = self._reuse.finish(
+            code, scale, together=paths.in_phase > WAITING_TOGETHER and (code.role == Role.BARRIER).any()
+        )
         if trace.memory_bytes:
             reuse = reuse._replace(reuse=within(reuse.reuse, trace.memory_bytes))
         counts = {name: scale * values for name, values in self._demand.by_code.items()}
@@ -122,9 +133,28 @@ class _Builder:
         )
         typical = self._paths.typical(longest)
         stages = stage_shares(typical, code, counts, reuse.l1_by_code[:, -1])
-        grid = spread_of_work(self._launch, work, longest, alone, self._by_slot, stages, critical_share(typical))
+        grid = spread_of_work(
+            self._launch,
+            work,
+            np.concatenate(self._accesses),
+            longest,
+            alone,
+            self._by_slot,
+            stages,
+            critical_share(typical),
+            1 / scale,
+        )
         warp = intervals(typical, code, counts, reuse.l1_by_code)
-        arrays = Arrays(grid, self._demand.finish(code, scale), paths, reuse.reuse, hotspots, warp)
+        arrays = Arrays(
+            grid,
+            self._demand.finish(code, scale),
+            self._stores.finish(scale),
+            self._atomics.finish(scale),
+            paths,
+            reuse.reuse,
+            hotspots,
+            warp,
+        )
         return Built(facts, arrays, reuse.touches)
 
     def _hotspots(self, stalls: NDArray, reuse: ReuseResult, counts: dict[str, NDArray]) -> tuple[NDArray, Hotspots]:

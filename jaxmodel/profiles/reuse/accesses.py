@@ -6,12 +6,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import GOLDEN, follow, latest, run_starts, stable_order
+from jaxmodel.profiles.constants import LARGEST_BURST
 from jaxmodel.profiles.demand.coalescing import Lines, Requests
 from jaxmodel.profiles.isa.code import LAST_COPY, Code
 from jaxmodel.profiles.isa.opcodes import Role
 
 _LOOK_AHEAD = 256  # instructions searched for the first use of a load
-_LARGEST_BURST = 64  # requests that a warp can have in flight
 _NEVER = 1 << 40
 
 
@@ -40,7 +40,7 @@ class Clock:
         following = np.searchsorted(requests.step, np.minimum.accumulate(used[::-1])[::-1])
         count = len(following)
         opens = np.zeros(count + 1, bool)
-        opens[follow(np.append(np.minimum(following, np.arange(count) + _LARGEST_BURST), count), 0)] = True
+        opens[follow(np.append(np.minimum(following, np.arange(count) + LARGEST_BURST), count), 0)] = True
         burst = np.cumsum(opens[:count])
         return burst - burst[latest(run_starts(warp))]
 
@@ -54,6 +54,9 @@ class Clock:
         ahead = np.minimum(requests.step[first, None] + 1 + np.arange(_LOOK_AHEAD), ends[first, None] - 1)
         reads = code.reads.astype(np.int16)[steps[ahead]]
         uses = ((reads >= results[:, :1, None]) & (reads <= results.max(axis=1)[:, None, None])).any(axis=2)
+        if code.control:  # a wait for another load on the same scoreboard is a wait for this one
+            held = np.where(results[:, 0] == LAST_COPY, -1, code.control.write_scoreboard[rows])[:, None]
+            uses |= (held >= 0) & (code.control.wait_mask[steps[ahead]] >> np.maximum(held, 0) & 1 > 0)
         slack = np.where(uses.any(axis=1), uses.argmax(axis=1) + 1, _LOOK_AHEAD)
         self._slack[rows] = np.where(results[:, 0] >= 0, slack, _NEVER)
 

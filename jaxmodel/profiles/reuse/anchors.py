@@ -23,13 +23,14 @@ from jaxmodel.profiles.schema import (
     L1_FIELDS,
     L2_FIELDS,
     LINE_SIZES,
+    TODAYS_ANCHOR,
     WAIT_FIELDS,
     Reuse,
 )
 from jaxmodel.traces.schema import Launch
 
-_FEW_SMS, _MANY_SMS = 16, 144
-_RESIDENT_SHARES = np.array([1 / 8, 1 / 2, 1])
+_FEW_SMS, _MANY_SMS, _MOST_SMS = 16, 144, 1024
+_RESIDENT_SHARES = np.array([1 / 8, 1 / 2, 1, 2])  # of what the roomiest SM holds
 
 
 @dataclass(frozen=True)
@@ -72,7 +73,7 @@ class ReuseCollector:
     def finish(self, code: Code, scale: float, together: bool) -> ReuseResult:
         sms, resident = self._anchors()
         ticks = np.concatenate(self._ticks)
-        in_flight = np.minimum(sms * resident[-1], self._launch.blocks)
+        in_flight = np.minimum(sms * np.maximum(resident, resident[TODAYS_ANCHOR]), self._launch.blocks)
         reuse = Reuse(
             sms=sms,
             resident=resident,
@@ -82,7 +83,9 @@ class ReuseCollector:
             waits=np.zeros((ANCHORS, ANCHORS, BINS, len(WAIT_FIELDS))),
             wait_lines=0,
             joined=np.zeros(ANCHORS),
+            page_openings=0,
             worst_misses=1,
+            worst_first_misses=0,
             footprint=np.zeros(len(LINE_SIZES)),
             partial_sectors=0,
             warm=np.ones(BINS),
@@ -102,8 +105,9 @@ class ReuseCollector:
             weights[middle:] += (scale - 1) / np.mean(hashed.block >= middle)
         l2_at = cache(lambda blocks: l2_reuse(hashed, rate, code, ticks, weights, blocks))
         l2 = [l2_at(int(blocks)) for blocks in in_flight]
-        l1, worst = self._l1(code, ticks, sms, resident, hashed, l2, together)
+        l1, (worst, worst_first) = self._l1(code, ticks, sms, resident, hashed, l2, together)
 
+        today = l1[TODAYS_ANCHOR][TODAYS_ANCHOR]
         sectors = scale * np.bincount(code.access + 1, self._sectors, len(Access) + 1)[1:]
         missed = np.array([[level.missed for level in row] for row in l1]) * sectors[:, None]
         waits = np.array([[level.waits for level in row] for row in l1])
@@ -112,21 +116,26 @@ class ReuseCollector:
             l1=np.concatenate([missed[:, :, : Access.BYPASS], waits[:, :, :1]], axis=2).swapaxes(2, 3),
             l2=np.array([level.tables for level in l2]),
             waits=waits[:, :, 1:].swapaxes(2, 3),
-            wait_lines=l1[-1][-1].wait_lines,
-            joined=np.array([row[-1].joined for row in l1]),
+            wait_lines=today.wait_lines,
+            joined=np.array([row[TODAYS_ANCHOR].joined for row in l1]),
+            page_openings=l2[TODAYS_ANCHOR].page_openings,
             worst_misses=worst,
+            worst_first_misses=worst_first,
             footprint=footprint,
             partial_sectors=partial,
-            left_dirty=left_dirty(l2[-1].touches),
+            left_dirty=left_dirty(l2[TODAYS_ANCHOR].touches),
         )
-        shares = np.where((code.access >= Access.BYPASS)[:, None], 1, l1[-1][-1].by_code[:, ::BINS_AN_OCTAVE])
-        return ReuseResult(reuse, scale * self._sectors[:, None] * shares, l2[-1].by_code, l2[-1].touches)
+        shares = np.where((code.access >= Access.BYPASS)[:, None], 1, today.by_code[:, ::BINS_AN_OCTAVE])
+        return ReuseResult(
+            reuse, scale * self._sectors[:, None] * shares, l2[TODAYS_ANCHOR].by_code, l2[TODAYS_ANCHOR].touches
+        )
 
     def _anchors(self) -> tuple[NDArray, NDArray]:
         if self._fidelity.sms and self._fidelity.resident:
             return np.full(ANCHORS, self._fidelity.sms), np.full(ANCHORS, self._fidelity.resident)
         most, blocks = roomy_occupancy(self._launch), self._launch.blocks
-        sms = np.geomspace(np.clip(blocks // most, 1, _FEW_SMS), min(blocks, _MANY_SMS), ANCHORS)
+        sms = np.geomspace(np.clip(blocks // most, 1, _FEW_SMS), min(blocks, _MANY_SMS), TODAYS_ANCHOR + 1)
+        sms = np.append(sms, min(blocks, _MOST_SMS))
         return np.round(sms).astype(int), np.ceil(most * _RESIDENT_SHARES).astype(int)
 
     def _l1(
@@ -138,7 +147,7 @@ class ReuseCollector:
         hashed: Accesses,
         l2: list[L2Reuse],
         together: bool,
-    ) -> tuple[list[list[L1Reuse]], float]:
+    ) -> tuple[list[list[L1Reuse]], tuple[float, float]]:
         accesses = self._blocks.finish()
         counts = np.bincount(accesses.block, minlength=len(ticks))
         if not self._blocks.is_complete:
@@ -147,7 +156,7 @@ class ReuseCollector:
 
         def on(count: int, level: L2Reuse) -> list[L1Reuse]:
             # With part of the grid at hand, fewer SMs keep each one as full as it really is.
-            rounds = min(-(-self._launch.blocks // count), 2 * int(resident[-1]))
+            rounds = min(-(-self._launch.blocks // count), 2 * int(resident[TODAYS_ANCHOR]))
             count = count if len(counts) == self._launch.blocks else int(np.clip(len(counts) // rounds, 1, count))
             blocks = place(counts, count, rounds, not self._fidelity.sampling)
             sampled = SampledSms(accesses, counts, ticks, blocks, code, together)

@@ -6,17 +6,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import encode, offsets, run_starts, scatter, stable_order, take
+from jaxmodel.profiles.constants import CRITICAL_WARP_POWER
 from jaxmodel.profiles.isa.code import Code
-from jaxmodel.profiles.isa.opcodes import Access
+from jaxmodel.profiles.isa.opcodes import Access, is_store
 from jaxmodel.profiles.reuse.accesses import Accesses
-from jaxmodel.profiles.reuse.l2 import L2Reuse, is_store
+from jaxmodel.profiles.reuse.l2 import L2Reuse
 from jaxmodel.profiles.reuse.sampling import LINES_A_GRANULE
 from jaxmodel.profiles.reuse.stack import COLD, misses, stack, start_ticks
 from jaxmodel.traces.arrays import ranges
 
 _BUDGET = 40_000  # accesses replayed for one anchor
 _CANDIDATES = 12
-_CRITICAL = 6  # the power of its relative length by which a warp's waits are weighted
 
 
 class L1Reuse(NamedTuple):
@@ -79,7 +79,7 @@ class SampledSms:
         length = np.bincount(waiter)
         longest = np.zeros(blocks.size, np.int64)
         np.maximum.at(longest, waiters >> 6, length)
-        self._weights = (length / longest[waiters >> 6])[waiter] ** _CRITICAL
+        self._weights = (length / longest[waiters >> 6])[waiter] ** CRITICAL_WARP_POWER
         self._waiter, self._waiter_cell = waiter, waiters >> 6
 
     def replay(self, resident: int, l2: L2Reuse | None = None, like: NDArray | None = None) -> L1Reuse:
@@ -121,14 +121,14 @@ class SampledSms:
         )
 
 
-def worst_misses(accesses: Accesses, counts: NDArray, ticks: NDArray, code: Code) -> float:
-    """How many more waits miss L1 in the grid's worst warp than in the worst warp of a typical block.
+def worst_misses(accesses: Accesses, counts: NDArray, ticks: NDArray, code: Code) -> tuple[float, float]:
+    """The waits that miss L1 in the grid's worst warp: over those of a typical block's worst, and their number.
 
     The blocks with the most accesses in one warp, and some evenly spread ones, are each replayed alone.
     """
     each = int(min(_CANDIDATES, _BUDGET / 2 // counts.max(), len(counts)))
     if counts.min() == counts.max() or not each:
-        return 1.0
+        return 1.0, ticks.max()
     first = np.flatnonzero(run_starts(accesses.block, accesses.warp))
     heaviest = np.zeros(len(counts), np.int64)
     np.maximum.at(heaviest, np.searchsorted(np.cumsum(counts), first, "right"), np.diff(first, append=counts.sum()))
@@ -136,7 +136,7 @@ def worst_misses(accesses: Accesses, counts: NDArray, ticks: NDArray, code: Code
     blocks = np.append(np.argsort(counts, kind="stable")[typical], np.argsort(heaviest, kind="stable")[-each:])
     sampled = SampledSms(accesses, counts, ticks, blocks[:, None], code)
     worst = sampled.replay(1).worst_warps
-    return max(worst.max(), 1) / max(worst[:each].mean(), 1)
+    return max(worst.max(), 1) / max(worst[:each].mean(), 1), worst.max()
 
 
 class NearestSampled:

@@ -5,17 +5,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import run_starts, stable_order
+from jaxmodel.profiles.arrays import encode, run_starts, stable_order
+from jaxmodel.profiles.constants import DISTANT_BYTES, OPEN_PAGE_WAITS, SMALLEST_STORE
 from jaxmodel.profiles.demand.coalescing import LINE, SECTOR
 from jaxmodel.profiles.isa.code import Code
-from jaxmodel.profiles.isa.opcodes import Access
+from jaxmodel.profiles.isa.opcodes import Access, is_store
 from jaxmodel.profiles.reuse.accesses import Accesses
-from jaxmodel.profiles.reuse.stack import COLD, misses, stack, start_ticks
+from jaxmodel.profiles.reuse.sampling import LINES_A_GRANULE
+from jaxmodel.profiles.reuse.stack import COLD, misses, stack, start_ticks, to_bins
 from jaxmodel.profiles.reuse.warm import Touches, touches
 from jaxmodel.profiles.schema import BINS_AN_OCTAVE, LINE_SIZES
 
 _OWN, _OTHER, _ATOMIC, _STORE = range(4)
-_SMALLEST_STORE = 4  # bytes, typically
 
 
 class L2Reuse(NamedTuple):
@@ -24,10 +25,7 @@ class L2Reuse(NamedTuple):
     late: NDArray  # for each sampled access, the bin below which it waits for DRAM
     by_code: NDArray  # [rows of code, octaves] sectors that miss
     touches: Touches
-
-
-def is_store(kind: NDArray) -> NDArray:
-    return (kind == Access.STORE) | (kind == Access.LOCAL_STORE)
+    page_openings: float
 
 
 def l2_reuse(sample: Accesses, rate: float, code: Code, ticks: NDArray, weights: NDArray, in_flight: int) -> L2Reuse:
@@ -35,7 +33,8 @@ def l2_reuse(sample: Accesses, rate: float, code: Code, ticks: NDArray, weights:
 
     A read is "own" if its block was also the last to touch the line: L1 may then hide it from L2.
     """
-    replay = stack(sample.line, start_ticks(ticks, in_flight)[sample.block] + sample.tick, rate)
+    tick = start_ticks(ticks, in_flight)[sample.block] + sample.tick
+    replay = stack(sample.line, tick, rate)
     block, row, sectors = sample.block[replay.order], sample.code[replay.order], sample.sectors[replay.order]
     kind, weight = code.access[row], weights[block] / rate
     store = is_store(kind)
@@ -62,13 +61,22 @@ def l2_reuse(sample: Accesses, rate: float, code: Code, ticks: NDArray, weights:
     joined = np.empty(len(fetch), np.float32)
     joined[replay.order] = (1 - np.bincount(fetch, first) / np.maximum(np.bincount(fetch, waiting), 1))[fetch]
     cold_reads = ((by_sector == COLD) & ~store).sum(axis=0)
+    distant_pairs = (by_pair > to_bins(np.array(DISTANT_BYTES / LINE))).sum(axis=0)
     return L2Reuse(
         tables=np.array(by_fetch).transpose(0, 2, 1),
         joined=joined,
         late=late,
         by_code=misses(asked * ~store, row, len(code.pc), weight)[:, ::BINS_AN_OCTAVE],
         touches=touches(sample.line[replay.order], replay, cold_reads, stored, weight, rate),
+        page_openings=_page_openings(sample.line[replay.order], tick[replay.order], distant_pairs),
     )
+
+
+def _page_openings(line: NDArray, tick: NDArray, pairs: NDArray) -> float:
+    """Visits to a granule, for each pair of sectors that an access brings from afar: 1/8 for a stream, 1 at most."""
+    chosen = np.flatnonzero(pairs)
+    visit = line[chosen] // LINES_A_GRANULE << 22 | (tick[chosen] // OPEN_PAGE_WAITS).astype(np.int64) & 0x3FFFFF
+    return len(encode(visit)[0]) / max(int(pairs.sum()), 1)
 
 
 def coverage(sample: Accesses, code: Code, weights: NDArray) -> tuple[NDArray, float]:
@@ -84,4 +92,4 @@ def coverage(sample: Accesses, code: Code, weights: NDArray) -> tuple[NDArray, f
 
     written = np.bitwise_count(used & ~np.bitwise_or.reduceat(sectors * ~store, first)).astype(int)
     missing = SECTOR * written - np.add.reduceat(sample.bytes[order] * store, first, dtype=int)
-    return footprint, float(weight @ np.clip(missing / (SECTOR - _SMALLEST_STORE), 0, written))
+    return footprint, float(weight @ np.clip(missing / (SECTOR - SMALLEST_STORE), 0, written))

@@ -13,6 +13,7 @@ _HASHED_LIMIT = 8 * _HASHED_BUDGET
 _LOWEST_RATE = 2.0**-20
 _RUN = 1 << 20  # accesses in a run of consecutive blocks
 _MOST_RUNS = 8
+_WINDOWS = 4  # that stand for a block with more accesses than a run
 
 
 class AddressSample:
@@ -52,6 +53,17 @@ def granule_hash(line: NDArray) -> NDArray:
     return scatter(line // LINES_A_GRANULE)
 
 
+def _with_long_blocks_cut(accesses: Accesses) -> Accesses:
+    """Of a block with more accesses than a run, evenly spaced windows of its time that hold about that many."""
+    first = np.flatnonzero(run_starts(accesses.block))
+    counts = np.diff(first, append=len(accesses.block))
+    if counts.max(initial=0) <= _RUN:
+        return accesses
+    window = (np.maximum.reduceat(accesses.tick, first) // _WINDOWS + 1).astype(np.int32)
+    kept = np.ceil(window * (_RUN / counts)).astype(np.int32)
+    return take(accesses, accesses.tick % np.repeat(window, counts) < np.repeat(kept, counts))
+
+
 class BlockSample:
     """Evenly spaced runs of consecutive blocks. All of them, unless the kernel has many millions of accesses."""
 
@@ -61,6 +73,7 @@ class BlockSample:
         self._runs: dict[int, list[Accesses]] = {}
 
     def add(self, accesses: Accesses) -> None:
+        accesses = accesses if self._whole else _with_long_blocks_cut(accesses)
         first = np.flatnonzero(run_starts(accesses.block))
         runs, cuts = np.unique((self._seen + first) // _RUN, return_index=True)
         self._seen += len(accesses.block)

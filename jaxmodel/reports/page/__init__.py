@@ -12,6 +12,7 @@ from jaxmodel.files import atomic, job
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.specs import gpu as load_gpu
 from jaxmodel.model.inputs import ProfileLike, as_profile
+from jaxmodel.model.predict import ModelLike
 from jaxmodel.reports.page.content import content
 from jaxmodel.study.calibrate.cases import Observed
 
@@ -23,7 +24,7 @@ def report(
     path: str | Path,
     *,
     measured: Observed | None = None,
-    model: str = "default",
+    model: ModelLike = "default",
     warm: bool | None = None,
     title: str | None = None,
     progress: Callable[[int, int], None] | None = None,

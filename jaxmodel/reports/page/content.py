@@ -10,6 +10,7 @@ import numpy as np
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value
+from jaxmodel.model.predict import ModelLike, model_name
 from jaxmodel.names import demangle, folder_name
 from jaxmodel.profiles.demand.coalescing import SECTOR
 from jaxmodel.profiles.profile import Profile
@@ -25,14 +26,25 @@ from jaxmodel.text import csv_text, plain
 MOST_INSTRUCTIONS = 5  # by each kind of cost
 MOST_RESOURCES = 8
 _HEADLINE = ("sms", "clock", "l1.size", "l2.size", "dram.bandwidth")
-_AS_IS = ("seconds", "cycles", "ipc", "bottleneck", "l1_hit_rate", "l2_hit_rate", "l1_size", "occupancy_limits")
+_AS_IS = (
+    "seconds",
+    "cycles",
+    "cycles_low",
+    "cycles_high",
+    "ipc",
+    "bottleneck",
+    "l1_hit_rate",
+    "l2_hit_rate",
+    "l1_size",
+    "occupancy_limits",
+)
 
 
 def content(
     profile: Profile,
     gpus: Sequence[Gpu],
     measured: Observed | None,
-    model: str,
+    model: ModelLike,
     warm: bool | None,
     progress: Callable[[int, int], None],
 ) -> Record:
@@ -52,7 +64,12 @@ def content(
         caches = cache(studied, gpu, warm=warm).kernels
         views.append(
             _gpu(gpu, gpus)
-            | {"seconds": summary.seconds, "cycles": summary.cycles, "ranking": ranking}
+            | {
+                "seconds": summary.seconds,
+                "seconds_range": summary.seconds_range,
+                "cycles": summary.cycles,
+                "ranking": ranking,
+            }
             | {"launches": [_launch(kernel) for kernel in summary.kernels]}
             | {"studies": [_study(studied, i, caches[i], rankings[i]) for i in range(len(studied))]}
             | {"curves": what_if.curves(studied, gpu, keys, sample.weights, model, warm)}
@@ -61,7 +78,7 @@ def content(
     subject = kernels[0]["short"] if len(kernels) == 1 else f"{len(launches):,} launches of {len(kernels):,} kernels"
     data = {
         "subject": f"{subject} on {', '.join(view['name'] for view in views)}",
-        "model": model,
+        "model": model_name(model),
         "warm": warm,
         "notes": [*dict.fromkeys(plain(note) for summary in summaries for note in summary.notes)],
         "stack": STACK_MEANINGS,
@@ -173,7 +190,7 @@ def _instructions(profile: Profile, index: int, accesses: list[Record]) -> list[
     return sorted((rows[place] for place in sorted(chosen)), key=lambda row: -row["stall"])
 
 
-def _measured(profile: Profile, gpu: Gpu, measured: Observed, model: str, warm: bool | None) -> Record:
+def _measured(profile: Profile, gpu: Gpu, measured: Observed, model: ModelLike, warm: bool | None) -> Record:
     validation = validate(profile, gpu, measured, model=model, warm=warm)
     fields = ("measured_cycles", "predicted_cycles", "error", "bottleneck")
     rows = [

@@ -35,6 +35,7 @@ function showGpus() {
   const columns = [
     { title: "GPU", text: true, value: (row) => [row.view.name, ...row.view.changed].join(" "), tip: (row) => row.view.description },
     { title: "time", value: (row) => row.view.seconds, show: (seconds) => element("b", {}, time(seconds)) },
+    { title: "likely", text: true, value: (row) => row.view.seconds_range.map(time).join(" to "), tip: () => "Four of five measurements should fall here." },
     rows.length > 1 && { title: "speed-up", value: (row) => rows[0].seconds / row.seconds, show: (ratio) => `${ratio.toFixed(2)}×` },
     { title: "cycles", value: (row) => row.view.cycles },
     { title: "main bottleneck", text: true, value: (row) => row.bottleneck },
@@ -118,8 +119,9 @@ function showInstructions(rows) {
 function showLaunch() {
   const [facts, launch, study] = [data.launches[chosen], gpu().launches[chosen], gpu().studies[studyOf.get(chosen)]];
   const [achieved, possible] = launch.occupancy.map((share) => percent(share));
+  const [low, high] = [launch.cycles_low, launch.cycles_high].map((cycles) => time((launch.seconds * cycles) / launch.cycles));
   const texts = {
-    "launch-name": `${kernelOf(chosen).short}, launch ${facts.id}: ${time(launch.seconds)} on ${gpu().name}`,
+    "launch-name": `${kernelOf(chosen).short}, launch ${facts.id}: ${time(launch.seconds)} (likely ${low} to ${high}) on ${gpu().name}`,
     sentence: `Bottleneck: ${launch.sentence}`,
     "launch-facts": `${kernelOf(chosen).full.slice(0, 400)}, in ${facts.folder}/${facts.file}
       ${facts.grid} blocks of ${facts.block} threads · ${facts.registers} registers · ${bytes(facts.shared_bytes)} shared

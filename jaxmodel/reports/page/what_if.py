@@ -8,6 +8,7 @@ import numpy as np
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value, is_whole
+from jaxmodel.model.predict import ModelLike
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.reports.records import Record
 from jaxmodel.reports.study_tables import telling_keys
@@ -41,11 +42,11 @@ def representatives(kernels: Sequence[Record]) -> Sample:
     return Sample(indices, (np.bincount(hits, minlength=len(kernels)) * step / seconds)[indices])
 
 
-def rankings(profile: Profile, gpu: Gpu, seconds: np.ndarray, model: str, warm: bool) -> list[list[Record]]:
+def rankings(profile: Profile, gpu: Gpu, seconds: np.ndarray, model: ModelLike, warm: bool) -> list[list[Record]]:
     """The keys that matter to the whole, in which each launch counts for `seconds`, and then to each launch."""
     table = sensitivity(profile, gpu, per_kernel=True, model=model, warm=warm).drop_columns("kernel")
-    rows = table.slice(len(KEYS)).to_pylist()
-    launches = [rows[start : start + len(KEYS)] for start in range(0, len(rows), len(KEYS))]
+    keys = len(table) // (1 + len(profile))
+    launches = [table.slice(start, keys).to_pylist() for start in range(keys, len(table), keys)]
     by_key = zip(*(sorted(launch, key=lambda row: row["key"]) for launch in launches), strict=True)
 
     def mean(same: Sequence[Record], name: str) -> float | None:
@@ -67,7 +68,9 @@ def curve_keys(ranking: list[Record]) -> list[str]:
     return [*_ALWAYS, *ranked][:CURVES]
 
 
-def curves(profile: Profile, gpu: Gpu, keys: list[str], weights: np.ndarray, model: str, warm: bool) -> list[Record]:
+def curves(
+    profile: Profile, gpu: Gpu, keys: list[str], weights: np.ndarray, model: ModelLike, warm: bool
+) -> list[Record]:
     """Time against each key, from a quarter to four times its value, as a ratio to the time as it is."""
     tried = {}
     for name in keys:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.specs import gpu as load_gpu
-from jaxmodel.model.copies import with_copies_of
+from jaxmodel.model.caches.copies import with_copies_of
 from jaxmodel.model.inputs import GpuLike
 from jaxmodel.model.prediction import Traffic
 from jaxmodel.names import short_name

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.model.caches import distinct_l2_size
+from jaxmodel.model.caches.l2 import distinct_l2_size
 from jaxmodel.profiles import Profile
 from jaxmodel.profiles.demand.coalescing import LINE, SECTOR
 from jaxmodel.profiles.schema import BINS_AN_OCTAVE

@@ -8,10 +8,12 @@ import numpy as np
 
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
+from jaxmodel.model.predict import ModelLike
 from jaxmodel.notebook import html_table
 from jaxmodel.study.calibrate import fitting
 from jaxmodel.study.calibrate.cards import as_calibrated
 from jaxmodel.study.calibrate.cases import Observed, lay_out, pair_with
+from jaxmodel.study.calibrate.intervals import with_own_interval
 from jaxmodel.study.calibrate.solver import noise_of
 from jaxmodel.study.calibrate.validation import Record, Validation, compare
 from jaxmodel.text import percent
@@ -72,7 +74,7 @@ def calibrate(
     measured: Observed,
     fit: Sequence[str] | None = None,
     *,
-    model: str = "default",
+    model: ModelLike = "default",
     warm: bool | None = None,
     folds: int = 5,
     progress: Callable[[int, int], None] | None = None,
@@ -98,6 +100,10 @@ def calibrate(
         unchanged = tuple(fitting.Parameter(p.key, p.start, p.start, None) for p in result.parameters)
         result = fitting.Fit(gpu, unchanged, noise_of(start), start, start if result.folds else None, result.folds)
     fitted = gpu if kept_start else replace(result.gpu, fitted_to=data)
+    if not kept_start:
+        fitted = with_own_interval(
+            fitted, cases, result.residuals if result.held_out is None else result.held_out, data
+        )
     after = compare(profile, fitted, pairing, cases, notes)
     for case, (kernel, outlier) in enumerate(zip(after.kernels, result.outliers.tolist(), strict=True)):
         kernel["error_before"] = before.kernels[case]["error"]

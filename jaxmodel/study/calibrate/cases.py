@@ -15,7 +15,7 @@ from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import find_key, parse_value
-from jaxmodel.model.predict import predict
+from jaxmodel.model.predict import ModelLike, chosen_model, predict
 from jaxmodel.model.prediction import Prediction
 from jaxmodel.names import short_name
 from jaxmodel.profiles.profile import Profile
@@ -37,7 +37,7 @@ class Cases:
     warm: np.ndarray
     log_cycles: np.ndarray  # measured
     clock_power: np.ndarray  # a time without a clock is converted at the GPU's own, even while that is being fitted
-    model: str
+    model: Any  # from `chosen_model`
 
     @property
     def modes(self) -> list[bool]:
@@ -134,7 +134,7 @@ def settings_of(row: Measurement, gpu: Gpu) -> dict[str, float]:
         raise InputError(f"{row.place}: {error}") from None
 
 
-def lay_out(profile: Profile, gpu: Gpu, pairing: Pairing, model: str, warm: bool | None) -> Cases:
+def lay_out(profile: Profile, gpu: Gpu, pairing: Pairing, model: ModelLike, warm: bool | None) -> Cases:
     """`warm` overrides what each measurement's format implies."""
     indices, rows = zip(*pairing.pairs, strict=True)
     own = [settings_of(row, gpu) for row in rows]
@@ -150,5 +150,5 @@ def lay_out(profile: Profile, gpu: Gpu, pairing: Pairing, model: str, warm: bool
         np.array(flags),
         np.log(cycles),
         np.array(powers),
-        model,
+        chosen_model(model),
     )

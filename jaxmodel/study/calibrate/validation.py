@@ -8,6 +8,7 @@ import numpy as np
 
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
+from jaxmodel.model.predict import ModelLike, model_name
 from jaxmodel.names import folder_name, short_name
 from jaxmodel.notebook import html_table
 from jaxmodel.study.calibrate.cards import as_validated
@@ -50,6 +51,12 @@ class Validation:
         return float(np.abs(self.column("error")).max())
 
     @property
+    def coverage(self) -> float:
+        """The share of the measurements that fall inside their prediction's interval."""
+        measured = self.column("measured_cycles")
+        return float(np.mean((self.column("cycles_low") <= measured) & (measured <= self.column("cycles_high"))))
+
+    @property
     def bias(self) -> float:
         """The geometric mean of predicted / measured, less 1."""
         return float(np.expm1(np.log1p(self.column("error")).mean()))
@@ -75,7 +82,7 @@ class Validation:
         return result
 
     def to_dict(self) -> Record:
-        figures = ("gpu", "model", "mape", "worst", "bias", "correlation", "counter_errors")
+        figures = ("gpu", "model", "mape", "worst", "bias", "coverage", "correlation", "counter_errors")
         lists = ("kernels", "unpaired_traces", "unpaired_measurements", "notes")
         return {name: getattr(self, name) for name in figures + lists}
 
@@ -89,7 +96,7 @@ class Validation:
 
 
 def validate(
-    profile: ProfileLike, gpu: GpuLike, measured: Observed, *, model: str = "default", warm: bool | None = None
+    profile: ProfileLike, gpu: GpuLike, measured: Observed, *, model: ModelLike = "default", warm: bool | None = None
 ) -> Validation:
     """Compare predictions with measurements.
 
@@ -124,6 +131,8 @@ def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases, notes:
                 "workload": row.workload or folder_name(kernel.source),
                 "measured_cycles": measured_cycles,
                 "predicted_cycles": cycles,
+                "cycles_low": float(prediction.cycles_low[case]),
+                "cycles_high": float(prediction.cycles_high[case]),
                 "error": cycles / measured_cycles - 1,
                 "measured_seconds": row.seconds or measured_cycles / clock,
                 "predicted_seconds": cycles / clock,
@@ -137,7 +146,7 @@ def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases, notes:
         )
     return Validation(
         gpu.name,
-        cases.model,
+        model_name(cases.model),
         kernels,
         [_identity(profile.kernels[index]) for index in pairing.lone_traces],
         [

@@ -4,9 +4,10 @@ The model runs on tiles of kernels by designs. Their few shapes depend on no pro
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from operator import itemgetter
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -15,8 +16,8 @@ from jax import Array
 
 from jaxmodel.compiled import in_batches, persistent_jit
 from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.hardware.keys import KEYS
-from jaxmodel.model.predict import predict
+from jaxmodel.hardware.keys import KEYS, Key, added_keys
+from jaxmodel.model.predict import ModelFunction, chosen_model, predict
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.profiles.schema import Arrays
 from jaxmodel.study.explore.axes import Columns
@@ -35,11 +36,15 @@ class Study:
     profile: Profile
     gpu: Gpu
     weights: np.ndarray
-    model: str = "default"
+    model: Any = "default"  # given as a name or a function, and kept as `chosen_model` gives it
     warm: bool = False
     geomean: bool = False
     per_kernel: bool = False
     designs: int = 1  # about how many it will see in one go
+    users_keys: tuple[Key, ...] = field(default_factory=added_keys)  # they travel with it to a cluster's workers
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "model", chosen_model(self.model))
 
     @property
     def is_large(self) -> bool:
@@ -55,8 +60,9 @@ class Study:
     def evaluate(self, designs: Columns) -> Columns:
         """Outputs by name, with a row for each design and, if `per_kernel`, a column for each kernel.
 
-        `cost` is always of the whole mix. `bottleneck` indexes `KEYS`.
+        `cost` is always of the whole mix. `bottleneck` indexes `bottleneck_names()`.
         """
+        KEYS.update((key.name, key) for key in self.users_keys if key.name not in KEYS)
         keys = tuple(name for name in KEYS if name in designs or not self.is_large)
         values = np.array(np.broadcast_arrays(*(designs.get(name, self.gpu[name]) for name in keys)), np.float32)
         total, width = values.shape[1], self.tile[1]
@@ -96,7 +102,7 @@ def power_of_two(most: int) -> int:
     return 1 << max(int(most).bit_length() - 1, 0)
 
 
-def _tile(arrays: Arrays, own: Array, values: Array, keys: tuple[str, ...], model: str, warm: bool) -> dict:
+def _tile(arrays: Arrays, own: Array, values: Array, keys: tuple[str, ...], model: ModelFunction, warm: bool) -> dict:
     """`values` has a row for each of `keys`. Whatever depends on no such key is computed once."""
     gpu = Gpu(dict(zip(KEYS, own, strict=True)))
 
@@ -116,7 +122,7 @@ _quick, _optimised = (persistent_jit(_tile, ("keys", "model", "warm"), quick) fo
 
 
 @partial(persistent_jit, static_argnames=("model", "warm"), quick=True)
-def seconds_and_slopes(arrays: Arrays, values: Array, model: str, warm: bool) -> tuple[Array, Array]:
+def seconds_and_slopes(arrays: Arrays, values: Array, model: ModelFunction, warm: bool) -> tuple[Array, Array]:
     """As `Study.slopes`. Each kernel has its own GPU, a row of `values`, so one backward pass serves them all."""
 
     def log_time(columns: list[Array]) -> tuple[Array, Array]:

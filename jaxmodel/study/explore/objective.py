@@ -8,13 +8,12 @@ from typing import Any
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.hardware.keys import KEYS
+from jaxmodel.model.prediction import bottleneck_names
 from jaxmodel.names import demangle
 from jaxmodel.profiles.profile import Profile
 
 Weights = Sequence[float] | Mapping[str, float] | np.ndarray | None
 
-_KEY_INDICES = {name: index for index, name in enumerate(KEYS)}
 _RATES = "l1_hit_rate", "l2_hit_rate"
 
 
@@ -36,7 +35,7 @@ class Totals:
         sums, weights, seconds = self.sums, weights[:, None], np.float64(outputs["seconds"])
         sums["weight"] += weights.sum(dtype=np.float64)
         sums["cost"] += np.sum(weights * (np.log(seconds) if self.geomean else seconds), 0)
-        self.key_indices = np.array([_KEY_INDICES[name] for name in outputs["time_shares"]], np.int16)
+        self.key_indices = np.array([*map(bottleneck_names().index, outputs["time_shares"])], np.int16)
         shares = np.array([*outputs["time_shares"].values()])
         if self.per_kernel:
             kept = {name: outputs[name] for name in ("cycles", "seconds", "refusal")}

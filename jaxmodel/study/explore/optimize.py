@@ -14,6 +14,7 @@ from jaxmodel.hardware.area import area
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
+from jaxmodel.model.predict import ModelLike
 from jaxmodel.study.explore.axes import Axis, parse_axes
 from jaxmodel.study.explore.designs import at_positions
 from jaxmodel.study.explore.evaluate import Study
@@ -37,7 +38,7 @@ def optimize(
     geomean: bool = False,
     starts: int = 8,
     seed: int = 0,
-    model: str = "default",
+    model: ModelLike = "default",
     warm: bool = False,
 ) -> pa.Table:
     """The fastest buildable design of at most `max_area` mm2, as one row with the columns of `sweep`.

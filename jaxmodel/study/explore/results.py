@@ -13,6 +13,7 @@ from jaxmodel.hardware.area import area
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import is_whole
 from jaxmodel.model.occupancy import REFUSALS
+from jaxmodel.model.prediction import bottleneck_names
 from jaxmodel.study.explore.axes import Columns
 from jaxmodel.study.explore.evaluate import Study
 from jaxmodel.text import csv_text
@@ -83,7 +84,7 @@ def rows(study: Study, designs: Columns, outputs: Columns, own: Columns) -> pa.T
     columns["speedup"] = _floats(own[timed] / outputs[timed])
     for name in ("l1_hit_rate", "l2_hit_rate"):
         columns[name] = _floats(np.where(refusal, np.nan, outputs[name].ravel()))
-    columns["bottleneck"] = _names(np.where(refusal, -1, outputs["bottleneck"].ravel()), list(KEYS))
+    columns["bottleneck"] = _names(np.where(refusal, -1, outputs["bottleneck"].ravel()), bottleneck_names())
     varied = study.gpu.set({name: values for name, values in designs.items() if name != LABEL})
     columns["area"] = _floats(np.broadcast_to(area(varied), refusal.shape))
     columns["cannot_launch"] = _names(refusal - 1, REFUSALS[1:])

@@ -1,62 +1,69 @@
-"""How time answers each parameter: its slope, and the true effect of halving and doubling."""
+"""How time answers each parameter: its slope, and the true effect of a step, of halving and of doubling."""
 
 import numpy as np
 import pyarrow as pa
 
-from jaxmodel.hardware.keys import KEYS
+from jaxmodel.hardware.keys import KEYS, Key
 from jaxmodel.hardware.values import is_whole
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
-from jaxmodel.model.predict import predict
+from jaxmodel.model.occupancy import STEPPED_KEYS
+from jaxmodel.model.predict import ModelLike, predict
 from jaxmodel.study.explore.evaluate import Study
 from jaxmodel.study.explore.objective import kernel_weights
 from jaxmodel.study.refusals import require_launch
 
 DIGITS = 6  # about what 32-bit floats hold; keys that act alike then tie, and rank in the order of KEYS
 NOISE = 1e-5  # a smaller change of time may be rounding
-
-
-def is_amount(name: str) -> bool:
-    """Whether more or less of a key can change the time. The others are labels, or prices in area."""
-    return not (KEYS[name].choices or name == "capability" or name.startswith("area."))
+STEP = 1.25  # what a generation of GPUs typically adds
 
 
 def sensitivity(
-    profile: ProfileLike, gpu: GpuLike, *, per_kernel: bool = False, model: str = "default", warm: bool = False
+    profile: ProfileLike,
+    gpu: GpuLike,
+    *,
+    per_kernel: bool = False,
+    constants: bool = False,
+    model: ModelLike = "default",
+    warm: bool = False,
 ) -> pa.Table:
-    """A row for each key, the most telling first.
+    """A row for each key of the design, the most telling first. `constants` adds the model's own.
 
-    `elasticity` is d log(time) / d log(value). `halved` and `doubled` are the time after that change over the time
-    before it: null where a kernel could not launch, or the value would be out of bounds. With `per_kernel`, the rows
-    of the whole mix (`kernel` is null) are followed by those of each kernel (`kernel` is its index in the profile).
+    `elasticity` is d log(time) / d log(value). Time answers SMs, slots, registers and shared memory in steps, so for
+    those it is that of a real step, to a quarter more. `halved` and `doubled` are the time after that change over the
+    time before it: null where a kernel could not launch, or the value would be out of bounds. With `per_kernel`, the
+    rows of the whole mix (`kernel` is null) are followed by those of each kernel (`kernel` is its index).
     """
     profile, gpu = loaded(profile, gpu)
-    names = list(KEYS)
+    keys = [key for key in KEYS.values() if key.role == "design" or (constants and key.role == "constant")]
+    names = [key.name for key in keys]
     values = np.array([float(gpu[name]) for name in names])
-    study = Study(profile, gpu, kernel_weights(profile, None), model, warm, per_kernel=True, designs=2 * len(names))
+    study = Study(profile, gpu, kernel_weights(profile, None), model, warm, per_kernel=True, designs=2 * len(keys))
     seconds, slopes = study.slopes({})
     if np.isnan(seconds).any():
-        require_launch(profile, gpu, predict(profile, gpu, model=model, warm=warm))
-    tried = np.array([values / 2, values * 2])
-    tried = np.where([is_whole(key) for key in KEYS.values()], np.floor(tried + 0.5), tried)
-    ratios = _ratios(study, values, tried)
-    with np.errstate(all="ignore"):
-        across = _secant((tried / values)[..., None], ratios)
-    is_flat_count = ((slopes * values).T.round(DIGITS) == 0) & np.array(
-        [[key.unit == "count"] for key in KEYS.values()]
+        require_launch(profile, gpu, predict(profile, gpu, model=study.model, warm=warm))
+
+    is_stepped = np.isin(names, STEPPED_KEYS)
+    scaled = np.where(
+        [is_whole(key) for key in keys], np.floor(np.outer([0.5, 2], values) + 0.5), np.outer([0.5, 2], values)
     )
-    elasticity = np.where(is_flat_count, across, (slopes * values).T) * np.array([[is_amount(name)] for name in names])
+    stepped = np.where(is_stepped, [_a_step_up(key, value) for key, value in zip(keys, values, strict=True)], np.nan)
+    ratios = _ratios(study, keys, values, np.vstack([scaled, stepped]))
+    local = slopes[:, [*map(list(KEYS).index, names)]].T * values[:, None]
 
     def with_whole(by_kernel: np.ndarray) -> np.ndarray:
         """[keys, kernels] to [whole and kernels, keys]. Kernels count by their time."""
         whole = np.average(by_kernel, axis=1, weights=seconds)
-        return np.vstack([whole, by_kernel.T] if per_kernel else [whole]).round(DIGITS) + 0.0
+        return np.vstack([whole, by_kernel.T] if per_kernel else [whole])
 
-    elasticity, halved, doubled = map(with_whole, (elasticity, *ratios))
-    effect = np.nan_to_num(np.fmax(abs(halved - 1), abs(doubled - 1))) * (elasticity == 0)
-    is_unit = np.broadcast_to(np.array(names) == "reference_clock", effect.shape)  # it only mirrors DRAM's delays
-    order = np.lexsort((-effect, -abs(elasticity), is_unit))
+    local, halved, doubled, after_step = map(with_whole, (local, *ratios))
+    with np.errstate(all="ignore"):
+        of_step = np.where(abs(after_step - 1) > NOISE, np.log(after_step) / np.log(stepped / values), 0)
+    figures = {"elasticity": np.where(is_stepped, of_step, local), "halved": halved, "doubled": doubled}
+    figures = {name: figure.round(DIGITS) + 0.0 for name, figure in figures.items()}
+
+    effect = np.nan_to_num(np.fmax(abs(figures["halved"] - 1), abs(figures["doubled"] - 1)))
+    order = np.lexsort((-effect * (figures["elasticity"] == 0), -abs(figures["elasticity"])))
     kernel = np.repeat(np.arange(len(order)) - 1, len(names))
-    figures = {"elasticity": elasticity, "halved": halved, "doubled": doubled}
     return pa.table(
         ({"kernel": pa.array(kernel, mask=kernel < 0)} if per_kernel else {})
         | {"key": pa.array(names).take(order.ravel()), "value": values[order.ravel()]}
@@ -64,21 +71,19 @@ def sensitivity(
     )
 
 
-def _ratios(study: Study, values: np.ndarray, tried: np.ndarray) -> np.ndarray:
+def _a_step_up(key: Key, value: float) -> float:
+    """The first buildable value from STEP times this one."""
+    return np.ceil(value * STEP / key.step) * key.step if key.step else value * STEP
+
+
+def _ratios(study: Study, keys: list[Key], values: np.ndarray, tried: np.ndarray) -> np.ndarray:
     """[changes, keys, kernels]: the time with one key at its tried value, over the time as it is. NaN if impossible."""
-    keys = list(KEYS.values())
-    amounts = np.array([is_amount(name) for name in KEYS])
-    change, key = np.nonzero(amounts & (tried >= [k.low for k in keys]) & (tried <= [k.high for k in keys]))
+    is_amount = np.array([not key.choices for key in keys])
+    change, key = np.nonzero(is_amount & (tried >= [k.low for k in keys]) & (tried <= [k.high for k in keys]))
     designs = np.tile(values, (1 + len(key), 1))
     designs[1 + np.arange(len(key)), key] = tried[change, key]
-    seconds = study.evaluate(dict(zip(KEYS, designs.T, strict=True)))["seconds"].astype(np.float64)
+    columns = {k.name: column for k, column in zip(keys, designs.T, strict=True)}
+    seconds = study.evaluate(columns)["seconds"].astype(np.float64)
     ratios = np.full((*tried.shape, len(study.profile)), np.nan)
     ratios[change, key] = seconds[1:] / seconds[0]
     return ratios
-
-
-def _secant(factors: np.ndarray, ratios: np.ndarray) -> np.ndarray:
-    """The slope from half to double, for a count that stands between two steps. A side with no time is left out."""
-    known = np.isfinite(ratios) & (factors > 0) & np.isfinite(factors)
-    run, rise = (np.diff(np.log(np.where(known, part, 1)), axis=0)[0] for part in (factors, ratios))
-    return np.where(abs(rise) > NOISE, rise / run, 0)

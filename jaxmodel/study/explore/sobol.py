@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from jaxmodel.errors import InputError
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
+from jaxmodel.model.predict import ModelLike
 from jaxmodel.study.explore.axes import parse_axes
 from jaxmodel.study.explore.designs import at_positions
 from jaxmodel.study.explore.evaluate import Study, power_of_two
@@ -24,7 +25,7 @@ def sobol(
     *,
     samples: int = SAMPLES,
     seed: int = 0,
-    model: str = "default",
+    model: ModelLike = "default",
     warm: bool = False,
 ) -> pa.Table:
     """A row for each entry of `vary`, the most telling first.

@@ -13,6 +13,7 @@ import pyarrow as pa
 from jaxmodel.errors import InputError
 from jaxmodel.files import atomic, job, will_write, work_folder
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
+from jaxmodel.model.predict import ModelLike
 from jaxmodel.study.explore.axes import Columns
 from jaxmodel.study.explore.checkpoints import Checkpoints
 from jaxmodel.study.explore.cluster import in_order, workers
@@ -40,7 +41,7 @@ class Options:
     per_kernel: bool = False
     weights: Weights = None
     geomean: bool = False
-    model: str = "default"
+    model: ModelLike = "default"
     warm: bool = False
     max_designs: int | None = None
     executor: Executor | None = None

@@ -9,11 +9,13 @@ from jax import Array
 from jax.scipy.special import erf
 
 from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.model.caches import caches, distinct_l2_size, lines_in
-from jaxmodel.model.costs import Cost
-from jaxmodel.model.occupancy import Occupancy, occupancy
+from jaxmodel.model.caches import caches
+from jaxmodel.model.caches.l2 import distinct_l2_size
+from jaxmodel.model.caches.tables import capacity
+from jaxmodel.model.occupancy import Occupancy
 from jaxmodel.model.prediction import Prediction, Traffic
-from jaxmodel.model.published import (
+from jaxmodel.model.published.shared import (
+    Cost,
     by_delay,
     by_unit,
     conclude,
@@ -26,6 +28,7 @@ from jaxmodel.model.published import (
     waves,
 )
 from jaxmodel.model.smooth import ceil, largest, ratio
+from jaxmodel.model.terms import context_of
 from jaxmodel.profiles.isa.opcodes import Access
 from jaxmodel.profiles.schema import BINS, BINS_AN_OCTAVE, Arrays
 
@@ -50,7 +53,7 @@ def stack_distance_traffic(kernel: Arrays, gpu: Gpu, fit: Occupancy, warm: bool)
     the levels follows as in the default model."""
 
     def summed(tables: Array, size: Array, level: str) -> Array:
-        lines = jnp.maximum(lines_in(size, gpu[f"{level}.line"], reuse), 1)
+        lines = jnp.maximum(capacity(reuse, size, gpu[f"{level}.line"], 1, 0).lines, 1)
         weights = -jnp.diff(
             jnp.pad(hit_probability(_DISTANCES, lines, gpu[f"{level}.ways"]), 1, constant_values=(1, 0))
         )
@@ -80,10 +83,11 @@ def ppt_gpu_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
     wave = max(a block's critical path with every global access at AMAT, b x its issue slots, b x its busiest unit)
     """
     grid, paths = kernel.grid, kernel.paths
-    fit = occupancy(kernel, gpu)
+    context = context_of(kernel, gpu, warm)
+    fit = context.occupancy
     traffic = stack_distance_traffic(kernel, gpu, fit, warm)
     load = access_time(kernel, gpu, traffic)
-    prices = delays(kernel, gpu, load)
+    prices = delays(context, load)
     price = jnp.stack([cost.cycles for cost in prices.values()])
     mean, longest = (counts[(counts @ price).argmax()] * price for counts in (paths.mean, paths.longest))
 

@@ -6,12 +6,10 @@ import numpy as np
 from jax import Array
 
 from jaxmodel.hardware.gpu import Gpu
-from jaxmodel.model.caches import caches
-from jaxmodel.model.core import ARITHMETIC
-from jaxmodel.model.costs import Cost
-from jaxmodel.model.occupancy import occupancy
+from jaxmodel.model.mechanisms.pipes import ARITHMETIC
 from jaxmodel.model.prediction import Prediction
-from jaxmodel.model.published import (
+from jaxmodel.model.published.shared import (
+    Cost,
     by_delay,
     by_unit,
     conclude,
@@ -25,6 +23,7 @@ from jaxmodel.model.published import (
     waves,
 )
 from jaxmodel.model.smooth import ceil, interpolate, largest, ratio
+from jaxmodel.model.terms import context_of
 from jaxmodel.profiles.critical_path.intervals import RESOURCES
 from jaxmodel.profiles.schema import SUBCORE_COUNTS, Arrays
 
@@ -64,10 +63,10 @@ def gcom_model(kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
     """A wave is the sum of its intervals on the busiest sub-core, each base + data + structural + MSHR stall. The
     busiest SM runs its waves one after another, and queues for the network and DRAM."""
     grid, intervals, subcores = kernel.grid, kernel.intervals, gpu["sm.subcores"]
-    fit = occupancy(kernel, gpu)
-    found = caches(kernel, gpu, fit, warm)
+    context = context_of(kernel, gpu, warm)
+    fit, found = context.occupancy, context.caches
     load = load_latency(gpu, found.l1_miss_waits, found.dram_waits)
-    prices = delays(kernel, gpu, load)
+    prices = delays(context, load)
     miss_latency = ratio(total(load[1:]), found.l1_miss_waits)
 
     # The longest warp of a block stands for `warp_balance` of the block's warps.

@@ -1,0 +1,1 @@
+"""The equations of GCoM and PPT-GPU, on our profile. See docs/published-models.md."""
