@@ -17,6 +17,7 @@ import jaxmodel as jm
 from jaxmodel.compiled import in_batches
 from jaxmodel.hardware.configs.accelsim_quirks import FITTED, USABLE
 from jaxmodel.hardware.keys import KEYS
+from jaxmodel.model.default import Model
 from jaxmodel.study.explore.evaluate import seconds_and_slopes
 
 MODELS = ("default", "gcom", "ppt-gpu")
@@ -84,7 +85,7 @@ def fit(runs, folds=4):
     def errors_and_slopes(*x):
         values[:, columns] = whole * start * np.exp(x)
         rows = runs.profile.arrays, np.float32(values)
-        seconds, slopes = in_batches(lambda batch: seconds_and_slopes(*batch, "default", False), rows)
+        seconds, slopes = in_batches(lambda batch: seconds_and_slopes(*batch, Model(), False), rows)
         return np.log(seconds * clock / runs.cycles), (slopes * values)[:, columns]
 
     def solve(chosen):
