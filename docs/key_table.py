@@ -6,14 +6,15 @@ from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value
 
 PAGE = Path(__file__).with_name("specs.md")
-HEADER = "| key | unit | default | bounds | meaning |\n|---|---|---|---|---|\n"
+HEADER = "| key | role | unit | default | bounds | meaning |\n|---|---|---|---|---|---|\n"
 
 
 def current_page() -> str:
     rows = []
     for key in KEYS.values():
         bounds = ", ".join(key.choices) or f"{format_value(key, key.low)} to {format_value(key, key.high, 9)}"
-        rows.append(f"| `{key.name}` | {key.unit} | {format_value(key, key.default)} | {bounds} | {key.meaning} |\n")
+        cells = f"`{key.name}`", key.role, key.unit, format_value(key, key.default), bounds, key.meaning
+        rows.append(f"| {' | '.join(cells)} |\n")
     return PAGE.read_text(encoding="utf-8").partition(HEADER)[0] + HEADER + "".join(rows)
 
 
