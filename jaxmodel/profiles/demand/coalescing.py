@@ -16,7 +16,8 @@ SECTOR, LINE = 32, 128  # bytes
 BANK_COUNTS = (16, 32, 64)
 _LANE = np.arange(LANES)
 _TAG_SPAN = 4 * LINE  # the tag stage resolves one aligned group of four lines a cycle
-STACKS, _STACK_SPAN = 1 << 60, 1 << 30  # where the interleaved local memory of each warp slot is placed
+STACKS, STACK_SPAN = 1 << 60, 1 << 30  # where the interleaved local memory of each warp slot is placed
+STACK_OWNERS = 144  # SMs whose warp slots have local memory of their own; later blocks use it again
 
 
 class Requests(NamedTuple):
@@ -89,7 +90,7 @@ class Coalescer:
         width = np.clip(self._code.width, 1, np.where(local, 4, SECTOR))
         if local.any():
             slot = warp_slots[np.searchsorted(warp_starts, self._step[chosen], "right") - 1]
-            base = np.where(local[row], STACKS + slot * _STACK_SPAN + (base & 0xFFFFFF) // 4 * LINE, base)
+            base = np.where(local[row], STACKS + slot * STACK_SPAN + (base & 0xFFFFFF) // 4 * LINE, base)
         pieces = np.maximum(-(-self._code.width // width), 1)
         if (pieces > 1).any():  # local words lie a line apart, and bulk transfers span sectors
             again = np.repeat(np.arange(len(row)), pieces[row])

@@ -14,11 +14,13 @@ from jaxmodel.profiles.critical_path.paths import PathSampler
 from jaxmodel.profiles.critical_path.phases import critical_share, stage_shares
 from jaxmodel.profiles.demand.atomics import AtomicCounter
 from jaxmodel.profiles.demand.blocks import roomy_occupancy, spread_of_work, warps_of
-from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, Coalescer
+from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, STACK_OWNERS, Coalescer
 from jaxmodel.profiles.demand.counts import DemandCounter
 from jaxmodel.profiles.demand.stores import StoreCounter
 from jaxmodel.profiles.isa.code import decode
 from jaxmodel.profiles.isa.opcodes import Role
+from jaxmodel.profiles.lattice.reuse import LatticeCollector
+from jaxmodel.profiles.lattice.strides import Lattice
 from jaxmodel.profiles.reuse.accesses import Clock, merge
 from jaxmodel.profiles.reuse.anchors import Fidelity, ReuseCollector, ReuseResult
 from jaxmodel.profiles.reuse.ceiling import within
@@ -26,8 +28,6 @@ from jaxmodel.profiles.reuse.warm import Touches
 from jaxmodel.profiles.schema import HOTSPOTS, Arrays, Hotspots
 from jaxmodel.traces.arrays import bounds
 from jaxmodel.traces.schema import Chunk, Trace
-
-_STACK_OWNERS = 144  # SMs whose warp slots have local memory of their own; later blocks use it again
 
 
 class Facts(NamedTuple):
@@ -47,19 +47,19 @@ class Built(NamedTuple):
     touches: Touches
 
 
-def one_pass(trace: Trace, fidelity: Fidelity, chunks: Iterable[Chunk]) -> Built:
-    builder = _Builder(trace, fidelity)
+def one_pass(trace: Trace, fidelity: Fidelity, chunks: Iterable[Chunk], lattice: Lattice | None = None) -> Built:
+    builder = _Builder(trace, fidelity, lattice)
     for chunk in chunks:
         builder.add(chunk)
     return builder.finish()
 
 
 class _Builder:
-    def __init__(self, trace: Trace, fidelity: Fidelity) -> None:
+    def __init__(self, trace: Trace, fidelity: Fidelity, lattice: Lattice | None) -> None:
         self._trace, self._launch = trace, trace.launch
         self._demand, self._paths, self._clock = DemandCounter(trace.host_ranges), PathSampler(), Clock()
         self._stores, self._atomics = StoreCounter(), AtomicCounter()
-        self._reuse = ReuseCollector(trace.launch, fidelity)
+        self._reuse = LatticeCollector(trace.launch, fidelity, lattice) if lattice else ReuseCollector(trace.launch, fidelity)
         self._work: list[NDArray] = []
         self._accesses: list[NDArray] = []
         self._longest: list[NDArray] = []
@@ -76,7 +76,7 @@ class _Builder:
         first_warps, block = np.flatnonzero(new_block), np.cumsum(new_block) - 1 + self._blocks
 
         coalescer = Coalescer(chunk, code)
-        stacks = block % (_STACK_OWNERS * roomy_occupancy(launch)) * warps_of(launch) + slot
+        stacks = block % (STACK_OWNERS * roomy_occupancy(launch)) * warps_of(launch) + slot
         shared, constant, (requests, lines) = coalescer.shared(), coalescer.constant(), coalescer.cached(edges, stacks)
         self._demand.add(code, steps, masks, shared, constant, requests, lines)
         self._atomics.add(code, requests, lines)

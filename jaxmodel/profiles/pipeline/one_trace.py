@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
 
+from jaxmodel.profiles.lattice.strides import lattice_of
 from jaxmodel.profiles.pipeline.chunk_pass import Built, Facts, one_pass
 from jaxmodel.profiles.pipeline.repeats import relocate
 from jaxmodel.profiles.reuse.anchors import Fidelity
@@ -23,6 +24,8 @@ def build(trace: Trace, fidelity: Fidelity) -> Built:
     if first is None:
         built = one_pass(trace, fidelity, [_bare_exit()])
         return built._replace(facts=Facts(0, 0, 1.0, {}, built.facts.hotspots, silent_warps=1.0))
+    if lattice := lattice_of(trace):
+        return one_pass(trace, fidelity, chain([first], chunks), lattice)
     if first.steps.num_rows > _SMALL_STEPS:
         return one_pass(trace, fidelity, chain([first], _read_ahead(chunks)))
     if second := next(chunks, None):

@@ -59,6 +59,11 @@ class ReuseCollector:
 
     def add(self, accesses: Accesses, code: Code, ticks: NDArray) -> None:
         """`ticks` holds the length of each of the chunk's blocks."""
+        self._count(accesses, code, ticks)
+        self._addresses.add(accesses)
+        self._blocks.add(accesses)
+
+    def _count(self, accesses: Accesses, code: Code, ticks: NDArray) -> None:
         sectors = np.bincount(accesses.code, np.bitwise_count(accesses.sectors), len(code.pc))
         self._sectors = sectors + np.pad(self._sectors, (0, len(sectors) - len(self._sectors)))
         # A last burst that nothing waits for, such as the stores of results, ends its block at once.
@@ -67,8 +72,6 @@ class ReuseCollector:
         waits[block[(accesses.tick + 1 == ticks[block]) & is_awaited(code)[accesses.code]]] = True
         self._ticks.append(np.maximum(ticks - ~waits, 1))
         self._blocks_seen += len(ticks)
-        self._addresses.add(accesses)
-        self._blocks.add(accesses)
 
     def finish(self, code: Code, scale: float, together: bool) -> ReuseResult:
         sms, resident = self._anchors()

@@ -1,0 +1,154 @@
+"""The reuse of a grid, from copies of one block. Only the accesses that the samples of L1 and L2 keep are ever made."""
+
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from jaxmodel.profiles.arrays import concatenate, encode, offsets, run_starts, stable_order, take
+from jaxmodel.profiles.demand.blocks import roomy_occupancy, warps_of
+from jaxmodel.profiles.demand.coalescing import LINE, SECTOR, STACK_OWNERS, STACK_SPAN
+from jaxmodel.profiles.isa.code import Code
+from jaxmodel.profiles.lattice.strides import Lattice, coordinates
+from jaxmodel.profiles.reuse.accesses import Accesses
+from jaxmodel.profiles.reuse.anchors import Fidelity, ReuseCollector, ReuseResult
+from jaxmodel.profiles.reuse.l1 import L1Reuse, NearestSampled, SampledSms, place
+from jaxmodel.profiles.reuse.l2 import L2Reuse
+from jaxmodel.profiles.reuse.sampling import granule_hash
+from jaxmodel.profiles.schema import TODAYS_ANCHOR
+from jaxmodel.traces.arrays import ranges
+from jaxmodel.traces.schema import Launch, Space
+
+_WAVES = 3  # of today's largest GPUs, at least, are copied: later blocks meet L2 as the last of those do
+_COPIED_ACCESSES = 4_000_000  # more waves than that are copied, up to so many accesses
+_MOST_HASHED = 8_000_000  # lines that are tried for L2's sample
+_L2_BUDGET, _L1_BUDGET = 150_000, 40_000  # accesses replayed for one anchor
+_SECTORS = LINE // SECTOR
+
+
+class _Family(NamedTuple):
+    """Accesses of the template that move alike."""
+
+    accesses: Accesses
+    shifts: NDArray  # the distinct ones, in sectors
+    shift_of: NDArray  # for each copy, an index into those
+
+
+class LatticeCollector(ReuseCollector):
+    """The traced blocks give the count of sectors, and the copies give the share of them that misses."""
+
+    def __init__(self, launch: Launch, fidelity: Fidelity, lattice: Lattice) -> None:
+        super().__init__(launch, fidelity)
+        self._lattice = lattice
+
+    def add(self, accesses: Accesses, code: Code, ticks: NDArray) -> None:
+        if 0 <= self._lattice.template - self._blocks_seen < len(ticks):
+            self._template = take(accesses, accesses.block == self._lattice.template)
+        self._count(accesses, code, ticks)
+
+    def finish(self, code: Code, scale: float, together: bool) -> ReuseResult:
+        template, launch = _once_a_tick(self._template, code), self._launch
+        waves = _WAVES * STACK_OWNERS * roomy_occupancy(launch)
+        copies = min(max(waves, _COPIED_ACCESSES // max(len(template.line), 1)), launch.blocks)
+        families = self._families(template, code, np.arange(copies))
+        while copies > 1 and sum(len(f.shifts) * len(f.accesses.line) for f in families) > _MOST_HASHED:
+            families = self._families(template, code, np.arange(copies := copies // 2))
+        self._addresses.rate = rate = min(_L2_BUDGET / max(copies * len(template.line), 1), 1.0)
+        self._addresses.add(_copied(families or [_Family(template, np.zeros(1, int), np.zeros(0, int))], rate))
+        self._ticks = [np.full(copies, np.concatenate(self._ticks)[self._lattice.template])]
+        self._sectors = self._sectors * scale * copies / launch.blocks
+        return super().finish(code, launch.blocks / copies, together)
+
+    def _l1(
+        self,
+        code: Code,
+        ticks: NDArray,
+        sms: NDArray,
+        resident: NDArray,
+        hashed: Accesses,
+        l2: list[L2Reuse],
+        together: bool,
+    ) -> tuple[list[list[L1Reuse]], tuple[float, float]]:
+        nearest = NearestSampled(hashed)
+
+        def on(count: int, level: L2Reuse) -> list[L1Reuse]:
+            rounds = min(-(-self._launch.blocks // count), 2 * int(resident[TODAYS_ANCHOR]))
+            template = _ends(self._template, _L1_BUDGET // rounds)
+            dealt = min(self._launch.blocks, count * rounds)
+            blocks = place(np.full(dealt, len(template.line)), count, rounds, whole=False)
+            chosen = np.unique(blocks[blocks >= 0])
+            accesses = _copied(self._families(template, code, chosen), rate=1.0)
+            counts = np.bincount(chosen[accesses.block], minlength=dealt)
+            accesses = accesses._replace(block=chosen[accesses.block].astype(np.int32))
+            sampled = SampledSms(accesses, counts, np.full(dealt, ticks[0]), blocks, code, together)
+            in_l2 = (level, nearest.find(sampled.accesses)) if len(hashed.line) else ()
+            replay = cache(lambda slots: sampled.replay(slots, *in_l2))
+            return [replay(min(int(slots), blocks.shape[1])) for slots in resident]
+
+        rows = {count: on(count, level) for count, level in dict(zip(sms.tolist(), l2, strict=True)).items()}
+        return [rows[count] for count in sms.tolist()], (1.0, ticks[0])
+
+    def _families(self, template: Accesses, code: Code, blocks: NDArray) -> list[_Family]:
+        """Shifts are rounded to whole sectors. Local memory moves with the slot that a block takes."""
+        launch, lattice = self._launch, self._lattice
+        steps = coordinates(blocks, launch) - lattice.origin
+        stacks = blocks % (STACK_OWNERS * roomy_occupancy(launch)) * (warps_of(launch) * STACK_SPAN)
+        rows, row = encode(template.code)
+        motions = np.column_stack([lattice.strides[rows], code.space[rows] == Space.LOCAL])
+        motions, motion = np.unique(motions, axis=0, return_inverse=True)
+        template = template._replace(block=np.arange(len(row)))  # for `_copied`, which restores their order by it
+        return [
+            _Family(take(template, motion[row] == index), *encode((steps @ strides + is_local * stacks) // SECTOR))
+            for index, (*strides, is_local) in enumerate(motions)
+        ]
+
+
+def _copied(families: list[_Family], rate: float) -> Accesses:
+    """The copies' accesses to the granules whose hash is below `rate`, in the order of a trace.
+
+    Many copies share a shift, as the blocks of a row of a matrix product do, so each shift is tried only once.
+    """
+    parts = []
+    for accesses, shifts, shift_of in families:
+        copies, by_shift = np.bincount(shift_of, minlength=len(shifts)), stable_order(shift_of)
+        for spill in range(1 + bool((shifts % _SECTORS).any())):  # a shifted line lies in two
+            line = accesses.line + (shifts // _SECTORS + spill)[:, None]
+            shift, row = np.nonzero(granule_hash(line) < rate)
+            sectors = accesses.sectors[row].astype(np.int64) << shifts[shift] % _SECTORS >> _SECTORS * spill & 15
+            shift, row, sectors = (values[sectors > 0] for values in (shift, row, sectors))
+            share = np.bitwise_count(sectors) / np.bitwise_count(accesses.sectors[row])
+            moved = take(accesses, row)._replace(
+                line=line[shift, row],
+                sectors=sectors.astype(np.uint8),
+                bytes=np.ceil(accesses.bytes[row] * share).astype(np.uint8),
+            )
+            moved = take(moved, np.repeat(np.arange(len(row)), copies[shift]))
+            copy = by_shift[ranges(offsets(copies)[shift], copies[shift])]
+            parts.append(moved._replace(block=copy << 32 | moved.block))
+    joined = concatenate(parts)
+    joined = take(joined, stable_order(joined.block))
+    return joined._replace(block=(joined.block >> 32).astype(np.int32))
+
+
+def _once_a_tick(block: Accesses, code: Code) -> Accesses:
+    """For L2, a block's warps that touch one line in the same tick, and in the same way, are one access."""
+    if not len(block.line):
+        return block
+    key = (encode(block.line)[1] << 32 | block.tick) << 3 | code.access[block.code]
+    order = stable_order(key)
+    first = np.flatnonzero(run_starts(key[order]))
+    joined = take(block, order[first])._replace(
+        sectors=np.bitwise_or.reduceat(block.sectors[order], first),
+        bytes=np.minimum(np.add.reduceat(block.bytes[order], first, dtype=np.int32), 255).astype(np.uint8),
+    )
+    return take(joined, stable_order(order[first]))
+
+
+def _ends(block: Accesses, budget: int) -> Accesses:
+    """A long block's first and last ticks, with about `budget` accesses in all. L1 forgets what lies further apart."""
+    if len(block.line) <= budget:
+        return block
+    each = np.bincount(block.tick)
+    before, after = np.cumsum(each) - each, len(block.line) - np.cumsum(each)
+    return take(block, ((before < 0.9 * budget) | (after < 0.1 * budget))[block.tick])
