@@ -4,6 +4,7 @@ import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from jaxmodel.errors import InputError
@@ -14,12 +15,24 @@ from jaxmodel.tracer.memory import GlobalMemory
 
 
 def resolve(argument: Any, random: np.random.Generator) -> Any:
-    """Strings and paths become what they describe, and lists become tuples."""
+    """Strings and paths become what they describe, lists become tuples, and PyTorch's tensors arrays."""
     if isinstance(argument, str | os.PathLike):
         return values.parse(os.fspath(argument), random)
     if isinstance(argument, tuple | list):
         return tuple(resolve(field, random) for field in argument)
+    if type(argument).__module__.partition(".")[0] == "torch" and hasattr(argument, "detach"):
+        return _from_torch(argument.detach().cpu())
     return argument
+
+
+def _from_torch(tensor: Any) -> np.ndarray:
+    """The same memory. NumPy knows bfloat16 and the 8-bit floats only from `ml_dtypes`."""
+    import torch
+
+    name = str(tensor.dtype).removeprefix("torch.")
+    if not hasattr(ml_dtypes, name):
+        return np.asarray(tensor.numpy())
+    return np.asarray(tensor.view(getattr(torch, f"int{8 * tensor.itemsize}")).numpy()).view(getattr(ml_dtypes, name))
 
 
 def pack(name: str, parameters: list[Parameter], arguments: Sequence[Any], memory: GlobalMemory) -> dict[int, bytes]:

@@ -1,4 +1,4 @@
-"""PTX from Numba and Triton, where they are installed. Neither needs a GPU to compile."""
+"""PTX from Numba, where it is installed. It needs no GPU to compile."""
 
 import numpy as np
 import pytest
@@ -21,21 +21,3 @@ def test_numba():
     x = np.ones((5, 7), np.float32)
     jm.trace(ptx, "scale", 1, (8, 8), [2, x])
     assert (2 * np.arange(5) == x.T).all()
-
-
-@pytest.mark.parametrize("version", [80, 90], ids=["mma", "wgmma"])
-def test_triton(version):
-    triton = pytest.importorskip("triton")
-    tl = triton.language
-
-    @triton.jit
-    def product(a, b, c):
-        cells = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
-        tl.store(c + cells, tl.dot(tl.load(a + cells), tl.load(b + cells)))
-
-    source = triton.compiler.ASTSource(product, {"a": "*fp16", "b": "*fp16", "c": "*fp32"})
-    built = triton.compile(source, target=triton.backends.compiler.GPUTarget("cuda", version, 32))
-    a, b = np.random.default_rng(0).integers(-4, 4, (2, 64, 64)).astype(np.float16)
-    c = np.zeros((64, 64), np.float32)
-    jm.trace(built.asm["ptx"], "product", 1, 128, [a, b, c, None, None], shared=built.metadata.shared)
-    assert (c == a @ b).all()

@@ -1,4 +1,4 @@
-"""Finds whether the blocks of a small sample touch the same addresses, but for a shift that is linear in their index."""
+"""Whether the blocks of a small sample touch the same addresses, but for a shift that is linear in their index."""
 
 from typing import NamedTuple
 
@@ -89,7 +89,7 @@ def _strides(
     """
     sites, site = encode(requests.site)
     sums = np.zeros((3, len(steps) * len(sites)), np.int64)
-    for total, values in zip(sums, (1, requests.base, requests.pattern), strict=True):
+    for total, values in zip(sums, (np.ones_like(site), requests.base, requests.pattern), strict=True):
         np.add.at(total, requests.block * len(sites) + site, values)
     count, base, pattern = sums.reshape(3, len(steps), -1)
     alike = ((count == count[template]) & (pattern == pattern[template]) & (count > 0))[inside]

@@ -59,7 +59,9 @@ class _Builder:
         self._trace, self._launch = trace, trace.launch
         self._demand, self._paths, self._clock = DemandCounter(trace.host_ranges), PathSampler(), Clock()
         self._stores, self._atomics = StoreCounter(), AtomicCounter()
-        self._reuse = LatticeCollector(trace.launch, fidelity, lattice) if lattice else ReuseCollector(trace.launch, fidelity)
+        self._reuse = (
+            LatticeCollector(trace.launch, fidelity, lattice) if lattice else ReuseCollector(trace.launch, fidelity)
+        )
         self._work: list[NDArray] = []
         self._accesses: list[NDArray] = []
         self._longest: list[NDArray] = []

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -46,6 +47,13 @@ class Result(NamedTuple):
     cubin: bytes = b""  # if the compiler made that too
     problems: Sequence[Problem] = ()
     error: str = ""  # one line, if it failed
+
+
+def split_flags(flags: str | Sequence[str]) -> list[str]:
+    try:
+        return shlex.split(flags) if isinstance(flags, str) else list(flags)
+    except ValueError as error:
+        raise InputError(f"the compiler flags {flags!r}: {str(error).lower()}") from None
 
 
 def decode(content: bytes | bytearray) -> str:

@@ -1,0 +1,133 @@
+"""Does what Triton does at a launch, without a GPU: specializes a function on its arguments, and compiles it."""
+
+import inspect
+from collections.abc import Iterator, Mapping, Sequence
+from math import prod
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jaxmodel.errors import InputError
+from jaxmodel.tracer.compile.assembler import Module
+from jaxmodel.tracer.devices import Device
+from jaxmodel.tracer.values import DTYPES
+from jaxmodel.traces.options import triple
+
+_SCALARS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64", "u1": "bool", "i1": "bool"}
+_SCALARS |= {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
+
+
+class Built(NamedTuple):
+    program: Module
+    kernel: str
+    grid: tuple[int, int, int]
+    block: tuple[int, int, int]
+    args: list[Any]  # those that the machine code still takes
+    shared: int
+
+
+class _Pointer:
+    """An array as Triton looks at a tensor. Each array starts a page of its own, unless it lies within another."""
+
+    def __init__(self, array: np.ndarray, others: Sequence[np.ndarray]) -> None:
+        self.array, self.dtype, self.shape = array, array.dtype, array.shape
+        holder = max((other for other in others if np.may_share_memory(array, other)), key=np.size, default=array)
+        self._offset: int = array.ctypes.data - holder.ctypes.data
+
+    def data_ptr(self) -> int:
+        return self._offset
+
+
+def is_triton(program: Any) -> bool:
+    return type(program).__module__.partition(".")[0] == "triton"
+
+
+def configurations(function: Any) -> list[dict[str, Any]]:
+    """The keywords of each configuration of its `triton.autotune`, if it has one."""
+    return [config.all_kwargs() for layer in _layers(function) for config in getattr(layer, "configs", ())]
+
+
+def source_text(function: Any) -> str:
+    """Changes whenever the function or any that it calls does."""
+    return str(_layers(function)[-1].cache_key)
+
+
+def build(function: Any, grid: Any, args: Sequence[Any], keywords: Mapping[str, Any], device: Device) -> Built:
+    """`grid` is a shape, or a function of the arguments by name. `keywords` hold arguments and Triton's options."""
+    import triton
+    from triton.backends.compiler import GPUTarget
+    from triton.runtime.jit import create_function_from_signature
+
+    *wrappers, jitted = _layers(function)
+    if not hasattr(jitted, "params"):
+        raise InputError("give the function that @triton.jit returns, and its grid as grid=; unset TRITON_INTERPRET")
+    source, name = inspect.getsourcefile(jitted.fn) or "<program>", jitted.fn.__name__
+    keywords = _with_wrappers(wrappers, dict(zip(jitted.arg_names, args, strict=False)), keywords)
+    keywords = {"debug": jitted.debug, **keywords}
+    arrays = [value for value in _flat([*args, *keywords.values()]) if isinstance(value, np.ndarray)]
+    target = GPUTarget("cuda", device.architecture.version, 32)
+    backend = triton.compiler.make_backend(target)
+    try:
+        bind = create_function_from_signature(jitted.signature, jitted.params, backend)
+        as_triton = {key: _as_triton(value, arrays) for key, value in keywords.items()}
+        bound, specialization, options = bind(*_as_triton(tuple(args), arrays), **as_triton)
+        options, signature, constants, attributes = jitted._pack_args(
+            backend, as_triton, bound, specialization, options
+        )
+    except (TypeError, KeyError, ValueError, AssertionError) as error:
+        raise InputError(f"{source}: {name}: {str(error).replace('dynamic_func()', 'it')}") from None
+    try:
+        code = triton.compiler.ASTSource(jitted, signature, constants, attributes)
+        built = triton.compile(code, target=target, options=options.__dict__)
+    except (triton.TritonError, RuntimeError) as error:
+        raise InputError(f"{source}: {name} does not compile: {_cause(error)}") from None
+
+    facts, grid = built.metadata, triple(grid(bound) if callable(grid) else grid, "grid")
+    grid = (grid[0] * facts.num_ctas, *grid[1:])
+    kinds = zip(_flat(signature.values()), _flat(bound.values(), signature.values()), strict=True)
+    values = [_as_parameter(value, kind) for kind, value in kinds if kind != "constexpr"]
+    scratch = prod(grid) * facts.global_scratch_size
+    values += [np.zeros(scratch, np.uint8) if scratch else None, None]  # the second is for Triton's profiler
+    module = Module(source, built.asm["cubin"], built.asm["ptx"])
+    return Built(module, facts.name, grid, (32 * facts.num_warps, 1, 1), values, facts.shared)
+
+
+def _layers(function: Any) -> list[Any]:
+    """Its `autotune` and `heuristics` from the outside in, and then the jitted function."""
+    return [function, *_layers(function.fn)] if is_triton(getattr(function, "fn", None)) else [function]
+
+
+def _with_wrappers(wrappers: list[Any], named: dict[str, Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+    """An autotuner's first configuration fills in what the keywords leave open, and heuristics follow from those."""
+    keywords = dict(keywords)
+    for wrapper in wrappers:
+        if configs := getattr(wrapper, "configs", None):
+            keywords = configs[0].all_kwargs() | keywords
+        for name, heuristic in getattr(wrapper, "values", {}).items():
+            keywords[name] = heuristic(named | keywords)
+    return keywords
+
+
+def _flat(values: Any, like: Any = None) -> Iterator[Any]:
+    """The leaves of nested tuples: as deep as `like` is nested, if it is given."""
+    for value, model in zip(values, values if like is None else like, strict=True):
+        yield from _flat(value, model) if isinstance(model, tuple) else [value]
+
+
+def _as_triton(value: Any, arrays: Sequence[np.ndarray]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_as_triton(field, arrays) for field in value)
+    if isinstance(value, np.ndarray):
+        return _Pointer(value, arrays)
+    return value.item() if isinstance(value, np.generic) else value
+
+
+def _as_parameter(value: Any, kind: str) -> Any:
+    return value.array if isinstance(value, _Pointer) else DTYPES[_SCALARS[kind]].type(value)
+
+
+def _cause(error: BaseException) -> str:
+    """Triton wraps an error in an excerpt of each function that it was called from."""
+    while error.__cause__:
+        error = error.__cause__
+    return " ".join(str(getattr(error, "error_message", None) or error).split())[:300]

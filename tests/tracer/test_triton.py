@@ -1,0 +1,62 @@
+"""Triton's functions, where it is installed. It needs no GPU to compile."""
+
+import numpy as np
+import pytest
+
+import jaxmodel as jm
+
+pytestmark = pytest.mark.filterwarnings("ignore")  # theirs
+triton = pytest.importorskip("triton")
+tl = triton.language
+
+
+@triton.jit
+def scale(x, out, factor, stride, n, BLOCK: tl.constexpr):
+    i = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)
+    tl.store(out + i, factor * tl.load(x + i * stride, mask=i < n), mask=i < n)
+
+
+@triton.jit
+def product(a, b, c):
+    cells = tl.arange(0, 64)[:, None] * 64 + tl.arange(0, 64)[None, :]
+    tl.store(c + cells, tl.dot(tl.load(a + cells), tl.load(b + cells)))
+
+
+def blocks(named):
+    return (triton.cdiv(named["n"], named["BLOCK"]),)
+
+
+def opcodes(trace):
+    return set(next(trace.chunks()).code["opcode"].to_pylist())
+
+
+@pytest.mark.parametrize(("stride", "n", "is_wide"), [(1, 4096, True), (2, 1001, False)])
+def test_a_launch_is_specialized_on_its_arguments_as_triton_does(stride, n, is_wide):
+    x, out = np.arange(8192, dtype=np.float32), np.zeros(n, np.float32)
+    trace = jm.trace(scale, grid=blocks, args=[x, out, 1.5, stride, n], BLOCK=1024, num_warps=8)
+    assert (out == 1.5 * x[::stride][:n]).all()
+    assert (trace.launch.blocks, trace.launch.block) == (-(-n // 1024), (256, 1, 1))
+    assert ("LDG.E.128" in opcodes(trace)) == is_wide
+
+
+@pytest.mark.parametrize(("gpu", "opcode"), [("a100", "HMMA"), ("h100", "HGMMA")])
+def test_a_product_runs_on_the_tensor_cores_of_its_gpu(gpu, opcode):
+    a, b = np.random.default_rng(0).integers(-4, 4, (2, 64, 64)).astype(np.float16)
+    c = np.zeros((64, 64), np.float32)
+    trace = jm.trace(product, args=[a, b, c], gpu=gpu)
+    assert (c == a @ b).all()
+    assert any(name.startswith(opcode) for name in opcodes(trace))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({}, "missing 1 required positional argument: 'BLOCK'"),
+        ({"BLOCK": 1000}, "scale does not compile: .*power of 2"),
+        ({"BLOCK": 1024, "warps": 4}, "warps was specified but unrecognised"),
+        ({"BLOCK": 1024, "block": 128}, "not a kernel's name, a block"),
+    ],
+)
+def test_a_wrong_launch_gets_one_line(keywords, message):
+    with pytest.raises(jm.InputError, match=message):
+        jm.trace(scale, args=["ones:float32:64", "ones:float32:64", 2.0, 1, 64], **keywords)
