@@ -38,6 +38,7 @@ from .study.explore.sweep import sweep as sweep
 from .study.explore.sweep import write_sweep as write_sweep
 from .study.running import run as run
 from .tracer.runtime.running import Run as Run
+from .tracer.tensor_maps import tensor_map as tensor_map
 from .tracer.textures import texture as texture
 from .tracer.tracing import trace as trace
 from .traces.conversion import convert as convert

@@ -29,6 +29,9 @@ def command(
         str | None, typer.Option("--gpu", metavar="GPU", help="Whose machine code to make and run. Default: h100.")
     ] = None,
     shared: Annotated[int, typer.Option(min=0, metavar="BYTES", help="Dynamic shared memory a block.")] = 0,
+    cluster: Annotated[
+        str | None, typer.Option(metavar="X[,Y,Z]", help="Blocks in a cluster, if the kernel does not fix them.")
+    ] = None,
     variables: Annotated[
         list[str] | None,
         typer.Option("--variable", metavar="NAME=VALUE", help="Set a __constant__ or __device__ variable."),
@@ -73,6 +76,7 @@ def command(
             arguments or (),
             gpu=gpu,
             shared=shared,
+            cluster=cluster,
             variables=dict(split_assignment(variable, "--variable") for variable in variables or ()),
             defines={name: value if equals else 1 for name, equals, value in (d.partition("=") for d in defines or ())},
             includes=includes or (),

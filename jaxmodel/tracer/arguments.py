@@ -11,7 +11,9 @@ from jaxmodel.errors import InputError
 from jaxmodel.names import name_parts
 from jaxmodel.tracer import values
 from jaxmodel.tracer.compile.signatures import Parameter, numba_arrays, readable, split_list
+from jaxmodel.tracer.machine.tensor_maps import MAP_ALIGNMENT
 from jaxmodel.tracer.memory import GlobalMemory
+from jaxmodel.tracer.tensor_maps import TensorMapArgument
 
 
 def resolve(argument: Any, random: np.random.Generator) -> Any:
@@ -72,13 +74,18 @@ def _numba_fields(array: Any, dtype: np.dtype | None, dimensions: int, order: st
 def _arrays(value: Any) -> Iterator[np.ndarray]:
     if isinstance(value, np.ndarray):
         yield value
+    elif isinstance(value, TensorMapArgument):
+        yield value.whole
     elif isinstance(value, tuple):
         for field in value:
             yield from _arrays(field)
 
 
 def _encode(value: Any, parameter: Parameter, memory: GlobalMemory) -> bytes:
-    if isinstance(value, np.ndarray) or value is None:
+    if isinstance(value, TensorMapArgument):
+        if parameter.size == 8 and parameter.pointer is not False:
+            value = np.uint64(memory.allocate("a tensor map", np.frombuffer(value.encoded(memory), np.uint8)))
+    elif isinstance(value, np.ndarray) or value is None:
         if parameter.pointer is False or parameter.size != 8:
             raise ValueError("it takes a value, not an array")
         if value is not None and parameter.pointer and parameter.dtype is not None:
@@ -128,6 +135,8 @@ def _layout(value: Any, memory: GlobalMemory) -> tuple[bytes, int]:
         value = values.exactly(value, np.dtype({bool: "?", float: "f4"}.get(type(value), "i4")))
     if isinstance(value, np.generic) and not value.dtype.hasobject:
         return value.tobytes(), value.dtype.alignment
+    if isinstance(value, TensorMapArgument):
+        return value.encoded(memory), MAP_ALIGNMENT
     if isinstance(value, bytes):
         return value, 1
     if not isinstance(value, tuple):

@@ -34,7 +34,7 @@ _CALL_BLOCKS = 1 << 20  # the engine takes memory for each block that it is give
 
 def execute(program: Program, image: Image, **settings: Any) -> None:
     """Run every block for its results alone. `settings` are those of `Execution`."""
-    execution, blocks = Execution(program, image, **settings), range(image.launch.blocks)
+    execution, blocks = Execution(program, image, **settings), range(image.clusters.blocks)
     for start in blocks[::_CALL_BLOCKS]:
         execution.run(blocks[start : start + _CALL_BLOCKS])
 
@@ -60,9 +60,9 @@ def record(
         progress: Called with the blocks done and their total, for each pass. The last is of the recorded blocks.
         settings: Those of `Execution`.
     """
-    passes, launch = Passes(program, image, source, progress, settings), image.launch
+    passes, launch = Passes(program, image, source, progress, settings), image.clusters
     if count is not None:
-        return _bounded(passes.trace(passes.unchecked_sample(count), gaps=results), image)
+        return _bounded(passes.trace(passes.unchecked_sample(-(-count // launch.cluster)), gaps=results), image)
     cost, least = passes.open(OPENING_COST), LEAST_WAVES * image.resident
     if cost <= WHOLE_COST or (cost <= MOST_COST and least > LARGEST_SHARE * launch.blocks):
         return passes.trace(range(launch.blocks))

@@ -2,7 +2,8 @@
 
 import struct
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from math import prod
 from typing import Any
 
@@ -12,7 +13,7 @@ from jaxmodel.errors import InputError
 from jaxmodel.tracer.compile import linking
 from jaxmodel.tracer.compile.cubin import Cubin, Kernel, Symbol
 from jaxmodel.tracer.compile.signatures import readable
-from jaxmodel.tracer.devices import BLOCK_THREADS, Device
+from jaxmodel.tracer.devices import BLOCK_THREADS, CLUSTER_BLOCKS, Device
 from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, Allocation, GlobalMemory
 from jaxmodel.traces.architectures import ARCHITECTURES, Architecture
 from jaxmodel.traces.launches import checked
@@ -42,6 +43,13 @@ class Image:
     memory: GlobalMemory
     banks: dict[int, np.ndarray]
     services: dict[int, str]  # by address: `vprintf` and the like
+    cluster: tuple[int, ...] | None = None  # its blocks along x, y and z
+
+    @cached_property
+    def clusters(self) -> Launch:
+        """The launch, with each cluster as one block. Clusters run, and are sampled, whole."""
+        x, y, z = (blocks // each for blocks, each in zip(self.launch.grid, self.cluster or (1, 1, 1), strict=True))
+        return replace(self.launch, grid=(x, y, z))
 
     @property
     def architecture(self) -> Architecture:
@@ -54,9 +62,10 @@ class Image:
 
     @property
     def resident(self) -> int:
-        """The blocks that the whole GPU holds at once."""
+        """The `clusters` that the whole GPU holds at once."""
         launch = self.launch
-        return self.sms * max(self.device.resident(launch.threads, launch.registers, launch.shared_bytes), 1)
+        blocks = self.sms * max(self.device.resident(launch.threads, launch.registers, launch.shared_bytes), 1)
+        return max(blocks // launch.cluster, 1)
 
     @property
     def reserved_shared(self) -> int:
@@ -71,12 +80,28 @@ class Image:
         return reserve + (own if self.reserved_shared or not reserve else -(-own // 128) * 128)
 
 
-def describe(kernel: Kernel, device: Device, grid: tuple, block: tuple, dynamic_shared: int, source: str) -> Launch:
+def describe(
+    kernel: Kernel,
+    device: Device,
+    grid: tuple,
+    block: tuple,
+    dynamic_shared: int,
+    source: str,
+    cluster: tuple | None = None,
+) -> Launch:
+    """`cluster` is the one that the launch names, if any."""
+    shape = cluster or kernel.cluster or (1, 1, 1)
     shared_bytes = kernel.shared_bytes + dynamic_shared
-    launch = Launch(kernel.name, 1, grid, block, kernel.registers, shared_bytes, kernel.version, gpu=device.name)
+    launch = Launch(
+        kernel.name, 1, grid, block, kernel.registers, shared_bytes, kernel.version, prod(shape), gpu=device.name
+    )
     most = min(prod(kernel.largest_block or [BLOCK_THREADS]), device.block_threads(kernel.registers))
-    if kernel.clustered:
-        fault = "runs in clusters, which the tracer does not support; trace it on a GPU"
+    if kernel.cluster not in (None, shape):
+        fault = f"was compiled for a cluster of {kernel.cluster}, not {shape}"
+    elif not 1 <= launch.cluster <= (largest := CLUSTER_BLOCKS if kernel.version >= 90 else 1):
+        fault = f"may have 1 to {largest} blocks a cluster in sm_{kernel.version}'s code, not {launch.cluster}"
+    elif any(blocks % each for blocks, each in zip(grid, shape, strict=True)):
+        fault = f"runs in clusters of {shape}, which do not divide a grid of {grid}"
     elif kernel.exact_block not in (None, block):
         fault = f"was compiled for a block of {kernel.exact_block}, not {block}"
     elif launch.threads > most:
@@ -138,14 +163,21 @@ class Loaded:
                 )
             self.memory.view(address, value.nbytes)[:] = np.frombuffer(value.tobytes(), np.uint8)
 
-    def image(self, kernel: Kernel, launch: Launch, device: Device, parameters: Mapping[int, bytes]) -> Image:
+    def image(
+        self,
+        kernel: Kernel,
+        launch: Launch,
+        device: Device,
+        parameters: Mapping[int, bytes],
+        cluster: tuple | None = None,
+    ) -> Image:
         """`parameters` holds the bytes at each one's offset in bank 0."""
         if kernel.name not in self._tables:
             self._tables[kernel.name] = self._linked(f".nv.constant2.{kernel.name}")
         size = max([_DRIVER_BYTES, *(offset + len(value) + 16 for offset, value in parameters.items())])
         first = bytearray(size)
         banks = {0: np.frombuffer(first, np.uint8), 2: self._tables[kernel.name], **self._banks}
-        image = Image(launch, kernel, device, self.memory, banks, self.services)
+        image = Image(launch, kernel, device, self.memory, banks, self.services, cluster or kernel.cluster)
         for offset, form, *values in _launch_constants(image, self._barrier):
             if offset is not None:
                 struct.pack_into(form, first, offset, *values)
@@ -186,10 +218,16 @@ def _is_users(symbol: Symbol) -> bool:
     )
 
 
+def _reciprocal(count: int) -> np.float32:
+    """Rounded up, since the code truncates its product with a block's index."""
+    nearest = np.float32(1 / count)
+    return nearest if float(nearest) * count >= 1 else np.nextafter(nearest, np.float32(2))
+
+
 def _launch_constants(image: Image, barrier: int) -> list[tuple]:
     """What the driver writes before the parameters: the offset, `struct`'s format and the values of each."""
     launch, kernel, architecture = image.launch, image.kernel, image.architecture
-    at = architecture.constants
+    at, cluster = architecture.constants, image.cluster or (1, 1, 1)
     reserve_start = 0 if architecture.first_shared else image.shared_bytes - architecture.reserved_shared
     return [
         (at.block, "<3I", *launch.block),
@@ -202,11 +240,12 @@ def _launch_constants(image: Image, barrier: int) -> list[tuple]:
         (at.local_window, "<Q", LOCAL_WINDOW),
         (at.constant_window, "<Q", CONSTANT_WINDOW),
         (at.bank_window, "<Q", PARAMETER_WINDOW),
-        (at.parameter_window, "<Q", PARAMETER_WINDOW + (kernel.parameters[0][0] if kernel.parameters else 0)),
+        (at.parameter_window, "<Q", PARAMETER_WINDOW + kernel.parameters_start),
         (at.reserve, "<I", architecture.reserved_shared),
         (at.scratch, "<I", reserve_start + _SCRATCH),
-        (at.cluster, "<3I", 1, 1, 1),  # every block is a cluster of its own
-        (at.cluster_reciprocal, "<3f", 1, 1, 1),
-        (at.clusters, "<3I", *launch.grid),
-        (at.cluster_blocks, "<I", 1),
+        (at.in_clusters, "<I", image.cluster is not None),
+        (at.cluster, "<3I", *cluster),
+        (at.cluster_reciprocal, "<3f", *map(_reciprocal, cluster)),
+        (at.clusters, "<3I", *image.clusters.grid),
+        (at.cluster_blocks, "<I", launch.cluster),
     ]

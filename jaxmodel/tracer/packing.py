@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import xxhash
 
+from jaxmodel.tracer.machine.recording import MEETING
 from jaxmodel.traces.arrays import to_batch, to_numpy
 from jaxmodel.traces.schema import ADDRESSES, PATTERNS, Chunk, Launch, Trace
 
@@ -30,12 +31,15 @@ def _mapped(addresses: pa.RecordBatch, function: Callable[[np.ndarray], np.ndarr
 
 
 def _with_copies_apart(chunk: Chunk) -> Chunk:
-    """The engine gives an async copy a second row of addresses: the offsets in shared memory that it writes."""
+    """The engine's further rows of addresses: the offsets in shared memory that an async copy writes, and barriers."""
     is_copy = np.array([opcode.startswith("LDGSTS") for opcode in chunk.code["opcode"].to_pylist()])
-    if not is_copy.any():
-        return chunk
     step, base, pattern = map(to_numpy, chunk.addresses.columns)
-    shared = is_copy[to_numpy(chunk.steps["code"])[step]] & (base >> 32 == 0)
+    shared = base >= MEETING
+    if is_copy.any():
+        shared |= is_copy[to_numpy(chunk.steps["code"])[step]] & (base >> 32 == 0)
+    if not shared.any():
+        return chunk
+    base = np.where(shared, base & MEETING - 1, base)
     rest, written = (to_batch(ADDRESSES, step[rows], base[rows], pattern[rows]) for rows in (~shared, shared))
     return replace(chunk, addresses=rest, shared_addresses=written)
 

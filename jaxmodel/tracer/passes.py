@@ -23,11 +23,17 @@ Progress = Callable[[int, int], object]
 
 
 class Passes:
-    """The opening blocks run only once, and every later pass starts after them."""
+    """The opening blocks run only once, and every later pass starts after them.
+
+    A cluster counts as one block here, except in what `progress` is told.
+    """
 
     def __init__(self, program: Program, image: Image, source: str, progress: Progress, settings: dict) -> None:
-        self.program, self.image, self.source, self.progress, self.settings = program, image, source, progress, settings
-        self.launch, self.execution = image.launch, Execution(program, image, **settings)
+        self.program, self.image, self.source, self.settings = program, image, source, settings
+        self.progress: Progress = lambda done, total: progress(
+            done * image.launch.cluster, total * image.launch.cluster
+        )
+        self.launch, self.execution = image.clusters, Execution(program, image, **settings)
         self.opening: list[Outcome] = []
         self.opened = 0  # blocks
         self.recorded = self.instructions = 0  # blocks and warp instructions of the latest trace
@@ -80,7 +86,7 @@ class Passes:
         runs = chain(self._from_opening(blocks[: self.recorded]), self._recordings(blocks, gaps, budget))
         packed = pack(rows.chunked(map(self._counted, runs), self.program.listing.code, self.source, limited=False))
         self.progress(self.recorded, self.recorded)
-        return to_trace(packed, self.launch, self.source, sampled=self.recorded < self.launch.blocks)
+        return to_trace(packed, self.image.launch, self.source, sampled=self.recorded < self.launch.blocks)
 
     def _counted(self, runs: rows.Runs) -> rows.Runs:
         self.instructions += len(runs.steps.code)
@@ -91,7 +97,9 @@ class Passes:
             if len(blocks) == self.opened:
                 yield runs
             else:
-                yield runs.keep(np.repeat(np.isin(runs.warp >> rows.WARP_BITS, blocks), runs.length))
+                yield runs.keep(
+                    np.repeat(np.isin((runs.warp >> rows.WARP_BITS) // self.launch.cluster, blocks), runs.length)
+                )
 
     def _recordings(self, blocks: range | np.ndarray, gaps: bool, budget: float) -> Iterator[rows.Runs]:
         following = self.opened

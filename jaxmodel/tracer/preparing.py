@@ -28,6 +28,7 @@ class Call(NamedTuple):
     variables: Mapping[str, Any]
     options: Options
     keywords: Mapping[str, Any]  # of a Triton function
+    cluster: Any = None
 
 
 class Ready(NamedTuple):
@@ -91,11 +92,12 @@ def prepare(call: Call, device: devices.Device) -> Ready:
     module = call.program
     binary = cubin.read(module.cubin, module.source)
     chosen = binary.kernel(signatures.choose(module, binary.kernels, call.kernel))
-    launch = loader.describe(chosen, device, call.grid, call.block, call.shared, module.source)
+    cluster = None if call.cluster is None else triple(call.cluster, "cluster")
+    launch = loader.describe(chosen, device, call.grid, call.block, call.shared, module.source, cluster)
     memory = GlobalMemory()
     values, bound = textures.bind(list(call.args), memory)
     parameters = arguments.pack(chosen.name, signatures.parameters(module, chosen), values, memory)
     loaded = loader.load(binary, memory)
     loaded.assign(call.variables)
-    image = loaded.image(chosen, launch, device, parameters)
+    image = loaded.image(chosen, launch, device, parameters, cluster)
     return Ready(Program(sass.disassemble(module, chosen, loaded.address)), image, module.source, {"textures": bound})

@@ -30,6 +30,7 @@ def trace(
     *,
     gpu: "str | Path | Gpu | None" = None,
     shared: int = 0,
+    cluster: Shape | None = None,
     variables: Mapping[str, Any] | None = None,
     defines: Mapping[str, object] | None = None,
     includes: Sequence[str | os.PathLike] = (),
@@ -52,6 +53,7 @@ def trace(
             the kernel's results afterwards, unless the trace is `sampled` or an error is raised.
         gpu: Whose machine code and limits to use. By default an H100, or for a cubin the GPU nearest to it.
         shared: Bytes of dynamic shared memory a block.
+        cluster: The blocks of a cluster, along up to three axes, if the kernel does not fix them itself.
         variables: Values for `__constant__` and `__device__` variables, by name.
         defines, includes, fast_math: As the compiler's `-D`, `-I` and `--use_fast_math`.
         flags: Any others of nvcc, such as `"-std=c++20 -maxrregcount=64"`; for PTX, of ptxas.
@@ -65,7 +67,7 @@ def trace(
     if blocks not in (None, "all") and (not isinstance(blocks, int | np.integer) or blocks < 1):
         raise InputError(f"the blocks to run are a number above 0, or 'all'; not {blocks!r}")
     options = Options(defines or {}, includes, fast_math, split_flags(flags))
-    call = resolved(Call(program, kernel, grid, block, args, shared, variables or {}, options, keywords), seed)
+    call = resolved(Call(program, kernel, grid, block, args, shared, variables or {}, options, keywords, cluster), seed)
     device = devices.device(devices.DEFAULT_GPU if gpu is None else gpu)
     call = compiled(call, device)
     ready = prepare(call, device_that_runs(call.program, device, is_chosen=gpu is not None))

@@ -11,6 +11,7 @@ import numpy as np
 from jaxmodel.errors import InputError
 from jaxmodel.files import will_read
 from jaxmodel.tracer.compile.signatures import split_list
+from jaxmodel.tracer.tensor_maps import tensor_map
 from jaxmodel.tracer.textures import texture
 
 ARRAY_BYTES = 16 << 30
@@ -27,12 +28,15 @@ _FORMS = "give a number, a .npy file, or KIND:TYPE:SHAPE with a kind of " + ", "
 
 
 def parse(text: str, random: np.random.Generator) -> Any:
-    """A number, a NumPy scalar, an array, a texture, None for a null pointer, or a tuple of those for a struct."""
+    """A number, a NumPy scalar, an array, a texture, a tensor map, None for null, or a tuple for a struct."""
     text = text.strip()
     if text.startswith("{") and text.endswith("}"):
         return tuple(parse(item, random) for item in split_list(text))
     if text.lower().startswith("texture:"):
         return texture(parse(text.partition(":")[2], random))
+    if found := re.fullmatch(r"map:(\d+(?:x\d+)*)(?::swizzle(\d+))?:(.*)", text, re.IGNORECASE):
+        box = [int(length) for length in found[1].lower().split("x")]
+        return tensor_map(parse(found[3], random), box, swizzle=int(found[2] or 0))
     if text.lower().endswith(".npy"):
         return _load(text)
     head, *rest = (part.strip() for part in text.lower().split(":"))

@@ -22,6 +22,7 @@ class LaunchConstants:
     parameter_window: int | None = None  # of the first parameter
     reserve: int | None = None  # the size of the driver's part of shared memory
     scratch: int | None = None  # where in that part cooperative groups may write
+    in_clusters: int | None = None  # 1 if the launch names a cluster
     cluster: int | None = None  # its blocks along x, y and z
     cluster_reciprocal: int | None = None  # 1 over each, as floats
     clusters: int | None = None  # the grid, in clusters
@@ -73,6 +74,7 @@ _HOPPER = replace(
     grid_barrier=0x44,
     scratch=0x6C,
     constant_window=0xD0,
+    in_clusters=0x140,
     cluster=0x144,
     cluster_reciprocal=0x150,
     clusters=0x15C,
@@ -93,6 +95,7 @@ _BLACKWELL = LaunchConstants(
     local_window=0x2F8,
     parameter_window=0x348,
     block=0x360,
+    in_clusters=0x36C,
     grid=0x370,
     stack_top=0x37C,
 )

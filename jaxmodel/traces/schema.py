@@ -63,7 +63,7 @@ CODE = pa.schema(
 # A row for each warp that executed anything, ascending by block, then by warp.
 WARPS = pa.schema(
     [
-        ("block", pa.int64()),  # linear, x fastest
+        ("block", pa.int64()),  # linear, x fastest; the tracer numbers clustered blocks cluster after cluster
         ("warp", pa.int32()),
         ("steps", pa.int64()),  # how many consecutive rows of `steps` are this warp's; above 0
     ]
@@ -75,6 +75,12 @@ STEPS = pa.schema([("code", pa.int32()), ("mask", pa.uint32())])
 # A row for each step that has addresses and an active lane, ascending by step. A bulk copy may have several.
 ADDRESSES = pa.schema([("step", pa.int64()), ("base", pa.int64()), ("pattern", pa.int32())])
 NO_ADDRESSES = pa.RecordBatch.from_arrays([pa.nulls(0, kind) for kind in ADDRESSES.types], schema=ADDRESSES)
+
+# A step that arrives at one phase of an mbarrier or a named barrier, or has waited for one, has a row of
+# `shared_addresses`. Its base is phase << PHASE_SHIFT | barrier, where the barrier is BAR's number or the mbarrier's
+# offset, with REMOTE added if it lies in another block. Its pattern's mask holds the blocks that a copy goes to.
+PHASE_SHIFT, REMOTE = 32, 1 << 24
+UNKNOWN_PHASE = (1 << 30) - 1  # in a text trace
 
 # Lane l of a row of `addresses` touches base + offsets[l] if bit l of mask is set. Other offsets are 0.
 # Most accesses share a few patterns, and coalescing is worked out once a pattern: keep equal ones as one row.
@@ -113,7 +119,7 @@ class Chunk:
     addresses: pa.RecordBatch
     patterns: pa.RecordBatch
     cluster: int = 1  # blocks a cluster, as far as the trace has shown: Accel-Sim's header does not say
-    shared_addresses: pa.RecordBatch = field(default_factory=lambda: NO_ADDRESSES)  # where async copies write
+    shared_addresses: pa.RecordBatch = field(default_factory=lambda: NO_ADDRESSES)  # where LDGSTS writes; and barriers
 
 
 @dataclass(frozen=True)

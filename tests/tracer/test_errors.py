@@ -92,7 +92,7 @@ def test_wrong_arguments(cubin, arguments, expected):
         ("bounded", {"blocks": 0}, "a number above 0"),
         ("bounded", {"variables": {"x": FLOATS}}, "is no __constant__ or __device__ variable"),
         ("bounded", {"defines": {"N": 1}}, "is already compiled"),
-        ("clustered", {}, "runs in clusters"),
+        ("clustered", {}, "do not divide"),
     ],
 )
 def test_wrong_launches(cubin, kernel, options, expected):

@@ -44,10 +44,11 @@ class Kernel:
     registers: int
     shared_bytes: int  # static, without the reserve
     stack_bytes: int
+    parameters_start: int  # in constant bank 0; the first lies further on if it is aligned widely
     parameters: tuple[tuple[int, int], ...]  # offset in constant bank 0, and size
     exact_block: tuple[int, ...] | None
     largest_block: tuple[int, ...] | None
-    clustered: bool
+    cluster: tuple[int, ...] | None  # its blocks along x, y and z, if the code fixes them
 
 
 class Cubin:
@@ -116,10 +117,11 @@ class Cubin:
             registers=figure(_REGCOUNT),
             shared_bytes=max(self.size(f".nv.shared.{name}") - ARCHITECTURES[self.version].first_shared, 0),
             stack_bytes=max(figure(_MIN_STACK_SIZE), figure(_FRAME_SIZE)),
+            parameters_start=start,
             parameters=tuple((offset, size) for _, offset, size in parameters),
             exact_block=shape(_REQNTID),
             largest_block=shape(_MAX_THREADS),
-            clustered=shape(_CTA_PER_CLUSTER) not in (None, (1, 1, 1)),
+            cluster=shape(_CTA_PER_CLUSTER),
         )
 
     def _attributes(self, section: str) -> dict[int, list[bytes]]:

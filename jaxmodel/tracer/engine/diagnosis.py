@@ -7,7 +7,7 @@ from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.engine.layout import Layout
 from jaxmodel.tracer.loader import STACK_TOP
 from jaxmodel.tracer.machine.faults import Fault
-from jaxmodel.tracer.machine.state import State, Status
+from jaxmodel.tracer.machine.state import RANK_SHIFT, State, Status
 from jaxmodel.traces.schema import LANES, Space
 
 _MESSAGES = {
@@ -15,6 +15,9 @@ _MESSAGES = {
     Status.LOST: "a jump to an address outside the kernel, as through a bad function pointer",
     Status.UNBOUND: "a handle of no texture or surface; give `trace` an argument such as texture:zeros:float32:64x64",
     Status.OFF_SURFACE: "out of bounds: an access outside a surface",
+    Status.BAD_TENSOR_MAP: "no tensor map of this copy's rank (give `trace` an argument such as "
+    "map:64x64:zeros:float16:256x256), or one that the tracer does not support: interleaved, of packed types, or "
+    "with rows narrower than their swizzle",
 }
 
 
@@ -36,6 +39,10 @@ def _stray(layout: Layout) -> str:
         Space.LOCAL: ("the thread's stack", range(STACK_TOP - layout.stack_bytes, STACK_TOP)),
         Space.CONSTANT: ("constant memory", range(0 if writing else len(layout.image.banks.get(bank, ())))),
     }[space]
+    if space == Space.SHARED and layout.members > 1 and address >> RANK_SHIFT < 256:
+        if (rank := address >> RANK_SHIFT) >= layout.members:
+            return f"an access to the shared memory of block {rank} of a cluster of {layout.members}"
+        address -= rank << RANK_SHIFT
     offset = (address + 2**63) % 2**64 - 2**63 - valid.start
     access = f"{'write' if writing else 'read'} of {size} bytes at byte {offset} of {name}"
     if 0 <= offset <= len(valid) - size:
@@ -45,8 +52,10 @@ def _stray(layout: Layout) -> str:
 
 
 def deadlock(layout: Layout, instructions: list[Instruction]) -> InputError:
-    warps = layout.warps(layout.current[0])
-    warp = warps[warps["state"] != State.DONE][0]
+    first = layout.current[0]
+    warps = layout.warps(slice(first, first + layout.members))
+    member, rank = np.argwhere(warps["state"] != State.DONE)[0]
+    layout.machine["member"], warp = member, warps[member, rank]
     lane = lowest_lane(warp["active"] or warp["waiting"])
     following = warp["pc"] if warp["active"] else warp["lane_pc"][lane]
     fault = Fault("deadlock: threads wait here for others that never arrive", lane)
@@ -61,6 +70,6 @@ def located(fault: Fault, layout: Layout, instruction: Instruction, rank: int) -
         return ",".join(map(str, np.unravel_index(index, shape, order="F")))
 
     line = f"{instruction.file}:{instruction.line}" if instruction.line else instruction.file
-    block = coordinates(int(layout.block(place)["index"]), launch.grid)
+    block = ",".join(map(str, layout.block(place)["coordinates"]))
     thread = coordinates(min(rank * LANES + lane, launch.threads - 1), launch.block)
     return InputError(f"{line}: {fault} (block {block}, thread {thread}, {instruction.opcode} at {instruction.pc:#x})")

@@ -63,19 +63,22 @@ class Execution:
         """
         self.program, self.max_steps, self.output, self.tick = program, min(max_steps, 2**55), output, tick
         self.awaits_host = awaits_host
-        resident = min(resident or image.resident, image.launch.blocks) if program.blocks_interact else 1
+        resident = min(resident or image.resident, image.clusters.blocks) if program.blocks_interact else 1
         self._layout = Layout(program, image, resident, textures or {})
         self._machine = self._layout.machine
         self._machine["max_steps"] = max(self.max_steps, 0)
         self._logs = Logs(self._machine, len(program.records))
 
     def run(self, blocks: np.ndarray | range, record: bool = False) -> Outcome:
-        """Run some blocks, given in ascending order, to their end. A fault raises InputError, and ends the launch."""
+        """Run some blocks, given in ascending order, to their end. A fault raises InputError, and ends the launch.
+
+        Here a cluster counts as one block: see `Image.clusters`.
+        """
         if isinstance(blocks, range):
             blocks = np.arange(blocks.start, blocks.stop, blocks.step)
         blocks, machine = np.ascontiguousarray(blocks, np.int64), self._machine
         counts = np.zeros(len(blocks), np.int64)
-        for name in ("started", "finished", "opened", "place", "rounds", "visits_left", "rank", "executed"):
+        for name in ("started", "finished", "opened", "place", "rounds", "visits_left", "member", "rank", "executed"):
             machine[name] = 0
         machine["blocks"], machine["count"], machine["counts"] = blocks.ctypes.data, len(blocks), counts.ctypes.data
         machine["pause_at"] = PAUSE_STEPS

@@ -11,6 +11,7 @@ from jaxmodel.tracer.machine.state import (
     BLOCK,
     FIRST_WARP,
     MACHINE,
+    RANK_SHIFT,
     REGISTERS,
     ROW_BYTES,
     WARP,
@@ -25,7 +26,7 @@ _CALL_REGISTERS = 24  # the driver's functions take their arguments in the first
 
 
 class Layout:
-    """`machine` is the MACHINE. `places` holds a row of bytes for each block that can be under way at once."""
+    """`machine` is the MACHINE. `places` holds a row of bytes for each block of the `resident` clusters."""
 
     def __init__(self, program: Program, image: Image, resident: int, textures: Mapping[int, Texture]) -> None:
         launch, memory = image.launch, image.memory
@@ -33,9 +34,11 @@ class Layout:
         self.warp_bytes = REGISTERS + ROW_BYTES * max(program.registers, _CALL_REGISTERS)
         self.stack_bytes = -(-(image.kernel.stack_bytes + program.spare_stack) // 16) * 16
         self._shared_offset = FIRST_WARP + self.per_block * self.warp_bytes
-        self._stack_offset = self._shared_offset + whole_lines(image.shared_bytes)
+        self.members, phases_offset = launch.cluster, whole_lines(image.shared_bytes)
+        phases_bytes = whole_lines(phases_offset // 2) * program.has_mbarriers
+        self._stack_offset = self._shared_offset + phases_offset + phases_bytes
         block_bytes = self._stack_offset + self.per_block * LANES * self.stack_bytes
-        self.places = aligned_zeros(resident * block_bytes).reshape(resident, block_bytes)
+        self.places = aligned_zeros(resident * self.members * block_bytes).reshape(-1, block_bytes)
         self.shared = range(image.reserved_shared, image.reserved_shared + launch.shared_bytes)
         if (0, image.architecture.constants.scratch) in program.constants:  # cooperative groups use the driver's part
             self.shared = range(image.shared_bytes)
@@ -45,7 +48,9 @@ class Layout:
         for name, value in {
             "records": program.records.ctypes.data,
             "instructions": len(program.records),
-            "grid": launch.grid,
+            "grid": image.clusters.grid,
+            "cluster": image.cluster or 1,
+            "members": self.members,
             "threads": launch.threads,
             "warps": self.per_block,
             "sms": image.sms,
@@ -57,6 +62,8 @@ class Layout:
             "shared_floor": self.shared.start,
             "shared_ceiling": self.shared.stop,
             "shared_bytes": image.shared_bytes,
+            "own_shared": (1 << (RANK_SHIFT if self.members > 1 else 32)) - 1,
+            "phases_offset": phases_offset,
             "stack_floor": STACK_TOP - self.stack_bytes,
             "stack_bytes": self.stack_bytes,
             "places": self.places.ctypes.data,
@@ -83,8 +90,8 @@ class Layout:
 
     @property
     def current(self) -> tuple[int, int]:
-        """The place and the rank of the warp whose turn it is."""
-        return int(self.machine["place"]), int(self.machine["rank"])
+        """The row of `places` and the rank of the warp whose turn it is."""
+        return int(self.machine["place"]) * self.members + int(self.machine["member"]), int(self.machine["rank"])
 
     def registers(self) -> np.ndarray:
         """[register, lane] of the current warp."""

@@ -50,9 +50,11 @@ class Logs:
         self.rows[name].view(np.uint8)[: len(filled)] = filled
         self.machine[name]["start"], self.machine[name]["capacity"] = self.rows[name].ctypes.data, capacity
 
-    def runs(self, blocks: np.ndarray) -> rows.Runs:
+    def runs(self, clusters: np.ndarray) -> rows.Runs:
         """Warp after warp."""
         turns, per_block = self.filled("turns").view((np.int64, 3)), int(self.machine["warps"])
+        members = int(self.machine["members"])
+        blocks = (clusters[:, None] * members + np.arange(members)).ravel()
         steps, accesses = (
             np.bincount(turns[:, 0], np.diff(ends, prepend=0), len(blocks) * per_block).astype(np.int64)
             for ends in turns.T[1:]

@@ -16,6 +16,7 @@ from jaxmodel.tracer.machine.forms import flattened
 from jaxmodel.tracer.machine.state import ENDLESS_PATIENCE, RECORD, aligned_zeros
 from jaxmodel.tracer.machine.warp import register_offset
 from jaxmodel.traces.arrays import bounds
+from jaxmodel.traces.opcodes import BULK
 from jaxmodel.traces.schema import Space
 
 RECURSION_BYTES = 2048  # of stack beyond what the compiler asks for, twice CUDA's default
@@ -33,6 +34,7 @@ class Program:
         self.blocks_interact = any(map(_hears_other_blocks, instructions))
         self.calls_driver = any(i.name == "CALL" and "ABS" in i for i in instructions)  # printf, malloc or assert
         self.reads_clock = any(x.suffix in CLOCKS for x in operands)
+        self.has_mbarriers = bool(names & {"SYNCS", "ARRIVES", "STAS", "REDAS", *BULK})
         self.constants = {(x.bank, x.number) for x in operands if x.kind == "constant"}
         self.spare_stack = RECURSION_BYTES * ({"RET", "STL"} <= names)
         widest = _WIDEST_ACCUMULATOR if any(name.endswith("GMMA") for name in names) else _WIDEST

@@ -1,7 +1,8 @@
 """Native code that starts blocks and gives their warps turns. It can return at any turn, and go on when called again.
 
 A block runs until it ends, and the next takes its place, which is still in the CPU's caches. Only when a warp yields,
-as it may be waiting for another block, does the next place get a turn.
+as it may be waiting for another block, does the next place get a turn. The blocks of a cluster share a place, and
+start and end together.
 """
 
 from collections.abc import Iterator
@@ -15,6 +16,7 @@ from jaxmodel.tracer.machine.state import (
     BLOCK,
     FIRST_WARP,
     LOGS,
+    MOST_COPY_BYTES,
     RECORD,
     STEP,
     WARP,
@@ -24,32 +26,44 @@ from jaxmodel.tracer.machine.state import (
 )
 from jaxmodel.tracer.native.flow import each, finish, hand_over, loop, when
 from jaxmodel.tracer.native.storage import Array, Struct, Variable, clear, spill
-from jaxmodel.tracer.native.values import U32, U64, Value, constant, maximum, where
+from jaxmodel.tracer.native.values import BOOL, U32, U64, Value, constant, maximum, minimum, where
+from jaxmodel.traces.opcodes import BULK_BYTES
 from jaxmodel.traces.schema import LANES
 
 TURN_STEPS = 2048  # a turn ends at the first jump after so many instructions, which keeps its log in the CPU's cache
+QUIET_ROUNDS = 1024  # in which others run but write nothing, before a wait at an mbarrier times out
 _GOLDEN_FRACTION = 0x9E3779B9  # of 2^32
 
 
 def schedule(machine: Struct) -> Value:
     with loop() as leave_if:
         leave_if(machine.finished == machine.count)
-        block = Struct(machine.places + machine.place * machine.block_bytes, BLOCK)
+        first = _block(machine, constant(0, U64))
         with when(machine.place == machine.opened):
-            block.busy, machine.opened = 0, machine.opened + 1
-        with when((block.busy == 0) & (machine.started < machine.count)):
-            _start(machine, block)
-        busy: Any = block.busy != 0
+            first.busy, machine.opened = 0, machine.opened + 1
+        with when((first.busy == 0) & (machine.started < machine.count)):
+            for member in each(machine.members):
+                _start(machine, member)
+            machine.started, first.busy, first.quiet_rounds = machine.started + 1, 1, 0
+        busy: Any = first.busy != 0
         with when(~busy):
             _next_place(machine)
         with when(busy):
-            for rank in each(machine.warps, start=machine.rank):
-                with when((warp := _warp(machine, block, rank)).state == State.RUNNING):
-                    machine.rank = rank
-                    _give_turn(machine, block, warp)
-            machine.rank = 0
-            _end_round(machine, block)
+            for member in each(machine.members, start=machine.member):
+                block = _block(machine, member)
+                for rank in each(machine.warps, start=machine.rank):
+                    with when((warp := _warp(machine, block, rank)).state == State.RUNNING):
+                        machine.member, machine.rank = member, rank
+                        _give_turn(machine, block, warp)
+                machine.rank = 0
+            machine.member = 0
+            _end_round(machine, first)
     return constant(Status.FINISHED, U32)
+
+
+def _block(machine: Struct, member: Value) -> Struct:
+    """Of the cluster whose turn it is."""
+    return Struct(machine.places + (machine.place * machine.members + member) * machine.block_bytes, BLOCK)
 
 
 def _warp(machine: Struct, block: Struct, rank: Value) -> Struct:
@@ -58,6 +72,10 @@ def _warp(machine: Struct, block: Struct, rank: Value) -> Struct:
 
 def _warps(machine: Struct, block: Struct) -> Iterator[Struct]:
     return (_warp(machine, block, rank) for rank in each(machine.warps))
+
+
+def _cluster_warps(machine: Struct) -> Iterator[Struct]:
+    return (warp for member in each(machine.members) for warp in _warps(machine, _block(machine, member)))
 
 
 def _stop(status: Status) -> None:
@@ -83,15 +101,16 @@ def _next_place(machine: Struct) -> None:
         machine.visits_left -= 1
 
 
-def _start(machine: Struct, block: Struct) -> None:
-    block.position = position = machine.started
-    machine.started, block.busy, block.early = position + 1, 1, 0
-    block.index = rest = Array(machine.blocks, U64)[position]
+def _start(machine: Struct, member: Value) -> None:
+    block, cluster, inner = _block(machine, member), Array(machine.blocks, U64)[machine.started], member
+    block.position, block.index = machine.started * machine.members + member, cluster * machine.members + member
+    block.rank, block.early, block.arrived, block.phase = member, 0, 0, 0
     for axis in range(3):
-        length = machine.array("grid")[axis].astype(U64)
-        block.array("coordinates")[axis], rest = rest % length, rest // length
+        clusters, length = (machine.array(name)[axis].astype(U64) for name in ("grid", "cluster"))
+        block.array("coordinates")[axis] = cluster % clusters * length + inner % length
+        cluster, inner = cluster // clusters, inner // length
     block.shared = block.address + machine.shared_offset
-    clear(block.shared, machine.shared_bytes)
+    clear(block.shared, machine.stack_offset - machine.shared_offset)
     for rank in each(machine.warps):
         warp, first = _warp(machine, block, rank), offset_of(WARP, "P")
         clear(warp.address + first, machine.warp_bytes - first)
@@ -124,7 +143,7 @@ def _give_turn(machine: Struct, block: Struct, warp: Struct) -> None:
     steps = (machine.turn_end - start) // STEP.itemsize
     warp.steps += steps
     machine.executed += steps
-    with when(recording):
+    with when(recording & (steps != 0)):
         machine.steps.length += steps
         turn = append(machine, "turns")
         turn.warp = block.position * machine.warps.astype(U64) + warp.rank.astype(U64)
@@ -134,28 +153,63 @@ def _give_turn(machine: Struct, block: Struct, warp: Struct) -> None:
 
 
 def turn_room(instructions: Any) -> Any:
-    """The most rows that a turn can add to a log: it may end with all of the code, and a copy has two accesses."""
-    return 2 * (TURN_STEPS + instructions + 2)
+    """The most rows that a turn can add to a log. It may end with all of the code, in which an instruction has up to
+    two accesses, and with one bulk copy."""
+    return 2 * (TURN_STEPS + instructions + 2) + MOST_COPY_BYTES // (LANES * BULK_BYTES)
 
 
-def _end_round(machine: Struct, block: Struct) -> None:
-    """Every warp that could run has had a turn."""
-    seen, alive, steps = Variable(constant(0, U32)), Variable(constant(0, U32)), Variable(constant(0, U64))
-    for warp in _warps(machine, block):
-        seen.value |= constant(1, U32) << warp.state
-        alive.value += (warp.state != State.DONE).astype(U32)
-        steps.value += warp.steps
-    with when(seen.value & 1 << State.AT_BARRIER != 0):
-        seen.value |= _open_barriers(machine, block, alive.value).astype(U32) << State.RUNNING
-    with when(alive.value == 0):
-        Array(machine.counts, U64)[block.position] = steps.value
-        block.busy, machine.finished = 0, machine.finished + 1
-    with when((alive.value != 0) & (seen.value & (1 << State.RUNNING | 1 << State.YIELDED) == 0)):
-        _stop(Status.DEADLOCK)
-    with when(seen.value & 1 << State.YIELDED != 0):
+def _end_round(machine: Struct, first: Struct) -> None:
+    """Every warp of the cluster that could run has had a turn."""
+    seen, steps = Variable(constant(0, U32)), Variable(constant(0, U64))
+
+    def any_is(*states: State) -> Value:
+        return seen.value & sum(1 << state for state in states) != 0
+
+    for member in each(machine.members):
+        block, alive = _block(machine, member), Variable(constant(0, U32))
         for warp in _warps(machine, block):
+            seen.value |= constant(1, U32) << warp.state
+            alive.value += (warp.state != State.DONE).astype(U32)
+            steps.value += warp.steps
+        with when(any_is(State.AT_BARRIER)):
+            seen.value |= _open_barriers(machine, block, alive.value).astype(U32) << State.RUNNING
+    with when(any_is(State.AT_CLUSTER_BARRIER)):
+        seen.value |= _open_cluster_barrier(machine).astype(U32) << State.RUNNING
+    stuck = ~any_is(State.RUNNING, State.YIELDED)
+    with when(any_is(State.AT_MBARRIER)):
+        _wake_at_mbarriers(machine, first, stuck)
+    with when(seen.value == 1 << State.DONE):
+        Array(machine.counts, U64)[first.position // machine.members] = steps.value
+        first.busy, machine.finished = 0, machine.finished + 1
+    with when(stuck & any_is(State.AT_BARRIER, State.AT_CLUSTER_BARRIER, State.STUCK) & ~any_is(State.AT_MBARRIER)):
+        _stop(Status.DEADLOCK)
+    with when(any_is(State.YIELDED)):
+        for warp in _cluster_warps(machine):
             warp.state = where(warp.state == State.YIELDED, State.RUNNING, warp.state)
         _next_place(machine)
+
+
+def _open_cluster_barrier(machine: Struct) -> Value:
+    """Let go the warps whose arrival every other has matched, and say if there were any."""
+    least, opened = Variable(constant(ALL_LANES, U32)), Variable(constant(False, BOOL))
+    for warp in _cluster_warps(machine):
+        with when(warp.state != State.DONE):
+            least.value = minimum(least.value, warp.cluster_arrivals)
+    for warp in _cluster_warps(machine):
+        with when((warp.state == State.AT_CLUSTER_BARRIER) & (warp.cluster_arrivals <= least.value)):
+            warp.state, opened.value = State.RUNNING, True
+    return opened.value
+
+
+def _wake_at_mbarriers(machine: Struct, first: Struct, stuck: Value) -> None:
+    """They look again if memory has changed. A wait times out, as on a GPU, if nothing else seems able to end it."""
+    changed = first.writes_seen != machine.writes
+    timed_out = ~changed & (stuck | (first.quiet_rounds >= QUIET_ROUNDS))
+    first.writes_seen, first.quiet_rounds = machine.writes, where(changed | timed_out, 0, first.quiet_rounds + 1)
+    with when(changed | timed_out):
+        for warp in _cluster_warps(machine):
+            with when(warp.state == State.AT_MBARRIER):
+                warp.state, warp.timed_out = State.RUNNING, timed_out
 
 
 def _open_barriers(machine: Struct, block: Struct, alive: Value) -> Value:

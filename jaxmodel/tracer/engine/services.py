@@ -94,6 +94,7 @@ class _Thread:
         for start, size, space, bank in WINDOWS:
             if 0 <= address - start < size:
                 offset = address - start - (STACK_TOP - self.layout.stack_bytes) * (space == Space.LOCAL)
+                offset &= int(self.layout.machine["own_shared"]) if space == Space.SHARED else -1
                 private = {Space.LOCAL: self.layout.stack(self.lane), Space.SHARED: self.layout.shared_memory()}
                 found = private.get(space, image.banks[bank])
         if not len(found) or not 0 <= offset < len(found):

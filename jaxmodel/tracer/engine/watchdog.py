@@ -27,7 +27,7 @@ class Watchdog:
         if (progress := (int(machine["writes"]), int(machine["started"] + machine["finished"]))) != self._progress:
             self._progress, self._looks, self._earlier = progress, 0, None
             return False
-        used = slice(int(machine["opened"]))
+        used = slice(int(machine["opened"]) * self._layout.members)
         warps, self._looks = self._layout.warps(used), self._looks + 1
         if self._earlier is not None:
             states, steps = self._earlier

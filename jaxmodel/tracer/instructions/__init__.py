@@ -2,6 +2,7 @@
 
 from jaxmodel.tracer.instructions import (
     atomics,
+    bulk,
     control,
     conversions,
     crosslane,
@@ -9,6 +10,7 @@ from jaxmodel.tracer.instructions import (
     halves,
     integers,
     logic,
+    mbarriers,
     special,
     tensors,
     textures,
@@ -18,6 +20,7 @@ from jaxmodel.tracer.instructions.table import definition, fixed_immediates
 
 __all__ = [
     "atomics",
+    "bulk",
     "control",
     "conversions",
     "crosslane",
@@ -27,6 +30,7 @@ __all__ = [
     "halves",
     "integers",
     "logic",
+    "mbarriers",
     "special",
     "tensors",
     "textures",

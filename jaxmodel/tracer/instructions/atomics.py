@@ -31,7 +31,7 @@ _OPERATIONS: dict[str, Callable[..., Value]] = {
 }
 
 
-def _in_turn(w: Warp, pointers: Value, dtype: np.dtype, update: Callable[..., Value], *operands: Value) -> Value:
+def in_turn(w: Warp, pointers: Value, dtype: np.dtype, update: Callable[..., Value], *operands: Value) -> Value:
     """Give each lane's cell the value `update(old, *operands)`, and return the old ones. Operands are cells too."""
     size = operands[0].lanes * operands[0].dtype.itemsize // LANES
     places, listed, found = spill(pointers), [spill(x).address for x in operands], spill(operands[0]).address
@@ -54,6 +54,16 @@ def _compare_and_swap(old: Value, expected: Value, new: Value) -> Value:
     return where((old == expected).all(), new, old)
 
 
+def update_of(modifiers: list[str], size: int) -> tuple[np.dtype, Callable[..., Value]]:
+    """The type of the elements, and the function from an old one and the operands to the new one."""
+    named = [_OPERATIONS[modifier] for modifier in modifiers if modifier in _OPERATIONS]
+    update: Callable[..., Value] = named[0] if named else _compare_and_swap
+    kinds = [modifier.partition("x")[0] for modifier in modifiers]
+    if form := next((FORMATS[kind] for kind in kinds if kind in FORMATS), None):
+        return {16: U16, 32: F32, 64: F64}[form.bits], _on_halves(update, form) if form.bits == 16 else update
+    return next((INTEGERS[kind] for kind in kinds if kind in INTEGERS), np.dtype(f"u{min(size, 8)}")), update
+
+
 @implements(
     "ATOM ATOMG ATOMS RED REDG",
     f"{HINTS} ADD MIN MAX AND OR XOR EXCH INC DEC POPC CAST? SPIN RN FTZ [SU]?(16|32|64) 128 B?F(16|32|64)(x[248])? "
@@ -61,7 +71,7 @@ def _compare_and_swap(old: Value, expected: Value, new: Value) -> Value:
 )
 def atomic(i: Instruction, w: Warp) -> None:
     if "ARRIVE" in i:
-        arrive_or_wait(i, w)
+        arrive_before_sm_90(i, w)
         return
     if "CAST" in i:  # in a loop that updates shared memory, warps spoil each other's attempts, as they do on a GPU
         w.let_block_pass()
@@ -69,19 +79,14 @@ def atomic(i: Instruction, w: Warp) -> None:
         w.let_grid_pass()
     returns, size = i.values[0].kind != "address", opcodes.width(i.opcode)
     address, *sources = i.values[returns:]
-    named = [_OPERATIONS[modifier] for modifier in i.modifiers if modifier in _OPERATIONS]
-    update: Callable[..., Value] = named[0] if named else _compare_and_swap
-    kinds = [modifier.partition("x")[0] for modifier in i.modifiers]
-    dtype = next((INTEGERS[kind] for kind in kinds if kind in INTEGERS), np.dtype(f"u{min(size, 8)}"))
-    if form := next((FORMATS[kind] for kind in kinds if kind in FORMATS), None):
-        dtype, update = {16: U16, 32: F32, 64: F64}[form.bits], _on_halves(update, form) if form.bits == 16 else update
+    dtype, update = update_of(i.modifiers, size)
     if i.results and i.results[0].number != ZERO and returns and space(i) is None:
         # The compiler asks whether the hardware could do it, which for floats it can only in global memory.
         able = spaces_of(lane_addresses(w, address, None)) == Space.GLOBAL
         w.write(i.results[0], able)
         w.restrict(able)
     operands = [moving.read_cells(w, [source], size) for source in sources] or [constant(1, U32).spread(LANES)]
-    old = _in_turn(w, access(w, address, space(i), size, writing=True), dtype, update, *operands)
+    old = in_turn(w, access(w, address, space(i), size, writing=True), dtype, update, *operands)
     if "CAST" in i:
         swapped = old.view(dtype) == operands[0].view(dtype)
         if returns:
@@ -92,38 +97,18 @@ def atomic(i: Instruction, w: Warp) -> None:
         moving.write_cells(w, i.values[:1], old)
 
 
-def _arrive(state: Value, count: Value) -> Value:
-    """An mbarrier counts its pending arrivals up to a carry into its top bit, the phase, and then starts again.
-
-    From sm_90, 2^20 less the expected arrivals lies at bit 1, and the same for those pending at bit 43.
-    """
-    state, field = state + (count << 43), (1 << 20) - 1
-    return where(state >> 43 & field != 0, state, state | (state >> 1 & field) << 43)
-
-
 def _arrive_before_sm_90(state: Value, count: Value) -> Value:
-    """The low word is 2^30 less the expected arrivals, and the high one 2^31 less those pending."""
+    """The low word of an mbarrier is 2^30 less the expected arrivals, and the high one 2^31 less those pending.
+
+    A carry into the top bit ends the phase.
+    """
     low, high = words_of(state + (count << 32))
     return join(low, where(high << 1 != 0, high, high | low | 1 << 30))
 
 
-@implements(
-    "SYNCS ARRIVES", "EXCH 64 ARRIVE PHASECHK TRANS64 TRYWAIT A[01R]T[01RX] RED CCTL IV LDGSTSBAR (TRANS|ARV)CNT"
-)
-def arrive_or_wait(i: Instruction, w: Warp) -> None:
-    """Copies finish at once, so a barrier never waits for a transaction."""
+def arrive_before_sm_90(i: Instruction, w: Warp) -> None:
     address, source = next(operand for operand in i.values if operand.kind == "address"), i.values[-1]
-    pointers = access(w, address, Space.SHARED, 8, writing="PHASECHK" not in i)
-    if "PHASECHK" in i:
-        w.write(i.results[0], moving.gather(w, pointers, 8)[1::2] >> 31 != w.word(source) >> 31)
-        return
-    if "CCTL" in i or "TRANSCNT" in i or any(modifier.startswith("A0") for modifier in i.modifiers):
-        return
-    counted = "ART0" in i or (i.name == "ATOMS" and source is not address)
-    update: Callable[..., Value] = _arrive if i.name == "SYNCS" or "ARVCNT" in i else _arrive_before_sm_90
-    operand = w.word(source).astype(U64) if counted else constant(1, U64)
-    if "EXCH" in i:
-        update, operand = _OPERATIONS["EXCH"], w.pair(source)
-    old = _in_turn(w, pointers, U64, update, operand.spread(LANES))
+    count = constant(1, U64) if source is address else w.word(source).astype(U64)
+    old = in_turn(w, access(w, address, Space.SHARED, 8, writing=True), U64, _arrive_before_sm_90, count.spread(LANES))
     if i.values[0] is not address:
         w.write(i.values[0], old)

@@ -4,7 +4,8 @@ from jaxmodel.tracer.compile.sass import INSTRUCTION_BYTES, Instruction, Operand
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine import paths
 from jaxmodel.tracer.machine.lanes import count_lanes, first_lane, to_lanes, to_mask
-from jaxmodel.tracer.machine.state import ALL_LANES, BARRIERS, Status
+from jaxmodel.tracer.machine.recording import note_meeting
+from jaxmodel.tracer.machine.state import ALL_LANES, BARRIERS, State, Status
 from jaxmodel.tracer.machine.warp import Warp
 from jaxmodel.tracer.native.flow import when
 from jaxmodel.tracer.native.values import U32, Value, as_value, constant, where
@@ -140,9 +141,36 @@ def end_collective(i: Instruction, w: Warp) -> None:
     _meet(w, paths.COLLECTIVE_END, w.state.party)
 
 
+def _leads_warp(w: Warp) -> Value:
+    """1 for just one of the paths in which a warp may come."""
+    return w.mask >> first_lane(w.state.live) & 1
+
+
+def _count_arrival(w: Warp, barrier: Value, quorum: Value) -> None:
+    """Only the trace needs to know in which phase of a barrier each warp came."""
+    arrived, phase = w.block.array("arrived"), w.block.array("phase")
+    note_meeting(w.machine, w.step, barrier, phase[barrier])
+    arrived[barrier] += _leads_warp(w)
+    with when(arrived[barrier] >= quorum):
+        arrived[barrier], phase[barrier] = 0, phase[barrier] + 1
+
+
+@implements("UCGABAR_ARV")
+def arrive_in_cluster(i: Instruction, w: Warp) -> None:
+    w.state.cluster_arrivals += _leads_warp(w)
+
+
+@implements("UCGABAR_WAIT")
+def await_cluster(i: Instruction, w: Warp) -> None:
+    w.state.pc, w.state.state = w.following, State.AT_CLUSTER_BARRIER
+    w.end_turn()
+
+
 @implements("BAR", "SYNC ARV RED POPC AND OR DEFER_BLOCKING")
 def synchronize_block(i: Instruction, w: Warp) -> None:
     number, *threads = (w.word(operand)[first_lane(w.mask)] for operand in i.values)
+    if threads:
+        _count_arrival(w, number % BARRIERS, threads[0] // LANES)
     if "ARV" in i:
         w.block.array("early")[number % BARRIERS] += 1
         return

@@ -12,7 +12,7 @@ from jaxmodel.tracer.machine.state import ALL_LANES, STEP
 from jaxmodel.tracer.machine.warp import Warp
 from jaxmodel.tracer.memory import LOCAL_WINDOW, SHARED_WINDOW
 from jaxmodel.tracer.native.storage import Array
-from jaxmodel.tracer.native.values import U32, U64, Value, constant
+from jaxmodel.tracer.native.values import BOOL, U32, U64, Value, constant
 from jaxmodel.traces.schema import LANES
 
 CYCLES_A_STEP = 4  # clocks only have to advance
@@ -25,7 +25,6 @@ def _clock(w: Warp) -> Value:
 
 _FIXED = {
     "SRZ": 0,
-    "SR_CgaCtaId": 0,
     "SR_CgaSize": 0,
     "SR_SWINHI": SHARED_WINDOW >> 32,
     "SR_SWINLO": 0,
@@ -38,6 +37,7 @@ _FIXED = {
 }
 _VARYING: dict[str, Callable[[Warp], Value]] = {
     "SR_LANEID": lambda w: LANE,
+    "SR_CgaCtaId": lambda w: w.block.rank,
     "SR_VIRTID": lambda w: w.state.rank << 8,
     "SR_SMEMSZ": lambda w: w.machine.shared_bytes,
     "SR_VIRTUALSMID": lambda w: w.block.index % w.machine.sms.astype(U64),
@@ -78,10 +78,17 @@ def barrier_result(i: Instruction, w: Warp) -> None:
         w.write(result, w.state.tally != 0)
 
 
+@implements("USETMAXREG", "TRY_ALLOC DEALLOC CTAPOOL")
+def set_register_count(i: Instruction, w: Warp) -> None:
+    """Every warp has room here for all the registers that the code names."""
+    for granted in i.results:
+        w.write(granted, constant(True, BOOL))
+
+
 # Memory is always coherent here, and copies and products finish at once.
 @implements(
     "NOP YIELD NANOSLEEP DEPBAR LDGDEPBAR MEMBAR ERRBAR CGAERRBAR FENCE CCTL CCTLL CCTLT WARPGROUP PMTRIG "
-    "ACQBULK PREEXIT",
+    "ACQBULK PREEXIT UTMACMDFLUSH UTMACCTL UTMAPF UBLKPF",
     ".*",
 )
 def nothing(i: Instruction, w: Warp) -> None:

@@ -7,20 +7,40 @@ and columns 2t and 2t + 1 of row g of the accumulator.
 import re
 from typing import Any
 
-from jaxmodel.tracer.compile.sass import Instruction, Operand
+import numpy as np
+
+from jaxmodel.tracer.compile.sass import ZERO, Instruction, Operand
 from jaxmodel.tracer.instructions.formats import FORMATS, HALF, narrow, packed, parts, widen
 from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.machine import moving
-from jaxmodel.tracer.machine.addressing import locate
+from jaxmodel.tracer.instructions.transfers import transposed
 from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.lanes import LANE, LANE_NUMBERS
-from jaxmodel.tracer.machine.state import ALL_LANES
-from jaxmodel.tracer.machine.warp import Warp
-from jaxmodel.tracer.native.flow import each
-from jaxmodel.tracer.native.values import F32, F64, I32, I64, U32, U64, Value, clip, constant, intrinsic, where
+from jaxmodel.tracer.machine.state import Status
+from jaxmodel.tracer.machine.tensor_maps import swizzled
+from jaxmodel.tracer.machine.warp import Warp, note_stray
+from jaxmodel.tracer.native.flow import each, when
+from jaxmodel.tracer.native.storage import Array, Variable, load, pinned, spill
+from jaxmodel.tracer.native.values import (
+    F32,
+    F64,
+    I32,
+    I64,
+    U32,
+    U64,
+    Value,
+    clip,
+    concatenate,
+    constant,
+    interleave,
+    intrinsic,
+    where,
+)
 from jaxmodel.traces.schema import LANES, Space
 
-_SHAPE = re.compile(r"(8|16)x?8x?(4|8|16|32|64)")  # rows, columns and depth
+_SHAPE = re.compile(r"(8|16)x?8x?(4|8|16|32|64|128)")  # rows, columns and depth
+
+# Along the depth. A tile is one register: 16 bytes, or 4 doubles, of 8 rows of A or columns of B.
+Tiles = list[Value]
 
 
 def _bits(kind: str) -> int:
@@ -36,27 +56,64 @@ def _numbers(word: Value, kind: str) -> list[Value]:
     return [word.view(F64) if kind == "F64" else (word & 0xFFFFE000 if kind == "TF32" else word).view(F32)]
 
 
-def _held(w: Warp, operand: Operand, kind: str, index: Any) -> list[Value]:
-    return _numbers(w.pair(operand, 2 * index) if kind == "F64" else w.word(operand, index), kind)
+def _held(w: Warp, operand: Operand, kind: str, index: Any) -> Value:
+    return w.pair(operand, 2 * index) if kind == "F64" else w.word(operand, index)
 
 
-def _fragment(w: Warp, operand: Operand, kind: str, tiles: int, depth: int) -> list[list[Value]]:
-    """Each lane's elements, for each eight rows of A or columns of B. Registers go down the tiles first."""
-    registers = depth * _bits(kind) // (256 if kind == "F64" else 128)
-    held = [[x for n in range(registers) for x in _held(w, operand, kind, n * tiles + tile)] for tile in range(tiles)]
-    return [[-x for x in tile] for tile in held] if operand.negated else held
+def _fragment(w: Warp, operand: Operand, kind: str, bands: int, depth: int) -> list[Tiles]:
+    """For each band of eight rows of A or columns of B. Registers go down the bands first."""
+    tiles = range(depth * _bits(kind) // (256 if kind == "F64" else 128))
+    return [[_held(w, operand, kind, n * bands + band).spread(LANES) for n in tiles] for band in range(bands)]
 
 
-def _product(left: list[Value], right: list[Value]) -> list[Value]:
-    """Each lane's two elements of one tile."""
-    row, column = LANE_NUMBERS // 4, LANE_NUMBERS % 4 * 2
-    sums = [constant(0, left[0].dtype)] * 2
-    for a, b in zip(left, right, strict=True):
-        for quarter in range(4):
-            for n in range(2):
-                x, y = a[4 * row + quarter], b[4 * (column + n) + quarter]
-                sums[n] = x * y + sums[n] if x.dtype == I32 else intrinsic("fma", x, y, sums[n])
-    return sums
+def _dense(w: Warp, bands: list[Tiles], kind: str, metadata: Operand, selector: Operand) -> list[Tiles]:
+    """A sparse A holds two of each four units, of 16 or 8 bits. Two bits of the metadata give each one's place."""
+    unit, chosen = 16 if _bits(kind) >= 16 else 8, w.word(selector)
+    listed, quarter = spill(w.word(metadata).spread(LANES)), LANE & 3
+
+    def spread_out(stored: Value, band: int, tile: int) -> Tiles:
+        holder = chosen * len(bands[0]) + tile if unit == 16 else 2 * (chosen + tile) + band
+        places = listed.gather(LANE - quarter + (holder & 3))
+        places >>= 16 * band + 4 * quarter if unit == 16 else 8 * quarter
+        dense = constant(0, U64)
+        for n in range(32 // unit):
+            place = n // 2 * 4 + (places >> 2 * n & 3)
+            dense |= (stored >> n * unit & (1 << unit) - 1).astype(U64) << place * unit
+        return [dense.view(U32)[LANE_NUMBERS // 4 * 8 + LANE_NUMBERS % 4 + half] for half in (0, 4)]
+
+    return [[x for n, tile in enumerate(tiles) for x in spread_out(tile, band, n)] for band, tiles in enumerate(bands)]
+
+
+def _planes(tiles: Tiles, kind: str, negated: bool) -> list[Value]:
+    """A plane holds one element of each word of a tile: four steps of the depth."""
+    return [-x if negated else x for tile in tiles for x in _numbers(tile, kind)]
+
+
+def _columns(bands: list[Tiles], kind: str, negated: bool) -> Array:
+    """A, with a vector of its rows for each step of the depth, in the order of `_planes`."""
+    rows = 8 * len(bands)
+    by_quarter = np.arange(4 * rows).reshape(rows, 4).T.ravel()
+    stored = spill(*_planes([concatenate(tiles)[by_quarter] for tiles in zip(*bands, strict=True)], kind, negated))
+    return Array(pinned(stored.address), np.dtype((stored.dtype, rows)))
+
+
+def _product(left: Array, planes: list[Value]) -> list[list[Value]]:
+    """For each band of A, each lane's two elements of the product with eight columns of B.
+
+    A column of A is multiplied by one element of B at a time, which a CPU does at its full rate.
+    """
+    dtype, (rows,) = left.dtype.base, left.dtype.shape
+    right, results = Array(pinned(spill(*planes).address), dtype), []
+    for odd in range(2):
+        sums = [Variable(constant(0, dtype).spread(rows)) for _ in range(4)]
+        for plane in each(len(planes)):
+            for quarter in range(4):
+                x = left[4 * plane + quarter]
+                for pair, total in enumerate(sums):
+                    y = right[LANES * plane + (4 * (2 * pair + odd) + quarter)]
+                    total.value = x * y + total.value if dtype == I32 else intrinsic("fma", x, y, total.value)
+        results.append([total.value for total in sums])
+    return [[interleave([x[first : first + 8] for x in sums]) for sums in results] for first in range(0, rows, 8)]
 
 
 def _accumulate(
@@ -65,7 +122,9 @@ def _accumulate(
     """Add tiles to the accumulator's, from its tile `first`."""
     each_tile, totals = 1 if kind == "F16" else 2, []
     for tile, product in enumerate(products):
-        before = [x for n in range(each_tile) for x in _held(w, c, kind, (first + tile) * each_tile + n)]
+        before = [
+            x for n in range(each_tile) for x in _numbers(_held(w, c, kind, (first + tile) * each_tile + n), kind)
+        ]
         before = [-x if c.negated else x for x in before]
         for old, new in zip(before, product, strict=True):
             old = old if keep is None else where(keep, old, 0)
@@ -81,7 +140,7 @@ def _accumulate(
 
 def _kinds(i: Instruction) -> tuple[str, str, str]:
     """The types of A, B and the accumulator."""
-    named = [modifier for modifier in i.modifiers[1:] if modifier != "SAT"]
+    named = [modifier for modifier in i.modifiers if modifier[0].isalpha() and modifier not in ("SAT", "SP")]
     if i.name == "DMMA":
         return "F64", "F64", "F64"
     if i.name[0] == "I":
@@ -90,55 +149,68 @@ def _kinds(i: Instruction) -> tuple[str, str, str]:
     return inputs[0], inputs[-1], named[0]
 
 
-@implements("HMMA IMMA DMMA QMMA", f"{_SHAPE.pattern} F16 F32 BF16 TF32 E4M3 E5M2 [SU][48] SAT")
+def _shape(i: Instruction) -> str:
+    return next(modifier for modifier in i.modifiers if modifier[0].isdigit())
+
+
+@implements("HMMA IMMA DMMA QMMA", f"{_SHAPE.pattern} F16 F32 BF16 TF32 E4M3 E5M2 [SU][48] SAT SP")
 def warp_product(i: Instruction, w: Warp) -> None:
-    (_, a, b, c), (a_kind, b_kind, c_kind) = i.values, _kinds(i)
-    rows, depth = map(int, *_SHAPE.findall(i.modifiers[0]))
-    left, (right,) = _fragment(w, a, a_kind, rows // 8, depth), _fragment(w, b, b_kind, 1, depth)
-    _accumulate(i, w, [_product(tile, right) for tile in left], c, c_kind, 0)
+    (_, a, b, c, *sparsity), (a_kind, b_kind, c_kind) = i.values, _kinds(i)
+    rows, depth = map(int, _SHAPE.fullmatch(_shape(i)).groups())  # type: ignore[union-attr]
+    left, (right,) = _fragment(w, a, a_kind, rows // 8, depth >> ("SP" in i)), _fragment(w, b, b_kind, 1, depth)
+    if sparsity:
+        left = _dense(w, left, a_kind, *sparsity)
+    _accumulate(i, w, _product(_columns(left, a_kind, a.negated), _planes(right, b_kind, b.negated)), c, c_kind, 0)
 
 
-def _from_shared(w: Warp, descriptor: Value, kind: str, first_line: Value, transposed: bool) -> list[Value]:
-    """The fragment of eight rows of A or columns of B, from the matrix in shared memory that a descriptor lays out."""
+def _from_shared(w: Warp, descriptor: Value, first_line: Value, tiles: int, is_transposed: bool) -> Tiles:
+    """Eight rows of A or columns of B, from the matrix in shared memory that a descriptor lays out."""
     start, leading, stride = ((descriptor >> shift & 0x3FFF).astype(U32) << 4 for shift in (0, 16, 32))
     mode = (descriptor >> 62).astype(U32)
-    span = where(mode == 0, 16, constant(256, U32) >> mode)  # of the swizzle; 16 bytes is none
-    line, quarter, plain = first_line + (LANE >> 2), LANE & 3, mode == 0
+    plain, span_bits = mode == 0, where(mode == 0, 4, 8 - mode)  # of the swizzle; 16 bytes is none
+    span, shared, floor = constant(1, U32) << span_bits, w.block.shared, w.machine.shared_floor.astype(U32)
 
-    def fetch(offsets: Value, size: int) -> Value:
-        addresses = start + offsets
-        addresses ^= (addresses >> 7 & span // 16 - 1) << 4
-        pointers = locate(w, addresses.astype(U64), constant(ALL_LANES, U32), Space.SHARED, size, writing=False)
-        return moving.gather(w, pointers, size).astype(U32)
+    def wrapped(offset: Value, pitch: Value) -> Value:
+        return (offset & span - 1) + (offset >> span_bits) * pitch
 
-    if transposed:
-        across, down = where(plain, stride, leading), where(plain, leading, stride)
-        along = (2 * line & span - 1) + 2 * first_line // span * across
-        words = [
-            packed([fetch(along + (2 * quarter + n) * span + half * down, 2) for n in (0, 1)], 16) for half in (0, 1)
-        ]
-    else:
-        along = line % 8 * span + line // 8 * stride + 4 * quarter
-        words = [fetch(along + half * where(plain, leading, 16), 4) for half in (0, 1)]
-    return [x.spread(LANES) for word in words for x in _numbers(word, kind)]
+    def tile(number: int) -> Value:
+        if is_transposed:
+            corner = wrapped(2 * first_line, where(plain, stride, leading)) + number * where(plain, leading, stride)
+        else:
+            corner = first_line // 8 * stride + wrapped(constant(16 * number, U32), leading)
+        addresses = swizzled(start + corner + constant(np.arange(8), U32) * span, span)
+        strays = (addresses < floor) | (addresses + 16 > w.machine.shared_ceiling.astype(U32))
+        with when(strays.any()):
+            stray = where(strays, addresses, 0).reduce("max").astype(U64)
+            note_stray(w.machine, stray, w.mask, Space.SHARED, 16, False, 0)
+            w.stop(Status.STRAY)
+        words = concatenate([load(shared + addresses[row].astype(U64), U32, 4) for row in range(8)])
+        return transposed(words) if is_transposed else words
+
+    return list(map(tile, range(tiles)))
 
 
-@implements("HGMMA IGMMA QGMMA", r"64x\d+x(8|16|32) F16 F32 BF16 TF32 E4M3 E5M2 [SU]8 SAT")
+@implements("HGMMA IGMMA QGMMA", r"64x\d+x(8|16|32|64) F16 F32 BF16 TF32 E4M3 E5M2 [SU]8 SAT SP")
 def warpgroup_product(i: Instruction, w: Warp) -> None:
     """Each of four warps works out its own 16 rows."""
-    _, *a, matrices, c = [operand for operand in i.values if operand.kind != "name"]
-    (a_kind, b_kind, c_kind), (_, columns, depth) = _kinds(i), map(int, i.modifiers[0].split("x"))
+    d, *sources = [operand for operand in i.values if operand.kind != "name"]
+    if d.number == ZERO:  # it only closes a group
+        return
+    a = sources.pop(0) if sources[0].kind == "R" else None
+    matrices, c, *sparsity = sources
+    (a_kind, b_kind, c_kind), (_, columns, depth) = _kinds(i), map(int, _shape(i).split("x"))
     flags = set(filter(None, matrices.suffix.split(".")))
     if flags - {"tnspA", "tnspB", "negA", "negB"}:
         raise Unsupported(f"the tile modifiers .{matrices.suffix}")
-    descriptors, row = matrices.terms[0], w.state.rank % 4 * 16
+    descriptors, row, tiles = matrices.terms[0], w.state.rank % 4 * 16, depth * _bits(b_kind) // 128
     if a:
-        left = _fragment(w, a[0], a_kind, 2, depth)
+        bands = _fragment(w, a, a_kind, 2, depth >> ("SP" in i))
     else:
-        left = [_from_shared(w, w.pair(descriptors), a_kind, row + down, "tnspA" in flags) for down in (0, 8)]
-    if ("negA" in flags) != ("negB" in flags):
-        left = [[-x for x in tile] for tile in left]
-    keep = [w.predicate(operand) for operand in i.operands if operand.kind == "UP"]
+        bands = [_from_shared(w, w.pair(descriptors), row + down, 2, "tnspA" in flags) for down in (0, 8)]
+    if sparsity:
+        bands = _dense(w, bands, a_kind, *sparsity)
+    left = _columns(bands, a_kind, ("negA" in flags) ^ ("negB" in flags) ^ bool(a and a.negated))
+    keep, descriptor = [w.predicate(x) for x in i.operands if x.kind == "UP"], w.pair(descriptors, 2)
     for across in each(columns // 8):
-        right = _from_shared(w, w.pair(descriptors, 2), b_kind, across.astype(U32) * 8, "tnspB" in flags)
-        _accumulate(i, w, [_product(tile, right) for tile in left], c, c_kind, 2 * across, *keep)
+        right = _from_shared(w, descriptor, across.astype(U32) * 8, tiles, "tnspB" in flags)
+        _accumulate(i, w, _product(left, _planes(right, b_kind, False)), c, c_kind, 2 * across, *keep)

@@ -8,6 +8,7 @@ from jaxmodel.tracer.machine import moving
 from jaxmodel.tracer.machine.addressing import access, lane_addresses, locate, record, spaces_of
 from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.lanes import LANE_NUMBERS, to_lanes, to_mask
+from jaxmodel.tracer.machine.state import RANK_SHIFT
 from jaxmodel.tracer.machine.warp import Warp
 from jaxmodel.tracer.native import storage
 from jaxmodel.tracer.native.flow import each, each_bit, when
@@ -93,7 +94,7 @@ def _matrix_rows(i: Instruction, w: Warp, address: Operand, writing: bool) -> tu
     return count, mask, pointers
 
 
-def _transposed(words: Value) -> Value:
+def transposed(words: Value) -> Value:
     """Each 32 of the words are an 8 x 8 matrix of 16-bit elements."""
     return words.view(U16)[np.arange(2 * words.lanes).reshape(-1, 8, 8).swapaxes(1, 2).ravel()].view(U32)
 
@@ -104,23 +105,27 @@ def load_matrices(i: Instruction, w: Warp) -> None:
     words = moving.gather(w, pointers, 16)
     for index in range(count):
         matrix = words[index * LANES : (index + 1) * LANES]
-        w.write(i.values[0], _transposed(matrix) if "MT88" in i else matrix, index)
+        w.write(i.values[0], transposed(matrix) if "MT88" in i else matrix, index)
 
 
 @implements("STSM", "16 MT?88 2 4")
 def store_matrices(i: Instruction, w: Warp) -> None:
     count, mask, pointers = _matrix_rows(i, w, i.values[0], writing=True)
     matrices = [w.word(i.values[1], index % count).spread(LANES) for index in range(4)]
-    words = interleave([_transposed(matrix) if "MT88" in i else matrix for matrix in matrices])
+    words = interleave([transposed(matrix) if "MT88" in i else matrix for matrix in matrices])
     moving.scatter(w, mask, pointers, words[np.arange(4 * LANES).reshape(LANES, 4).T.ravel()])
 
 
 @implements("MOVM", "16 MT88")
 def transpose_matrix(i: Instruction, w: Warp) -> None:
-    w.write(i.values[0], _transposed(w.word(i.values[1]).spread(LANES)))
+    w.write(i.values[0], transposed(w.word(i.values[1]).spread(LANES)))
 
 
 @implements("QSPC", "E [GSLD]")
 def query_space(i: Instruction, w: Warp) -> None:
     wanted = i.pick({"G": Space.GLOBAL, "L": Space.LOCAL}, Space.SHARED)
-    w.write(i.results[0], spaces_of(lane_addresses(w, i.values[1], None)) == wanted)
+    addresses = lane_addresses(w, i.values[1], None)
+    found = spaces_of(addresses) == wanted
+    if "S" in i:  # the block's own, where D is the whole cluster's
+        found &= addresses.astype(U32) >> RANK_SHIFT == w.block.rank
+    w.write(i.results[0], found)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from jaxmodel.tracer.compile.sass import Operand
 from jaxmodel.tracer.machine.lanes import LANE, first_lane, to_lanes, to_mask
 from jaxmodel.tracer.machine.recording import note_access
-from jaxmodel.tracer.machine.state import ALL_LANES, BLOCK, LINE_BYTES, Status
+from jaxmodel.tracer.machine.state import ALL_LANES, BLOCK, LINE_BYTES, RANK_SHIFT, Status
 from jaxmodel.tracer.machine.warp import Warp, low_word, note_stray
 from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, PAGE, PAGE_BITS, SHARED_WINDOW, SIZE, START
 from jaxmodel.tracer.native.flow import each_bit, finish, routine, when
@@ -35,13 +35,18 @@ _STRIDES_AHEAD = 4
 _FAILED = constant(0, U64).spread(LANES)
 
 
-def lane_addresses(w: Warp, operand: Operand, space: Space | None) -> Value:
-    """The sum of an address's registers and offset, in 64 bits. A generic access has no `space`."""
+def lane_addresses(w: Warp, operand: Operand, space: Space | None, remote: bool = False) -> Value:
+    """The sum of an address's registers and offset, in 64 bits. A generic access has no `space`.
+
+    Only a `remote` access to shared memory can reach another block's.
+    """
     wide = space in (Space.GLOBAL, None)
     total = w.slot(operand, low_word).view(I32).astype(U64 if wide else U32)
     for term in reversed(operand.terms):  # the uniform ones first, while the sum is a scalar
         value = w.pair(term) if wide and term.suffix != "U32" else w.word(term).astype(total.dtype)
         total += value * _SCALES.get(term.suffix, 1)
+    if space == Space.SHARED and not remote:
+        total &= w.machine.own_shared
     return (total if wide else total.view(I32).astype(U64)).spread(LANES)
 
 
@@ -63,6 +68,14 @@ def locate(
         w.stop(Status.STRAY)
     if space in (Space.GLOBAL, None):
         _fetch_ahead(w, pointers[0], size)
+    return pointers
+
+
+def locate_in_cluster(w: Warp, addresses: Value, mask: Value, size: int) -> Value:
+    """Likewise, to write in the shared memory of the blocks that the addresses name."""
+    pointers = _locate_in_cluster(w.machine, w.state, mask, addresses, size=size, writing=True)
+    with when(pointers[0] == 0):
+        w.stop(Status.STRAY)
     return pointers
 
 
@@ -147,6 +160,18 @@ def _locate_private(
 
 
 @routine
+def _locate_in_cluster(machine: Struct, warp: Struct, mask: Value, addresses: Value, size: int, writing: bool) -> Value:
+    block, floor = Struct(warp.block, BLOCK), machine.shared_floor
+    ranks, offsets = addresses >> RANK_SHIFT, addresses & (1 << RANK_SHIFT) - 1
+    strays = _strays(offsets - floor, machine.shared_ceiling - floor, size) | (ranks >= machine.members)
+    with when((bad := to_mask(strays) & mask) != 0):
+        note_stray(machine, spill(addresses)[first_lane(bad)], bad, Space.SHARED, size, writing, 0)
+        finish(_FAILED)
+    apart = (ranks.astype(U32) * machine.block_bytes.astype(U32)).astype(U64)
+    return _tamed(offsets + apart + (block.shared - block.rank.astype(U64) * machine.block_bytes), mask)
+
+
+@routine
 def _locate_generic(machine: Struct, warp: Struct, mask: Value, addresses: Value, size: int, writing: bool) -> Value:
     pointers, rest = Variable(addresses), Variable(mask)
 
@@ -159,8 +184,9 @@ def _locate_generic(machine: Struct, warp: Struct, mask: Value, addresses: Value
     with when(to_mask(addresses >= SHARED_WINDOW) & mask != 0):
         for start, length, space, bank in WINDOWS:
             with when((part := to_mask(addresses - start < length) & mask) != 0):
-                choices = {"space": space, "bank": bank, "size": size, "writing": writing}
-                take(part, _locate_private(machine, warp, part, addresses - start, **choices))
+                check = _locate_in_cluster if space == Space.SHARED else _locate_private
+                which = {"space": space, "bank": bank} if check is _locate_private else {}
+                take(part, check(machine, warp, part, addresses - start, size=size, writing=writing, **which))
     with when((part := rest.value) != 0):
         take(part, _locate_global(machine, warp, part, addresses, size=size, writing=writing))
     return _tamed(pointers.value, mask)

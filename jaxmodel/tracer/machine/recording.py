@@ -8,9 +8,10 @@ from jaxmodel.tracer.machine.lanes import first_lane, to_lanes
 from jaxmodel.tracer.machine.state import LOGS, PATTERN, STEP
 from jaxmodel.tracer.native.flow import routine, when
 from jaxmodel.tracer.native.storage import Array, Struct, Variable, spill
-from jaxmodel.tracer.native.values import BOOL, U32, U64, Value, constant, where
-from jaxmodel.traces.schema import LANES
+from jaxmodel.tracer.native.values import BOOL, U32, U64, Value, as_value, constant, where
+from jaxmodel.traces.schema import LANES, PHASE_SHIFT
 
+MEETING = 1 << 62  # marks the rows of the log that are no accesses
 KNOWN_BITS = 16  # a table holds the latest pattern for each hash; the few repeats that it misses are merged later
 
 
@@ -24,6 +25,13 @@ def append(machine: Struct, name: str) -> Struct:
     log = getattr(machine, name)
     log.length = (length := log.length) + 1
     return Array(log.start, LOGS[name])[length]
+
+
+def note_meeting(machine: Struct, step: Struct, barrier: Value, phase: Value, blocks: Value | int = 1) -> None:
+    """That a step arrives at, or has waited for, one phase of a barrier: see `schema.Chunk`."""
+    with when(machine.recording != 0):
+        meeting = (phase.astype(U64) << PHASE_SHIFT | barrier.astype(U64)) & MEETING - 1 | MEETING
+        note_access(machine, step, as_value(blocks, U32), meeting.spread(LANES))
 
 
 @routine

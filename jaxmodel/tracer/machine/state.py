@@ -16,6 +16,8 @@ BARRIERS = 16
 BANKS = 32
 SLOTS = 10
 ENDLESS_PATIENCE = 0xFFFFFFFF
+RANK_SHIFT = 24  # above this, an address in shared memory holds the rank of a block in its cluster
+MOST_COPY_BYTES = 1 << 18  # of one bulk copy: more than any block's shared memory
 ALWAYS = 7  # the place of PT and UPT among the predicates
 
 
@@ -44,6 +46,7 @@ class Status(IntEnum):
     OFF_SURFACE = 10
     DEADLOCK = 11
     ENDLESS = 12
+    BAD_TENSOR_MAP = 13
 
 
 class State(IntEnum):
@@ -52,6 +55,8 @@ class State(IntEnum):
     AT_BARRIER = 2
     STUCK = 3
     DONE = 4
+    AT_CLUSTER_BARRIER = 5
+    AT_MBARRIER = 6  # it looks again once memory has changed
 
 
 # An instruction, ready to run. Its form's handler finds register numbers and immediates in the slots.
@@ -101,17 +106,25 @@ WARP = layout(
     let_block_pass="u4",  # whether the block's other warps have just had their turn, so that a swap may go ahead
     let_grid_pass="u4",  # likewise the other blocks
     tally="u4",  # what the latest BAR.RED found
+    cluster_arrivals="u4",
+    timed_out="u4",  # whether its wait at an mbarrier ends, though the phase has not
 )
 REGISTERS = whole_lines(WARP.itemsize)  # R0 and the rest follow the warp, from this offset
 
-# A place for one block at a time. Its warps, its shared memory and its threads' stacks follow it.
+# Room for one block at a time. Its warps, its shared memory, its mbarriers' phases and its threads' stacks follow it.
+# A place is such room for each block of a cluster. Without clusters, every block is one.
 BLOCK = layout(
     position="u8",  # among the blocks that were asked for
-    index="u8",  # in the grid
+    index="u8",  # in the grid, cluster after cluster
     shared=ADDRESS,
-    busy="u4",
+    rank="u4",  # in its cluster
+    busy="u4",  # this and the next two are kept in a cluster's first block
+    writes_seen="u8",
+    quiet_rounds="u4",
     coordinates=("u4", 3),
     early=("u4", BARRIERS),  # warps that arrived at each barrier and went on
+    arrived=("u4", BARRIERS),  # at a barrier that counts its threads: the warps of its present phase
+    phase=("u4", BARRIERS),
 )
 FIRST_WARP = whole_lines(BLOCK.itemsize)
 
@@ -132,7 +145,9 @@ MACHINE = layout(
     # The launch.
     records=ADDRESS,
     instructions="u4",
-    grid=("u4", 3),
+    grid=("u4", 3),  # in clusters
+    cluster=("u4", 3),
+    members="u8",  # blocks a cluster
     threads="u4",
     warps="u4",
     sms="u4",
@@ -146,6 +161,8 @@ MACHINE = layout(
     shared_floor="u8",
     shared_ceiling="u8",
     shared_bytes="u8",
+    own_shared="u4",  # the bits of an address that count in a block's own shared memory
+    phases_offset="u8",  # from shared memory to a 32-bit count of phases for each 8 bytes of it
     stack_floor="u8",
     stack_bytes="u8",  # a thread
     # The places for blocks.
@@ -155,16 +172,17 @@ MACHINE = layout(
     warp_bytes="u8",
     shared_offset="u8",
     stack_offset="u8",
-    # The work, and how far it has come.
+    # The work, in clusters, and how far it has come.
     blocks=ADDRESS,
     count="u8",
-    counts=ADDRESS,  # the instructions of each block
+    counts=ADDRESS,  # the instructions of each
     started="u8",
     finished="u8",
     opened="u8",  # places that have been used
     place="u8",
     rounds="u8",
     visits_left="u8",  # in this round
+    member="u8",
     rank="u8",
     executed="u8",
     pause_at="u8",

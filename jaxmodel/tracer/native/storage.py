@@ -84,11 +84,13 @@ class Array:
         return computed(f"call {result} {symbol}({pointers} {places}, {every}, {result} poison)", self.dtype, lanes)
 
 
-def spill(vector: Value) -> Array:
-    """A copy on the stack, to index when the code runs."""
-    address = computed(f"ptrtoint {_allocate(type_text(U8, vector.lanes * vector.dtype.itemsize))} to i64", U64)
-    store(address, vector)
-    return Array(address, vector.dtype)
+def spill(*vectors: Value) -> Array:
+    """A copy on the stack of vectors of one type, one after another, to index when the code runs."""
+    size = vectors[0].lanes * vectors[0].dtype.itemsize
+    address = computed(f"ptrtoint {_allocate(type_text(U8, len(vectors) * size))} to i64", U64)
+    for number, vector in enumerate(vectors):
+        store(address + number * size if number else address, vector)
+    return Array(address, vectors[0].dtype)
 
 
 def pinned_array(vector: Value) -> Array:

@@ -209,6 +209,14 @@ def interleave(parts: Sequence[Value]) -> Value:
     return _shuffle(a, b, np.arange(2 * a.lanes).reshape(2, -1).T.ravel())
 
 
+def concatenate(parts: Sequence[Value]) -> Value:
+    """Vectors of one length, which number a power of two."""
+    if len(parts) == 1:
+        return parts[0]
+    a, b = concatenate(parts[: len(parts) // 2]), concatenate(parts[len(parts) // 2 :])
+    return _shuffle(a, b, np.arange(2 * a.lanes))
+
+
 def overload(value: Value) -> str:
     """A type as the name of an intrinsic spells it."""
     return f"{f'v{value.lanes}' * (value.lanes > 1)}{'f' if value.dtype.kind == 'f' else 'i'}{value.bits}"

@@ -65,7 +65,8 @@ def build(sources: Sequence[str], flags: str, architecture: Architecture, folder
     options += ["-lineinfo", "-w", "--expt-relaxed-constexpr", "--extended-lambda", *given]
     options += [f"-DcudaThread{old}=cudaDevice{new}" for old, new in _RENAMED.items()]
     (folder / "libcudart.so").symlink_to(libraries / stub.RUNTIME)  # the name that the linker seeks
-    linking = ["-cudart=shared", f"-L{folder}", f"-L{libraries}"]
+    (folder / "libcuda.so").write_bytes(stub.driver_library())
+    linking = ["-cudart=shared", f"-L{folder}", f"-L{libraries}", "-Xlinker=--as-needed", "-lcuda"]
     result = toolkit.run("nvcc", *map(str, wrappers), *options, *linking, "-o", program, folder=".")
     if result.returncode:
         lines = [line for line in result.stderr.splitlines() if re.search("error|fatal|undefined|cannot", line)]

@@ -26,6 +26,7 @@ class Request:
     function: Function
     launch: Launch
     parameters: tuple[bytes, ...]
+    cluster: tuple[int, ...] | None = None
 
 
 def launching(context: Context, request: Request, ends_call: bool = False) -> Work:
@@ -87,7 +88,7 @@ def _execute(context: Context, request: Request, host: _Host, traced: bool, resu
     kernel = function.kernel
     if program.spare_stack and context.stack_bytes > kernel.stack_bytes:
         kernel = replace(kernel, stack_bytes=context.stack_bytes)
-    image = function.module.loaded.image(kernel, request.launch, context.device, parameters)
+    image = function.module.loaded.image(kernel, request.launch, context.device, parameters, request.cluster)
     printed, trace = bytearray(), None
     settings: dict[str, Any] = {"textures": context.textures, "output": printed.extend}
     settings |= {"tick": host.tick, "awaits_host": host.may_yet_write, "max_steps": recorder.max_steps}

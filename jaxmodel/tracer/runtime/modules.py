@@ -6,7 +6,7 @@ from functools import cached_property
 from jaxmodel.errors import InputError
 from jaxmodel.tracer import loader
 from jaxmodel.tracer.compile import assembler, cubin, fatbin, sass
-from jaxmodel.tracer.devices import Device
+from jaxmodel.tracer.devices import PORTABLE_CLUSTER_BLOCKS, Device
 from jaxmodel.tracer.engine import Program
 from jaxmodel.tracer.memory import Allocation, GlobalMemory
 from jaxmodel.tracer.runtime.client import Client
@@ -51,6 +51,7 @@ class Function:
         self.module, self.name = module, name
         self.asked_shared: int | None = None
         self.carveout = -1
+        self.asked_cluster, self.most_cluster_blocks = [0, 0, 0], PORTABLE_CLUSTER_BLOCKS
 
     @cached_property
     def kernel(self) -> cubin.Kernel:
@@ -61,6 +62,12 @@ class Function:
     @cached_property
     def program(self) -> Program:
         return Program(sass.disassemble(self.module.code, self.kernel, self.module.loaded.address))
+
+    @property
+    def cluster(self) -> tuple[int, ...] | None:
+        """That of a launch which names none."""
+        asked = tuple(max(length, 1) for length in self.asked_cluster) if any(self.asked_cluster) else None
+        return self.kernel.cluster or asked
 
     @property
     def dynamic_shared(self) -> int:

@@ -1,6 +1,7 @@
 // The fixed part of the stand-in libcudart; stub.py appends a function for each call. It holds no logic of CUDA's:
 // it sends a call's arguments to Python, and then does to the program's memory what client.py asks.
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <errno.h>
 #include <poll.h>
 #include <pthread.h>
@@ -111,6 +112,17 @@ static long forward(void* message) {
 static int noted(int error) { return error ? last_error = error : 0; }
 
 void jaxmodel_lacks(const char* name) { forward(&(struct { int size, number; const char* name; }){16, LACKS, name}); }
+
+// The driver's functions that are served lie in this library too. Python cannot know their addresses.
+static int entry_point(const char* name, void** function, int* found) {
+  if (!(*function = dlsym(RTLD_DEFAULT, name))) jaxmodel_lacks(name);
+  if (found) *found = 0;
+  return 0;
+}
+#define ENTRY_POINTS(suffix) \
+  int cudaGetDriverEntryPoint##suffix(char* name, void** f, long flags, int* found) { return entry_point(name, f, found); } \
+  int cudaGetDriverEntryPointByVersion##suffix(char* name, void** f, int v, long flags, int* found) { return entry_point(name, f, found); }
+ENTRY_POINTS() ENTRY_POINTS(_ptsz)
 
 // These concern only the calling thread.
 typedef struct { unsigned x, y, z; } dim3;

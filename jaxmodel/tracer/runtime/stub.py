@@ -19,6 +19,7 @@ from jaxmodel.tracer.runtime.client import Command
 RUNTIME = "libcudart.so.13"
 _SHELF = Shelf("stand-ins", most_bytes=1 << 24, programs=True)
 _PER_THREAD = re.compile(r"_pt(sz|ds)$")  # the same call, compiled for a default stream of each thread
+_DRIVER_CALLS = [call.name for call in CALLS if re.match("cu[A-Z]", call.name)]
 _ERROR_CODES = range(1000)
 
 
@@ -31,8 +32,14 @@ def runtime_library() -> bytes:
 
 
 def closed_library(name: str, functions: Iterable[str]) -> bytes:
-    """Lets a program start without the real library. Its first call of it ends the run."""
-    return _build("void jaxmodel_lacks(const char*);\n" + "".join(map(_lacking, functions)), name)
+    """Lets a program start without the real library. A call that the runtime does not serve ends the run."""
+    lacking = [function for function in functions if function not in _DRIVER_CALLS]
+    return _build("void jaxmodel_lacks(const char*);\n" + "".join(map(_lacking, lacking)), name)
+
+
+def driver_library() -> bytes:
+    """Only for the linker: it names the driver's functions that are served."""
+    return _build("".join(f"void {name}(void) {{}}\n" for name in _DRIVER_CALLS), "libcuda.so.1", versioned=False)
 
 
 def _fixed_part() -> str:
@@ -52,10 +59,10 @@ def _runtime_source() -> str:
         symbols = ELFFile(file).get_section_by_name(".dynsym").iter_symbols()  # type: ignore[union-attr]
         names = [s.name for s in symbols if s["st_info"]["type"] == "STT_FUNC" and s["st_shndx"] != "SHN_UNDEF"]
     numbers, parts = {call.name: number for number, call in enumerate(CALLS)}, [fixed]
-    for name in names:
+    for name in [*names, *_DRIVER_CALLS]:
         if name in ("cudaGetErrorName", "cudaGetErrorString"):
             parts.append(_error_texts(name, real))
-        elif f" {name}(" not in fixed:
+        elif f" {name}(" not in fixed and not name.startswith("cudaGetDriverEntryPoint"):
             number = numbers.get(_PER_THREAD.sub("", name))
             parts.append(_lacking(name) if number is None else _forwarding(name, number, CALLS[number]))
     return "".join(parts)
@@ -77,7 +84,7 @@ def _forwarding(name: str, number: int, call: Call) -> str:
     return (
         f"long {name}({', '.join(declared) or 'void'}) {{\n"
         f"  struct {{ int size, number; {members}}} message = {{sizeof message, {number}{values}}};\n"
-        f"  return {'' if call.gives_value else 'noted'}(forward(&message));\n}}\n"
+        f"  return {'' if call.gives_value or name in _DRIVER_CALLS else 'noted'}(forward(&message));\n}}\n"
     )
 
 
@@ -90,7 +97,7 @@ def _error_texts(name: str, real: Path) -> str:
     return f'const char* {name}(int code) {{ switch (code) {{ {cases} }} return "{texts[-1]}"; }}\n'
 
 
-def _build(source: str, name: str) -> bytes:
+def _build(source: str, name: str, versioned: bool = True) -> bytes:
     """NVIDIA gives the symbols of a library its name as their version."""
     if not shutil.which("gcc"):
         raise InputError("running a program needs gcc, as nvcc does; install it")
@@ -99,7 +106,13 @@ def _build(source: str, name: str) -> bytes:
         Path(folder, "versions").write_text(
             f"{re.sub(r'[^A-Za-z0-9.]', '_', name)} {{ global: *; }};", encoding="utf-8"
         )
-        options = ["-shared", "-fPIC", "-pthread", "-w", f"-Wl,-soname={name},--version-script=versions"]
+        options = [
+            "-shared",
+            "-fPIC",
+            "-pthread",
+            "-w",
+            f"-Wl,-soname={name}" + ",--version-script=versions" * versioned,
+        ]
         result = subprocess.run(
             ["gcc", *options, "stub.c", "-o", "stub.so"], cwd=folder, capture_output=True, text=True, check=False
         )

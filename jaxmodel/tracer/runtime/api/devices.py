@@ -65,6 +65,7 @@ def _figures(context: Context) -> Figures:
         ("sharedMemPerMultiprocessor", "MaxSharedMemoryPerMultiprocessor", device.sm_shared),
         ("sharedMemPerBlockOptin", "MaxSharedMemoryPerBlockOptin", device.block_shared),
         ("reservedSharedMemPerBlock", "ReservedSharedMemoryPerBlock", device.architecture.reserved_shared),
+        ("clusterLaunch", "ClusterLaunch", major >= 9),
         ("l2CacheSize", "L2CacheSize", gpu["l2.size"]),
         ("", "ClockRate", gpu["clock"] / 1e3),
         ("", "MemoryClockRate", gpu["dram.bandwidth"] / (2 * _BUS_BITS / 8) / 1e3),  # two transfers a cycle

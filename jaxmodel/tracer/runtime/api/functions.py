@@ -4,12 +4,13 @@ from ctypes import c_int
 from math import prod
 
 from jaxmodel.errors import InputError
+from jaxmodel.tracer.devices import CLUSTER_BLOCKS, PORTABLE_CLUSTER_BLOCKS
 from jaxmodel.tracer.runtime.calls import CudaError, Handle, Int, Pointer, Size, Status, call
 from jaxmodel.tracer.runtime.context import Context
 from jaxmodel.tracer.runtime.modules import Function, Module
 from jaxmodel.tracer.runtime.structs import FunctionAttributes
 
-_DYNAMIC_SHARED, _CARVEOUT = 8, 9  # values of cudaFuncAttribute
+_DYNAMIC_SHARED, _CARVEOUT, _CLUSTER_AXES, _LARGE_CLUSTERS = 8, 9, (11, 12, 13), 14  # values of cudaFuncAttribute
 _SHARED_UNIT = 128
 
 
@@ -101,6 +102,10 @@ def set_attribute(context: Context, address: Pointer, attribute: Int, value: Int
         function.asked_shared = value
     elif attribute == _CARVEOUT:
         function.carveout = value
+    elif attribute in _CLUSTER_AXES:
+        function.asked_cluster[_CLUSTER_AXES.index(attribute)] = value
+    elif attribute == _LARGE_CLUSTERS:
+        function.most_cluster_blocks = CLUSTER_BLOCKS if value else PORTABLE_CLUSTER_BLOCKS
 
 
 def resident_blocks(context: Context, function: Function, threads: int, dynamic_shared: int) -> int:
