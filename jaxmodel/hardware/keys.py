@@ -140,6 +140,7 @@ _TABLE = [
     Key("shared.carveout", "bytes", 0, GIB, 0, "Forced size of shared memory; 0 chooses as the driver does.", KIB),
     _count("shared.banks", 1, 1024, 32, "Shared-memory banks of 4 bytes."),
     _cycles("shared.latency", 23, "From a shared load to its use.", low=1),
+    _cycles("tma.latency", 170, "What a bulk copy takes beyond a load of its last line."),
     Key("crossbar.read_bandwidth", "B/cycle", 1, 65536, 64, "What one SM can receive from L2.", fit=True),
     Key("crossbar.write_bandwidth", "B/cycle", 1, 65536, 32, "What one SM can send to L2.", fit=True),
     Key("crossbar.header", "bytes", 0, 1024, 32, "Byte mask sent with a narrow store's or an atomic's line.", fit=True),
@@ -177,6 +178,7 @@ _TABLE = [
     _interval("imbalance", 0.2, "if one warp or block does all the work"),
     _interval("cache_edge", 0.3, "if all misses hang on a cache's exact size"),
     _interval("sample", 0.05, "if hardly any block was traced"),
+    _interval("coupled", 0.15, "where warps use TMA, `wgmma`, mbarriers or named barriers"),
     _interval("distance", 0.1, "for each octave beyond the cards that were measured"),
     _label("area.scale", "fraction", 1e-3, 1e3, 1, "Multiplies the whole area estimate: the process, and spare units."),
     _area("base", 90, "what no other coefficient covers: host links, video, the front end"),
@@ -211,6 +213,7 @@ _CONSTANTS = [
     _fraction("l1.scatter", 0.7, "How unevenly L1's sets fill: octaves of capacity, with one way.", high=4),
     _fraction("crossbar.queue", 0.4, "What a burst of transfers queues at half load, over its own time."),
     _fraction("l2.replication", 0.8, "Room that a copy in another partition keeps, over its original's.", high=2),
+    _fraction("l2.merging", 0.4, "Share of repeated bulk loads that join another SM's request ahead of L2."),
     _fraction("l2.remote_cost", 1.2, "Bandwidth that a read between partitions takes, over a near one's.", high=8),
     _fraction("l2.write_cost", 1.3, "Bandwidth that a written sector takes, over that of a read one.", high=8),
     _fraction(

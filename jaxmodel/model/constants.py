@@ -29,3 +29,6 @@ TYPICAL_CYCLES = {"instruction": 5, "hit": 33, "miss": 500}
 # The most SMs whose first blocks start in step: the largest die built so far has this many. With no such limit, each
 # further SM would put more of a grid in step, and slow it.
 SMS_IN_STEP = 144
+
+# A job that finds a unit busy waits for half a job's length, if all are equally long (Pollaczek and Khinchine).
+EQUAL_JOBS_BURSTINESS = 0.5

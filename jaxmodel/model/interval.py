@@ -50,6 +50,7 @@ def weaknesses(context: Context, time_shares: Mapping[str, Array], cycles: Array
         "atomics": share_of(*_ATOMIC_KEYS),
         "imbalance": running * greater(grid.imbalance.max(), 1 - grid.warp_balance),
         "cache_edge": running * _at_cache_edge(context),
+        "coupled": running * context.kernel.paths.coupled,
         "sample": 1 - grid.traced,
         "distance": distance_from_measured(context.gpu),
     }

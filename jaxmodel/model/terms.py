@@ -108,6 +108,7 @@ class Station(Term):
         burstiness: How far the work that a block's warps bring at once is served in one piece, from 0 to 1.
         queue: Cycles that each wait beyond L1 queues here, when the resource is half busy.
         exposed: Share of a block's own burst that its warps must sit out, because it goes with their waits.
+        on_path: Share of the cycles that the block's own path already holds. They count only against other blocks.
         stages: [STAGES] shares of the cycles, over a block's life.
         at_start: A block passes it before its first instruction.
     """
@@ -119,6 +120,7 @@ class Station(Term):
     burstiness: Number = 0.0
     queue: Number = 0.0
     exposed: Number = 0.0
+    on_path: Number = 0.0
     stages: jax.Array | np.ndarray = field(default_factory=lambda: EVENLY)
     at_start: bool = field(default=False, metadata={"static": True})
 

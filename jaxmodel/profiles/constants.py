@@ -18,6 +18,13 @@ REGISTER_BANKS, FETCHED_TOGETHER = 2, 2
 # The latencies, in cycles, that the compiler's stall counts allow for: read off its code for chains of one instruction.
 COMPILED_LATENCIES = {"fp32": 4, "imad": 4, "alu": 4, "fp64": 8}
 
+# The warps of a `wgmma`, one on each sub-core of the SMs that have it (NVIDIA's PTX manual).
+GROUP_WARPS = 4
+
+# The fewest cycles of a `tcgen05.mma` on a B200, read from FlashGPU-Sim's calibration table. Those beyond this floor
+# are its operands' wavefronts, so it counts as so many of them.
+FEWEST_TCGEN05_WAVEFRONTS = 39
+
 # Instructions after which a load or store has surely read its registers: twice `sm.release_latency`, at one a cycle.
 LONGEST_HOLD = 32
 

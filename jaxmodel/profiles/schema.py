@@ -79,6 +79,10 @@ class Demand(NamedTuple):
     pipes: Array  # [PIPES] slots
     variants: Array  # [PIPES] of those, the slots with a rate of their own: BF16, DMMA, FP32 sums, 64-bit conversions
     async_tensor: Array  # the tensor slots that warp groups issue
+    operand_wavefronts: Array  # in which those read shared memory
+    bulk_lines: Array  # that TMA loads
+    bulk_sectors: Array
+    multicast_sectors: Array  # that blocks receive from each other's loads
     bank_conflicts: Array  # extra cycles to read registers
     wavefronts: Array  # of global and local requests
     shared_wavefronts: Array  # [BANK_COUNTS]
@@ -120,6 +124,7 @@ class Paths(NamedTuple):
     waits: Array  # [2] memory waits of the mean and of the longest block, when memory is slow
     in_phase: Array  # share of those that all the warps of a block sit out together
     warp_instructions: Array  # of the longest warp
+    coupled: Array  # 1 if warps wait for some others, or for TMA or `wgmma`; the paths then hold a block's stores too
 
 
 class Reuse(NamedTuple):

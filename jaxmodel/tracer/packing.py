@@ -1,15 +1,15 @@
 """A trace held in memory, compressed, so that it is cheap to keep and to send to another process."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import astuple, replace
+from dataclasses import astuple
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
-from jaxmodel.tracer.machine.recording import MEETING
 from jaxmodel.traces.arrays import to_batch, to_numpy
+from jaxmodel.traces.meetings import MEETING, moved_to_shared
 from jaxmodel.traces.schema import ADDRESSES, PATTERNS, Chunk, Launch, Trace
 
 Packed = tuple[tuple[bytes, ...], ...]
@@ -33,15 +33,11 @@ def _mapped(addresses: pa.RecordBatch, function: Callable[[np.ndarray], np.ndarr
 def _with_copies_apart(chunk: Chunk) -> Chunk:
     """The engine's further rows of addresses: the offsets in shared memory that an async copy writes, and barriers."""
     is_copy = np.array([opcode.startswith("LDGSTS") for opcode in chunk.code["opcode"].to_pylist()])
-    step, base, pattern = map(to_numpy, chunk.addresses.columns)
+    step, base, _ = map(to_numpy, chunk.addresses.columns)
     shared = base >= MEETING
     if is_copy.any():
         shared |= is_copy[to_numpy(chunk.steps["code"])[step]] & (base >> 32 == 0)
-    if not shared.any():
-        return chunk
-    base = np.where(shared, base & MEETING - 1, base)
-    rest, written = (to_batch(ADDRESSES, step[rows], base[rows], pattern[rows]) for rows in (~shared, shared))
-    return replace(chunk, addresses=rest, shared_addresses=written)
+    return moved_to_shared(chunk, shared)
 
 
 def to_trace(packed: Packed, launch: Launch, source: str, sampled: bool) -> Trace:

@@ -13,7 +13,9 @@ _TEXTURE = {"TEX", "TEXS", "TLD", "TLDS", "TLD4", "TLD4S", "TXD", "SULD", "SUST"
 _SPACES = {
     **dict.fromkeys({"LDG", "STG", "ATOMG", "RED", "REDG", "LDGSTS"} | _TEXTURE | GENERIC | BULK, Space.GLOBAL),
     **dict.fromkeys(("LDL", "STL"), Space.LOCAL),
-    **dict.fromkeys(("LDS", "STS", "ATOMS", "LDSM", "STSM", "STAS", "REDAS", "SYNCS", "ARRIVES"), Space.SHARED),
+    **dict.fromkeys(
+        ("LDS", "STS", "ATOMS", "LDSM", "STSM", "STAS", "REDAS", "SYNCS", "ARRIVES", "UTCBAR"), Space.SHARED
+    ),
     **dict.fromkeys(("LDC", "ULDC", "LDCU"), Space.CONSTANT),
     **dict.fromkeys(("CCTL", "CCTLL", "CCTLT", "QSPC"), Space.NONE),  # name an address, but move no data
 }

@@ -33,7 +33,7 @@ HOPPER = {
     "tf32": ("HGMMA.64x32x8.F32.TF32", 8192),
     "int8": ("IGMMA.64x32x32.S8.S8", 32768),
     "fp8": ("QGMMA.64x32x32.F32.E4M3.E4M3", 32768),
-    "sparse": ("HGMMA.SP.64x32x32.F32", 32768),
+    "sparse": ("HGMMA.SP.64x128x32.F32", 131072),
     "dmma": ("DMMA.16x8x8", 2048),
 }
 

@@ -1,6 +1,7 @@
 """An SM's two ports to the crossbar, and its misses in flight."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from jax import Array
 
@@ -19,6 +20,15 @@ def read_requests(context: Context) -> Array:
     demand = context.kernel.demand
     lines, sectors = (sum(counts[kind] for kind in _LOADS) for counts in (demand.lines, demand.sectors))
     return context.caches.traffic.l2_read_sectors * ratio(lines, sectors)
+
+
+def sending_cycles(context: Context) -> Array:
+    """Of one SM's port, for all the grid's stores and atomics, with their byte masks."""
+    gpu, kernel = context.gpu, context.kernel
+    masks = gpu["crossbar.header"] * (kernel.stores.masked_lines + kernel.demand.lines[Access.ATOMIC])
+    return (SECTOR * (kernel.stores.sectors + kernel.atomics.operations.sum()) + masks) / gpu[
+        "crossbar.write_bandwidth"
+    ]
 
 
 def terms(context: Context) -> Iterator[Term]:
@@ -41,19 +51,20 @@ def terms(context: Context) -> Iterator[Term]:
             exposed=exposed,
         )
 
-    reads, requests = traffic.l2_read_sectors, read_requests(context)
+    # Bulk loads hold nothing in L1, and no warp waits while they ask. `asynchronous` times them.
+    reads = greater(traffic.l2_read_sectors - kernel.demand.bulk_sectors, 0)
+    requests = read_requests(context) * ratio(reads, traffic.l2_read_sectors)
     received = SECTOR * reads / gpu["crossbar.read_bandwidth"]
     yield station("receive port", received, "crossbar.read_bandwidth", "an SM's data from L2", grid.read_stages)
 
-    masks = gpu["crossbar.header"] * (kernel.stores.masked_lines + kernel.demand.lines[Access.ATOMIC])
-    sent = (SECTOR * (kernel.stores.sectors + kernel.atomics.operations.sum()) + masks) / gpu[
-        "crossbar.write_bandwidth"
-    ]
-    asking = requests / gpu["crossbar.request_rate"]
-    yield station("send port", sent, "crossbar.write_bandwidth", "an SM's stores to L2", grid.write_stages, 1)
+    sent, asking = sending_cycles(context), requests / gpu["crossbar.request_rate"]
+    sending = station("send port", sent, "crossbar.write_bandwidth", "an SM's stores to L2", grid.write_stages, 1)
+    yield replace(sending, on_path=kernel.paths.coupled)
     yield station("send port", asking, "crossbar.request_rate", "an SM's requests for lines", grid.read_stages, 1)
 
-    latency = l2_latency(gpu) + off_chip_latency(gpu) * lesser(ratio(traffic.dram_read_sectors, reads), 1)
+    latency = l2_latency(gpu) + off_chip_latency(gpu) * lesser(
+        ratio(traffic.dram_read_sectors, traffic.l2_read_sectors), 1
+    )
     room = greater(traffic.l1_size * gpu["l1.in_flight"] / LINE, LANES)  # one request fits, even with no L1 left
     lines_held, mshrs_held = requests * latency / room, reads * latency / gpu["l1.mshrs"]
     lacks_mshrs = mshrs_held > lines_held

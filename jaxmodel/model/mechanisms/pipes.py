@@ -68,6 +68,7 @@ def terms(context: Context) -> Iterator[Term]:
     yield station("scheduler", dispatching, "sm.issue_width", f"issuing {ARITHMETIC['xu']}", "base")
     slots["fp32"] += slots["imad"]  # integer multiply-adds run on FP32 lanes
     synchronous = 1 - demand.async_tensor / greater(demand.pipes[PIPES.index("tensor")], 1)
+    slots["tensor"] *= synchronous  # see `asynchronous` for the rest
     for pipe, work in ARITHMETIC.items():
         lanes, latency, cycles = f"pipes.{pipe}.lanes", f"pipes.{pipe}.latency", slot_cycles(gpu, pipe)
         if pipe == "tensor":

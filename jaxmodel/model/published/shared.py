@@ -52,7 +52,8 @@ def delays(context: Context, load: list[Cost]) -> Costs:
     prices["issue"] = Cost(jnp.ones(()), "sm.subcores", "compute_data")
     prices["memory"] = Cost(total(load), "l1.latency", "memory_data")
     prices["replay"] = prices["replay"]._replace(stack="memory_data")
-    return {event: prices[event] for event in PATH_EVENTS}
+    free = Cost(jnp.zeros(()), "l1.latency", "memory_data")  # these models follow one warp, and know no bulk copies
+    return {event: prices.get(event, free) for event in PATH_EVENTS}
 
 
 def by_delay(cycles: Array, prices: Costs, load: list[Cost]) -> list[Cost]:

@@ -82,6 +82,6 @@ def time_alone(
     # A warp that has a unit to itself has already paid for it along its path.
     is_shared = {"subcore": grid.warps > context.gpu["sm.subcores"], "sm": grid.warps > 1, "chip": True}
     inner = [resource for resource in resources if not resource.at_start]
-    own_work = [size * r.busy * placement.lone_load[r.scope] * is_shared[r.scope] for r in inner]
+    own_work = [size * r.beside_path * placement.lone_load[r.scope] * is_shared[r.scope] for r in inner]
     exposed = size * burst_share(context) * sum(resource.exposed for resource in inner)
     return sat_out + norm([path.cycles - sat_out + straggling + exposed, *own_work], OVERLAP_NORM)

@@ -17,6 +17,7 @@ class Resource(NamedTuple):
     scope: str
     at_start: bool
     busy: Array
+    beside_path: Array  # the part of that which the block's own path does not hold
     burst: Array  # if all the block's warps came at once
     exposed: Array  # the same
     queue: Array  # for each wait beyond L1, at half load
@@ -46,6 +47,7 @@ def resources(stations: list[Station]) -> list[Resource]:
         scope="subcore",
         at_start=False,
         busy=busy,
+        beside_path=busy,
         burst=norm([pipe.burst for pipe in pipes], PIPES_NORM),
         exposed=total(pipe.exposed for pipe in pipes),
         queue=total(pipe.queue for pipe in pipes),
@@ -61,8 +63,9 @@ def _summed(name: str, sharers: list[Station]) -> Resource:
         scope=sharers[0].scope,
         at_start=sharers[0].at_start,
         busy=total(station.cycles for station in sharers),
+        beside_path=total(station.cycles * (1 - station.on_path) for station in sharers),
         burst=total(station.cycles * station.burstiness for station in sharers),
-        exposed=total(station.cycles * station.exposed for station in sharers),
+        exposed=total(station.cycles * station.exposed * (1 - station.on_path) for station in sharers),
         queue=total(station.queue for station in sharers),
         by_stage=total(station.cycles * station.stages for station in sharers),
     )

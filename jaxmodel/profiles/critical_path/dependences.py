@@ -25,15 +25,19 @@ PATH_EVENTS = (
     "special",
     "replay",  # a further wavefront
     "release",  # a load or store reads its registers
+    "bulk",  # TMA starts or ends a copy
+    "receive",  # a line of a bulk copy comes in
+    "send",  # a stored line leaves a block whose warps are coupled
     "memory",
     *(f"{pipe}.latency" for pipe in PIPES),
     *(f"{pipe}.interval" for pipe in PIPES),
 )
 MEMORY = PATH_EVENTS.index("memory")
 FREE = len(PATH_EVENTS)  # the cost that is always 0
-_COST = {name: index for index, name in enumerate(PATH_EVENTS)}
-_LATENCY = np.array([*(_COST[f"{pipe}.latency"] for pipe in PIPES), _COST["issue"]])
-_INTERVAL = np.array([*(_COST[f"{pipe}.interval"] for pipe in PIPES), FREE])
+COST = {name: index for index, name in enumerate(PATH_EVENTS)}
+_LATENCY = np.array([*(COST[f"{pipe}.latency"] for pipe in PIPES), COST["issue"]])
+_INTERVAL = np.array([*(COST[f"{pipe}.interval"] for pipe in PIPES), FREE])
+NO_MEETING = -1
 _LSU = PIPES.index("lsu")
 _NEAR = 32  # bytes: the next instruction is never further, even where control words lie between
 
@@ -47,6 +51,8 @@ class Steps(NamedTuple):
     code: NDArray
     mask: NDArray
     wavefronts: NDArray
+    meeting: NDArray  # see `meetings`; only where warps are coupled, as is the next
+    lines: NDArray  # that it moves, with those of the warps that this one stands for
 
 
 class Edges(NamedTuple):
@@ -59,7 +65,7 @@ class Edges(NamedTuple):
     amount: NDArray
 
 
-def _edges(before: NDArray, after: NDArray, cost: object, extra: object = FREE, amount: object = 0.0) -> Edges:
+def edges_of(before: NDArray, after: NDArray, cost: object, extra: object = FREE, amount: object = 0.0) -> Edges:
     return Edges(before, after, *(np.broadcast_to(np.asarray(value), len(after)) for value in (cost, extra, amount)))
 
 
@@ -88,16 +94,16 @@ def across_warps(steps: Steps, code: Code) -> tuple[NDArray, list[Edges]]:
     last = np.append(first[1:], len(order)) - 1
     first = first[1:]  # the very first step releases the first segment's other warps
     release = latest(segment_starts)[first] - 1
-    cost = np.where((release >= 0) & (block[first] == block[release]), _COST["barrier"], FREE)
+    cost = np.where((release >= 0) & (block[first] == block[release]), COST["barrier"], FREE)
     release = order[np.maximum(release, 0)]
     cluster = (code.role[steps.code[release]] == Role.CLUSTER_BARRIER) & (cost != FREE)
-    arrivals = _edges(order[last[:-1]], order[last[1:]], FREE)
-    return order, [arrivals, _edges(release, order[first], cost, _COST["cluster"], cluster)]
+    arrivals = edges_of(order[last[:-1]], order[last[1:]], FREE)
+    return order, [arrivals, edges_of(release, order[first], cost, COST["cluster"], cluster)]
 
 
 def _issue_order(steps: Steps, code: Code, follows: NDArray) -> Edges:
-    gaps = np.full(len(Role), _COST["issue"])
-    gaps[[Role.BRANCH, Role.CONVERGE, Role.FENCE]] = _COST["branch"], _COST["converge"], _COST["fence"]
+    gaps = np.full(len(Role), COST["issue"])
+    gaps[[Role.BRANCH, Role.CONVERGE, Role.FENCE]] = COST["branch"], COST["converge"], COST["fence"]
     row = steps.code[follows - 1]
     advance = code.pc[steps.code[follows]] - code.pc[row]
     control = (code.role[row] == Role.BRANCH) | (code.role[row] == Role.CONVERGE)
@@ -107,15 +113,15 @@ def _issue_order(steps: Steps, code: Code, follows: NDArray) -> Edges:
     lanes = np.bitwise_count(steps.mask)
     branches = np.flatnonzero(code.role[row] == Role.BRANCH)
     taking = lanes[follows[branches] - 1]
-    cost[branches[(taking > 0) & (taking < lanes[np.maximum(follows[branches] - 2, 0)])]] = _COST["diverge"]
+    cost[branches[(taking > 0) & (taking < lanes[np.maximum(follows[branches] - 2, 0)])]] = COST["diverge"]
     if not code.control:
-        return _edges(follows - 1, follows, cost, _COST["jump"], jumped)
+        return edges_of(follows - 1, follows, cost, COST["jump"], jumped)
     latency, share = _stalls_as_latencies(code, code.control)
-    return _edges(
+    return edges_of(
         follows - 1,
         follows,
         cost,
-        np.where(control, _COST["jump"], latency[row]),
+        np.where(control, COST["jump"], latency[row]),
         np.where(control, jumped, share[row]),
     )
 
@@ -124,12 +130,12 @@ def _stalls_as_latencies(code: Code, control: Control) -> tuple[NDArray, NDArray
     """For each row, the cycles that the compiler makes it stall beyond its own, as a share of a pipe's latency: another
     design's compiler would stall in proportion. Pipes with no fixed latency count as the ALU."""
     latency, share = (
-        np.full(len(code.pc), _COST["alu.latency"]),
+        np.full(len(code.pc), COST["alu.latency"]),
         np.maximum(control.stall - 1, 0) / COMPILED_LATENCIES["alu"],
     )
     for pipe, cycles in COMPILED_LATENCIES.items():
         own = (code.pipe == PIPES.index(pipe)) & (control.write_scoreboard < 0)
-        latency[own], share[own] = _COST[f"{pipe}.latency"], np.maximum(control.stall[own] - 1, 0) / cycles
+        latency[own], share[own] = COST[f"{pipe}.latency"], np.maximum(control.stall[own] - 1, 0) / cycles
     return latency, share
 
 
@@ -141,11 +147,11 @@ def _pipe_order(steps: Steps, code: Code, warp_start: NDArray) -> Edges:
     before, after = before[chosen], after[chosen]
     interval, lsu = _INTERVAL[pipe[before]], pipe[before] == _LSU
     replays = np.maximum(steps.wavefronts[before] - QUEUED_WAVEFRONTS, 0)
-    return _edges(
+    return edges_of(
         before,
         after,
         np.where(lsu, interval, FREE),
-        np.where(lsu, _COST["replay"], interval),
+        np.where(lsu, COST["replay"], interval),
         np.where(lsu, replays, code.slots[steps.code[before]]),
     )
 
@@ -165,22 +171,22 @@ def _data(steps: Steps, code: Code, warp_start: NDArray, follows: NDArray) -> Ed
     guessed_guard = (register == LAST_PREDICATE) & (role[after] != Role.SELECT)
     branch_guard = (register >= PREDICATE) & (register < REGISTERS) & (role[after] == Role.BRANCH)
     return edges._replace(
-        cost=np.where(guessed_guard | branch_guard & (edges.cost != MEMORY), _COST["predicate"], edges.cost)
+        cost=np.where(guessed_guard | branch_guard & (edges.cost != MEMORY), COST["predicate"], edges.cost)
     )
 
 
 def _results(steps: Steps, code: Code, before: NDArray, after: NDArray) -> Edges:
     """`after` awaits the result of `before`."""
     latency = _LATENCY[code.pipe]
-    latency[code.role == Role.SPECIAL] = _COST["special"]
-    latency[(code.access >= 0) & (code.access != Access.STORE) | (code.role == Role.COMMIT)] = _COST["memory"]
+    latency[code.role == Role.SPECIAL] = COST["special"]
+    latency[(code.access >= 0) & (code.access != Access.STORE) | (code.role == Role.COMMIT)] = COST["memory"]
     row = steps.code[before]
     cost = latency[row]
-    cost[(steps.mask[before] == 0) & (code.pipe[row] == _LSU)] = _COST["alu.latency"]
+    cost[(steps.mask[before] == 0) & (code.pipe[row] == _LSU)] = COST["alu.latency"]
     product = code.role[row] == Role.ASYNC_MMA
-    extra = np.where(product, _COST["tensor.interval"], _COST["replay"])
+    extra = np.where(product, COST["tensor.interval"], COST["replay"])
     amount = np.where(product, code.slots[row], np.maximum(steps.wavefronts[before] - 1, 0))
-    return _edges(before, after, cost, extra, amount)
+    return edges_of(before, after, cost, extra, amount)
 
 
 def _scoreboards(steps: Steps, code: Code, control: Control, warp_start: NDArray) -> list[Edges]:
@@ -201,7 +207,9 @@ def _scoreboards(steps: Steps, code: Code, control: Control, warp_start: NDArray
             waiters.append(after[first])
         if holders:
             before, after = np.concatenate(holders), np.concatenate(waiters)
-            edges.append(_results(steps, code, before, after) if is_result else _edges(before, after, _COST["release"]))
+            edges.append(
+                _results(steps, code, before, after) if is_result else edges_of(before, after, COST["release"])
+            )
     return edges
 
 
@@ -211,7 +219,7 @@ def _overwrites(steps: Steps, code: Code, warp_start: NDArray) -> Edges:
     written = np.where(np.isin(code.writes, held), code.writes, -1)
     before, after, _ = _producers(held[steps.code], written[steps.code], warp_start, np.zeros(len(warp_start), int))
     near = after - before < LONGEST_HOLD
-    return _edges(before[near], after[near], _COST["release"])
+    return edges_of(before[near], after[near], COST["release"])
 
 
 def _producers(writes: NDArray, reads: NDArray, warp_start: NDArray, pending: NDArray) -> tuple[NDArray, ...]:

@@ -7,16 +7,22 @@ latencies. The path found at each corner of latency space gives one of the piece
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import concatenate, follow, latest, offsets, run_starts, scatter, stable_order, take
+from jaxmodel.profiles.arrays import concatenate, latest, offsets, run_starts, scatter, take
+from jaxmodel.profiles.constants import GROUP_WARPS
+from jaxmodel.profiles.critical_path.coupled import coupled_paths
 from jaxmodel.profiles.critical_path.dependences import (
+    COST,
     FREE,
     MEMORY,
+    NO_MEETING,
     PATH_EVENTS,
     Edges,
     Steps,
     across_warps,
     within_warps,
 )
+from jaxmodel.profiles.critical_path.longest import Graph, delays_of
+from jaxmodel.profiles.critical_path.meetings import completed, is_coupled, is_named_barrier
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.profiles.schema import Paths
@@ -25,6 +31,7 @@ _CLASSES_AN_OCTAVE = 4  # of a block's longest warp
 _MOST_CLASSES = 8
 _BUDGET = 100_000  # steps analysed; longer blocks are cut to evenly spaced windows
 _WINDOWS = 8
+_COUPLED_BUDGET = 600_000  # likewise; coupled warps must keep their meetings, so their beginning stands for the rest
 
 _NOMINAL = {"issue": 1, "branch": 5, "jump": 5, "converge": 5, "barrier": 20, "predicate": 13, "special": 25}
 _NOMINAL |= {
@@ -39,7 +46,7 @@ _NOMINAL |= {
     "tensor.interval": 6,
 }
 _NOMINAL |= {"fp16.latency": 6, "fp64.latency": 8, "xu.latency": 17, "tensor.latency": 26, "lsu.latency": 23}
-_NOMINAL |= {"constant.latency": 30, "constant.interval": 8, "uniform.latency": 7}
+_NOMINAL |= {"constant.latency": 30, "constant.interval": 8, "uniform.latency": 7, "bulk": 170, "receive": 2, "send": 3}
 
 
 def corner(memory: float, latencies: float = 1) -> NDArray:
@@ -52,17 +59,24 @@ def corner(memory: float, latencies: float = 1) -> NDArray:
 # Memory that hits in L1, memory under load, and slow pipes. The second is the typical one.
 _CORNERS = np.array([corner(33), corner(600), corner(100, latencies=4)])
 TYPICAL_CORNER = 1
+# A pipeline is bound by its tensor cores, by memory, or by neither alone. The last has quick ones, that await operands.
+_COUPLED_CORNERS = np.array([corner(33), corner(500), corner(1200)])
+_COUPLED_CORNERS[:, COST["tensor.interval"]] = 4, 4, 2
 
 
 class PathSampler:
     """Keeps the first block of each class of length, and the longest block of all."""
 
-    def __init__(self) -> None:
+    def __init__(self, threads: int) -> None:
+        self._threads = threads
         self._blocks: dict[int, tuple[int, Steps]] = {}
         self._longest = 0
 
     def add(self, code: Code, block_warps: NDArray, longest: NDArray, edges: NDArray, *columns: NDArray) -> None:
-        """Block b has warps `block_warps[b:b + 2]`, warp w has steps `edges[w:w + 2]`; then code, mask, wavefronts."""
+        """Block b has warps `block_warps[b:b + 2]`, and warp w has steps `edges[w:w + 2]`.
+
+        The columns are those of `Steps` from `code` on. The last two are given only if the warps are coupled.
+        """
         classes, first = np.unique(_classify(longest), return_index=True)
         wanted = {key: b for key, b in zip(classes.tolist(), first.tolist(), strict=True) if key not in self._blocks}
         if longest.max() > self._longest:
@@ -70,16 +84,21 @@ class PathSampler:
             wanted[-1] = int(longest.argmax())
         for key, b in wanted.items():
             bounds = edges[block_warps[b] : block_warps[b + 1] + 1]
-            steps = _distinct_warps(code, np.diff(bounds), *(values[bounds[0] : bounds[-1]] for values in columns))
-            self._blocks[key] = int(longest[b]), steps
+            steps = _block(
+                code, self._threads, np.diff(bounds), *(values[bounds[0] : bounds[-1]] for values in columns)
+            )
+            self._blocks[key] = int(longest[b]), _distinct_warps(steps, code)
 
     def typical(self, longest: NDArray) -> Steps:
         """The distinct warps of a block of median length."""
         median = np.sort(longest)[len(longest) // 2]
         return self._blocks[int(_classify(median))][1]
 
-    def finish(self, code: Code, longest: NDArray) -> tuple[Paths, NDArray, NDArray]:
-        """The paths, each block's typical time alone, and the share of that time that waits on each row of `code`."""
+    def finish(self, code: Code, longest: NDArray, multicast_lines: float) -> tuple[Paths, NDArray, NDArray]:
+        """The paths, each block's typical time alone, and the share of that time that waits on each row of `code`.
+
+        `multicast_lines` are those that a mean block receives by multicast, its own among them.
+        """
         ordered = np.sort(longest)
         quantiles = np.searchsorted(
             np.cumsum(ordered), (np.arange(_MOST_CLASSES) + 0.5) / _MOST_CLASSES * ordered.sum()
@@ -87,10 +106,15 @@ class PathSampler:
         keys = [*np.unique(_classify(np.append(ordered[quantiles], ordered[len(ordered) // 2]))).tolist(), -1]
         chosen = dict(self._blocks[key] for key in keys)  # by length, ascending
         lengths, samples = np.array(list(chosen)), list(chosen.values())
-        shortened = [_windows(steps, _BUDGET // len(samples)) for steps in samples]
+        if coupled := is_coupled(code, self._threads):
+            samples = [_receiving(steps, code, multicast_lines * n / longest.mean()) for n, steps in chosen.items()]
+            shortened = [_beginning(steps, _COUPLED_BUDGET // len(samples)) for steps in samples]
+        else:
+            shortened = [_windows(steps, _BUDGET // len(samples)) for steps in samples]
         numbered = [s._replace(block=s.block + i, warp=s.warp + (i << 16)) for i, (s, _) in enumerate(shortened)]
         steps = concatenate(numbered)
-        paths = critical_paths(steps, code, _CORNERS)
+        corners = _COUPLED_CORNERS if coupled else _CORNERS
+        paths = _coupled_paths(numbered, code) if coupled else critical_paths(steps, code, corners)
         whole = np.array([1 / share for _, share in shortened])
         counts = np.array([_count(path, steps.block[path.after], len(samples)) for path in paths]) * whole[:, None]
         counts[:, :, PATH_EVENTS.index("issue")] += 1  # the last instruction's own
@@ -99,7 +123,7 @@ class PathSampler:
         nearest = np.searchsorted(np.sqrt(lengths[:-1] * lengths[1:]), longest)
         stretch = longest / lengths[nearest]
         weights = np.bincount(nearest, stretch, len(samples)) / len(longest)
-        times = counts[TYPICAL_CORNER] @ _CORNERS[TYPICAL_CORNER, :FREE]
+        times = counts[TYPICAL_CORNER] @ corners[TYPICAL_CORNER, :FREE]
         alone = times[nearest] * stretch
         slowest = alone.argmax()
         mean, worst = weights @ counts, counts[:, nearest[slowest]] * stretch[slowest]
@@ -110,7 +134,7 @@ class PathSampler:
         waiter = typical.after[waits]
         opens_phase = run_starts(steps.block[waiter], steps.phase[waiter])
         stalls = np.bincount(
-            steps.code[typical.before], _delays(typical, _CORNERS[TYPICAL_CORNER]) * weight, len(code.pc)
+            steps.code[typical.before], delays_of(typical, corners[TYPICAL_CORNER]) * weight, len(code.pc)
         )
         summary = Paths(
             mean=mean,
@@ -118,48 +142,28 @@ class PathSampler:
             waits=np.array([mean[TYPICAL_CORNER, MEMORY], worst[TYPICAL_CORNER, MEMORY]]),
             in_phase=weight[waits][opens_phase].sum() / max(weight[waits].sum(), 1e-9),
             warp_instructions=longest.max(),
+            coupled=coupled,
         )
         return summary, alone, stalls / max(stalls.sum(), 1e-9)
 
 
 def critical_paths(steps: Steps, code: Code, corners: NDArray) -> list[Edges]:
-    """The edges of the longest path through the blocks, one after another, at each row of costs.
-
-    Charging every edge `most x the issue slots that it spans - its delay` turns this into a shortest-path problem with
-    positive weights, since all paths span the same slots in all.
-    """
-    from scipy.sparse import csgraph, csr_array  # slow to import, and a cached profile never needs it
-
+    """The edges of the longest path through the blocks, one after another, at each row of costs."""
     order, joins = across_warps(steps, code)
-    size = len(order)
-    rank = np.empty(size, np.int32)
-    rank[order] = np.arange(size)
-    edges = concatenate(within_warps(steps, code) + joins)
-    edges = take(edges, stable_order(rank[edges.before]))
-    before, after = rank[edges.before], rank[edges.after]
-    rows = np.searchsorted(before, np.arange(size + 1)).astype(np.int32)
-    paths = []
-    for costs in corners:
-        delays = _delays(edges, costs)
-        weights = (delays.max(initial=0) + 1) * (after - before) - delays
-        graph = csr_array((weights, after, rows), (size, size))
-        previous = csgraph.dijkstra(graph, indices=0, return_predecessors=True)[1]
-        nodes = follow(np.maximum(previous, 0), size - 1)
-        successor = np.full(size, -1)
-        successor[nodes[1:]] = nodes[:-1]
-        # Two instructions can be joined by several edges: the slowest is the one on the path.
-        taken = np.flatnonzero(successor[before] == after)
-        taken = taken[stable_order(before[taken].astype(np.int64) << 24 | (16 * delays[taken]).astype(np.int64))]
-        paths.append(take(edges, taken[run_starts(before[taken][::-1])[::-1]]))
-    return paths
+    return list(map(Graph(concatenate(within_warps(steps, code) + joins), order).longest_path, corners))
+
+
+def _coupled_paths(blocks: list[Steps], code: Code) -> list[Edges]:
+    """Likewise. Each block has a graph of its own."""
+    by_block = []
+    for block, first in zip(blocks, offsets(np.array([len(block.code) for block in blocks])), strict=True):
+        paths = coupled_paths(block, code, _COUPLED_CORNERS, TYPICAL_CORNER)
+        by_block.append([path._replace(before=path.before + first, after=path.after + first) for path in paths])
+    return list(map(concatenate, zip(*by_block, strict=True)))
 
 
 def _classify(lengths: NDArray) -> NDArray:
     return (_CLASSES_AN_OCTAVE * np.log2(lengths)).astype(int)
-
-
-def _delays(edges: Edges, costs: NDArray) -> NDArray:
-    return costs[edges.cost] + costs[edges.extra] * edges.amount
 
 
 def _count(path: Edges, block: NDArray, blocks: int) -> NDArray:
@@ -168,20 +172,53 @@ def _count(path: Edges, block: NDArray, blocks: int) -> NDArray:
     return counts.reshape(blocks, -1)[:, :FREE]
 
 
-def _distinct_warps(code: Code, lengths: NDArray, rows: NDArray, masks: NDArray, wavefronts: NDArray) -> Steps:
-    """One block, less the warps that repeat an earlier one's instructions."""
+def _block(
+    code: Code, threads: int, lengths: NDArray, rows: NDArray, masks: NDArray, wavefronts: NDArray, *coupling: NDArray
+) -> Steps:
     warp = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-    marks = scatter(np.arange(1, len(code.pc) + 1) ** 2)[rows] * (np.float32(1) + (masks > 0))
-    position = np.arange(len(warp)) - offsets(lengths)[warp]
-    fingerprint = np.add.reduceat(marks * scatter(position + 1), offsets(lengths), dtype=float)
-    distinct = np.zeros(len(lengths), bool)
-    distinct[np.unique(fingerprint, return_index=True)[1]] = True
-    kept = np.flatnonzero(distinct[warp])
-    warp, rows, masks = warp[kept], rows[kept], masks[kept]
-    barrier = np.isin(code.role, (Role.BARRIER, Role.CLUSTER_BARRIER))[rows] & (masks > 0)
+    for_all = np.isin(code.role, (Role.BARRIER, Role.CLUSTER_BARRIER)) & ~is_named_barrier(code, threads)
+    barrier = for_all[rows] & (masks > 0)
     passed = np.cumsum(barrier, dtype=np.int32) - barrier
-    phase = passed - passed[latest(run_starts(warp))]
-    return Steps(np.zeros(len(warp), np.int32), warp, phase, rows, masks, wavefronts[kept])
+    phase = passed - np.repeat(passed[offsets(lengths)], lengths)
+    meeting, lines = coupling or (np.full(len(warp), NO_MEETING, np.int8), np.zeros(len(warp), np.float32))
+    steps = Steps(np.zeros(len(warp), np.int32), warp, phase, rows, masks, wavefronts, meeting, lines)
+    return steps._replace(meeting=completed(steps, code)) if coupling else steps
+
+
+def _distinct_warps(steps: Steps, code: Code) -> Steps:
+    """One block, less the warps that repeat an earlier one's instructions and meetings.
+
+    Warps that share the first tensor core all stay, since they take turns on it.
+    """
+    starts = np.flatnonzero(run_starts(steps.warp))
+    marks = scatter(np.arange(1, len(code.pc) + 1) ** 2)[steps.code] * (np.float32(1) + (steps.mask > 0))
+    if len(meets := np.flatnonzero(steps.meeting != NO_MEETING)):
+        marks[meets] += scatter(steps.meeting[meets] ^ steps.meeting[meets] >> 13)
+    position = np.arange(len(marks)) - starts[steps.warp]
+    fingerprint = np.add.reduceat(marks * scatter(position + 1), starts, dtype=float)
+    if (products := code.role == Role.ASYNC_MMA).any():
+        warps = np.arange(len(starts))
+        takes_turns = np.logical_or.reduceat(products[steps.code], starts) & (warps % GROUP_WARPS == 0)
+        fingerprint[takes_turns] = -1 - warps[takes_turns]
+    copies = np.zeros(len(starts), np.float32)
+    _, first, count = np.unique(fingerprint, return_index=True, return_counts=True)
+    copies[first] = count
+    kept = take(steps, (copies > 0)[steps.warp])
+    return kept._replace(lines=kept.lines * copies[kept.warp])
+
+
+def _receiving(steps: Steps, code: Code, multicast_lines: float) -> Steps:
+    """With the lines that the block's neighbours multicast to it, as if its own multicasts brought them."""
+    multicast = code.multicast[steps.code]
+    growth = max(multicast_lines / max(steps.lines[multicast].sum(), 1), 1)
+    return steps._replace(lines=np.where(multicast, growth * steps.lines, steps.lines))
+
+
+def _beginning(steps: Steps, budget: int) -> tuple[Steps, float]:
+    """The first part of each warp, with about `budget` steps in all, and the share of the block that they are."""
+    share, position = budget / len(steps.code), np.arange(len(steps.code)) - latest(run_starts(steps.warp))
+    kept = take(steps, position < share * np.bincount(steps.warp)[steps.warp])
+    return kept, len(kept.code) / len(steps.code)
 
 
 def _windows(steps: Steps, budget: int) -> tuple[Steps, float]:

@@ -108,10 +108,11 @@ class Coalescer:
         banks = _bank_wavefronts(addresses, active, np.clip(widths, 4, 16), 32, never, never)
         wavefronts = np.maximum(banks, _tag_cycles(lines.line, counts))
 
-        # An asynchronous copy passes L1's data banks only to be written, packed, to shared memory.
+        # An asynchronous copy passes L1's data banks only to be written, packed, to shared memory. A bulk
+        # load costs only what any fill does: tuned products keep their tensor cores fed while such loads stream in.
         packed = np.ceil(active.sum(axis=1) * widths / LINE)
-        copies = np.isin(self._code.role, (Role.COPY, Role.BULK_COPY))
-        wavefronts = np.where(copies[row], packed[shape], wavefronts[shape])
+        copies = np.isin(self._code.role, (Role.COPY, Role.BULK_STORE))
+        wavefronts = np.where(copies[row], packed[shape], wavefronts[shape]) * (self._code.role != Role.BULK_COPY)[row]
 
         count = counts[shape]
         rows = ranges(offsets(counts)[shape], count)

@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import offsets
 from jaxmodel.profiles.constants import CODE_GAP
+from jaxmodel.profiles.critical_path.meetings import Meetings
 from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, LINE, ConstantRequests, Lines, Requests, SharedRequests
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import NO_PIPE, PIPES, Access, Role
@@ -19,6 +20,7 @@ class DemandCounter:
             [(start // LINE, -(-(start + size) // LINE)) for start, size in host_ranges]
         ).ravel()
         self._host_sectors = np.zeros(2)
+        self.multicast_lines = self._multicast_sectors = 0.0  # as received; the sectors without the sender's own
         self.thread_instructions = 0
         self.by_code: dict[str, NDArray] = {}
 
@@ -31,6 +33,7 @@ class DemandCounter:
         constant: ConstantRequests,
         requests: Requests,
         lines: Lines,
+        meetings: Meetings | None,
     ) -> None:
         self.thread_instructions += int(np.bitwise_count(masks).sum(dtype=np.int64))
         sectors = np.bitwise_count(lines.sectors)
@@ -59,6 +62,14 @@ class DemandCounter:
         for banks, wavefronts in zip(BANK_COUNTS, shared.wavefronts.T, strict=True):
             count(f"shared_{banks}", shared.code, wavefronts)
 
+        if meetings and len(meetings.step) and code.multicast.any():
+            meeting = np.minimum(np.searchsorted(meetings.step, requests.step), len(meetings.step) - 1)
+            receivers = meetings.blocks[meeting] * (
+                code.multicast[requests.code] & (meetings.step[meeting] == requests.step)
+            )
+            self.multicast_lines += float(receivers @ requests.lines.astype(float))
+            self._multicast_sectors += float((np.maximum(receivers, 1) - 1) @ by_request(sectors).astype(float))
+
         if len(self._host_edges):
             on_host = np.searchsorted(self._host_edges, lines.line, "right") % 2
             writes = np.isin(code.access[requests.code], (Access.STORE, Access.ATOMIC))
@@ -81,6 +92,10 @@ class DemandCounter:
             pipes=pipes,
             variants=np.bincount(code.pipe, slots * code.variant, NO_PIPE + 1)[:NO_PIPE],
             async_tensor=slots[code.role == Role.ASYNC_MMA].sum(),
+            operand_wavefronts=counts["executions"] @ code.operand_wavefronts,
+            bulk_lines=counts["lines"][code.role == Role.BULK_COPY].sum(),
+            bulk_sectors=counts["sectors"][code.role == Role.BULK_COPY].sum(),
+            multicast_sectors=self._multicast_sectors,
             bank_conflicts=counts["executions"] @ code.bank_conflicts,
             wavefronts=counts["wavefronts"].sum(),
             shared_wavefronts=np.array([counts[f"shared_{banks}"].sum() + bare for banks in BANK_COUNTS]),

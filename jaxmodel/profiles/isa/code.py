@@ -43,6 +43,10 @@ class Code(NamedTuple):
     double_atomic: NDArray
     float_atomic: NDArray
     is_texture: NDArray
+    multicast: NDArray
+    spans_subcores: NDArray
+    operand_wavefronts: NDArray  # that an asynchronous product reads from shared memory; a warp's share
+    barrier_threads: NDArray  # that a BAR counts: IN_REGISTER, or below 32 for the whole block
     writes: NDArray  # [rows, slots] registers, -1 where there is none. The first four are the main result's.
     reads: NDArray  # [rows, slots] the last is a stand-in
     bank_conflicts: NDArray  # extra cycles to read the operands
@@ -65,6 +69,9 @@ def decode(table: pa.RecordBatch) -> Code:
     # A shuffle's first result is a predicate, so older tracers list its register result as the first source.
     shuffle = np.array([names[key >> 8].startswith("SHFL") for key in distinct.tolist()])[index] & (results[:, 0] < 0)
     results[shuffle, 0], sources[shuffle, 0] = sources[shuffle, 0], -1
+    # A product's sources are its accumulator, its A if that is in registers, and the places of a sparse A.
+    others = ((sources >= 0) & (sources < UNIFORM_REGISTER) & (sources != results[:, :1])).sum(axis=1)
+    left_in_shared = others <= np.array([".SP" in names[key >> 8] for key in distinct.tolist()])[index]
     # The accumulators of consecutive asynchronous products pass inside the tensor core.
     results[role == Role.ASYNC_MMA] = sources[role == Role.ASYNC_MMA] = -1
 
@@ -90,6 +97,10 @@ def decode(table: pa.RecordBatch) -> Code:
         double_atomic=np.asarray(facts.double_atomic),
         float_atomic=np.asarray(facts.float_atomic),
         is_texture=np.asarray(facts.is_texture),
+        multicast=np.asarray(facts.multicast),
+        spans_subcores=np.asarray(facts.spans_subcores),
+        operand_wavefronts=np.asarray(facts.right_wavefronts) + left_in_shared * np.asarray(facts.left_wavefronts),
+        barrier_threads=column(table, "barrier_threads" if has_control else "immediate"),
         serial_lanes=np.asarray(facts.serial_lanes),
         writes=np.column_stack(
             [np.where((first >= 0) & (word < wide), first + word, -1), results[:, 1:], hidden_write]
@@ -113,7 +124,7 @@ def _hidden_operands(role: NDArray, sources: NDArray, lists_predicates: bool) ->
     latest comparison, and a comparison of no register the latest uniform result."""
     writes, reads = np.full((2, len(Role)), -1)
     writes[[Role.COMMIT, Role.BULK_COPY, Role.ASYNC_MMA]] = LAST_COPY, LAST_COPY, LAST_MMA
-    reads[[Role.AWAIT_COPY, Role.AWAIT_MMA]] = LAST_COPY, LAST_MMA
+    reads[[Role.AWAIT_COPY, Role.AWAIT_PHASE, Role.AWAIT_MMA]] = LAST_COPY, LAST_COPY, LAST_MMA
     if lists_predicates:
         return writes[role], reads[role]
     writes[[Role.COMPARE, Role.UNIFORM]] = LAST_PREDICATE, LAST_UNIFORM

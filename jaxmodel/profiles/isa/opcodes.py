@@ -8,11 +8,13 @@ from typing import NamedTuple
 
 from numpy.typing import NDArray
 
+from jaxmodel.profiles.constants import FEWEST_TCGEN05_WAVEFRONTS, GROUP_WARPS
 from jaxmodel.traces.schema import LANES, Space
 
 PIPES = ("fp32", "imad", "alu", "fp16", "fp64", "xu", "tensor", "uniform", "constant", "lsu")
 NO_PIPE = len(PIPES)
 MMA_16816 = 16 * 8 * 16  # the multiply-adds of one tensor slot
+USUAL_TCGEN05 = 128, 256  # rows and columns: the largest, which tuned kernels use
 
 
 class Access(IntEnum):
@@ -49,27 +51,37 @@ class Role(IntEnum):
     FENCE = 13
     BULK_COPY = 14
     CLUSTER_BARRIER = 15
+    CLUSTER_ARRIVE = 16
+    BARRIER_ARRIVE = 17
+    ARRIVE = 18  # at an mbarrier
+    AWAIT_PHASE = 19  # of an mbarrier
+    BULK_STORE = 20
+    BULK_COMMIT = 21  # closes a group of bulk stores
+    MMA_COMMIT = 22  # arrives at an mbarrier once the warp's products are done
 
 
 _BY_PIPE = {
-    "fp32": "FADD FMUL FFMA FADD32I FMUL32I FFMA32I FSWZADD RRO",
+    "fp32": "FADD FMUL FFMA FADD32I FMUL32I FFMA32I FSWZADD RRO FADD2 FMUL2 FFMA2 FHADD FHFMA",
     "imad": "IMAD IMUL IMAD32I IMUL32I IDP IDP4A XMAD IMADSP VIADD",
     "alu": "IADD IADD3 IADD32I ISCADD ISCADD32I LOP LOP3 LOP32I PLOP3 SHF SHL SHR LEA PRMT SEL MOV MOV32I ISETP ISET "
     "ICMP IMNMX IABS FSETP FSET FCMP FSEL FMNMX FMNMX3 P2R R2P VOTE CS2R I2FP F2FP F2IP I2IP VIMNMX VIMNMX3 VIADDMNMX "
-    "VABSDIFF VABSDIFF4 VADD VMAD VMNMX BFE BFI BMSK SGXT PSETP PSET CSETP CSET LEPC ELECT MOVM RPCMOV",
+    "VABSDIFF VABSDIFF4 VADD VMAD VMNMX BFE BFI BMSK SGXT PSETP PSET CSETP CSET LEPC ELECT MOVM RPCMOV "
+    "MOV64IUR LDTM STTM",
     "fp16": "HADD2 HMUL2 HFMA2 HSETP2 HSET2 HMNMX2 VHMNMX HADD2_32I HMUL2_32I HFMA2_32I",
     "fp64": "DADD DMUL DFMA DSETP DSET DMNMX DMMA",
     "xu": "MUFU F2F F2I I2F I2I FRND POPC FLO BREV FCHK",
-    "tensor": "HMMA IMMA BMMA QMMA HGMMA IGMMA QGMMA BGMMA",
+    "tensor": "HMMA IMMA BMMA QMMA HGMMA IGMMA QGMMA BGMMA OMMA UTCHMMA UTCIMMA UTCQMMA UTCOMMA",
     "uniform": "UMOV UIADD3 UIMAD ULOP ULOP3 ULOP32I ULEA USHF USHL USHR UISETP USEL ULDC UPLOP3 UPRMT UPOPC UFLO "
     "UBREV UBMSK USGXT UP2UR UR2UP UPSETP UCLEA UF2FP ULEPC VOTEU R2UR S2UR LDCU USETMAXREG UTMALDG UTMASTG UTMAPF "
-    "UTMAREDG UBLKCP UBLKPF UBLKRED UTMACMDFLUSH UTMACCTL",
+    "UTMAREDG UBLKCP UBLKPF UBLKRED UTMACMDFLUSH UTMACCTL CS2UR CREDUX UFADD UFMUL UFFMA UFMNMX UFSEL UFSET UFSETP "
+    "UFRND UF2F UF2I UF2IP UI2F UI2FP UI2I UI2IP UIABS UIMNMX UVIADD UVIMNMX UTCBAR UTCCP UTCSHIFT UTCATOMSWS "
+    "UVIRTCOUNT UGETNEXTWORKID UMEMSETS UREDGR USTGR",
     "constant": "LDC",
     "lsu": "LD ST LDG STG LDL STL LDS STS LDSM STSM STAS LDGSTS ATOM ATOMG ATOMS RED REDG REDAS REDUX SHFL MATCH "
-    "TEX TEXS TLD TLDS TLD4 TLD4S TXQ TXD TMML SULD SUST SUATOM SURED SYNCS ARRIVES CCTL CCTLL QSPC",
+    "TEX TEXS TLD TLDS TLD4 TLD4S TXQ TXD TMML SULD SUST SUATOM SURED SYNCS ARRIVES CCTL CCTLL CCTLT QSPC",
     "": "BRA BRX BRXU JMP JMX JMXU CALL CAL JCAL RET EXIT KILL BSSY BSYNC BREAK BMOV WARPSYNC SSY SYNC PBK BRK PCNT "
     "CONT PRET YIELD NANOSLEEP NOP BPT BAR B2R R2B DEPBAR LDGDEPBAR MEMBAR ERRBAR FENCE S2R WARPGROUP WARPGROUPSET "
-    "UCGABAR_ARV UCGABAR_WAIT CGAERRBAR ENDCOLLECTIVE ACQBULK PREEXIT PMTRIG REPLAY_START REPLAY_END",
+    "UCGABAR_ARV UCGABAR_WAIT CGAERRBAR ENDCOLLECTIVE ACQBULK ACQSHMINIT PREEXIT PMTRIG REPLAY_START REPLAY_END",
 }
 _PIPE_OF = {name: pipe for pipe, names in _BY_PIPE.items() for name in names.split()}
 
@@ -81,19 +93,26 @@ _ROLES = {
     r"(BSYNC|SYNC|WARPSYNC)\b": Role.CONVERGE,
     r"BAR\b(?!\.ARV)": Role.BARRIER,
     r"UCGABAR_WAIT": Role.CLUSTER_BARRIER,
+    r"UCGABAR_ARV": Role.CLUSTER_ARRIVE,
+    r"BAR\.ARV": Role.BARRIER_ARRIVE,
+    r"SYNCS\.ARRIVE|STAS|REDAS|UBLK(CP|RED)\.S\.S": Role.ARRIVE,
+    r"SYNCS\.PHASECHK": Role.AWAIT_PHASE,
+    r"UTMASTG|UTMAREDG|UBLK(CP|RED)\.G": Role.BULK_STORE,
+    r"UTMACMDFLUSH": Role.BULK_COMMIT,
+    r"UTCBAR": Role.MMA_COMMIT,
     r"S2U?R": Role.SPECIAL,
     r"LDGSTS": Role.COPY,
     r"UTMALDG|UBLKCP\.S\.G": Role.BULK_COPY,
     r"LDGDEPBAR|ARRIVES\.LDGSTSBAR": Role.COMMIT,
-    r"DEPBAR|SYNCS\.PHASECHK": Role.AWAIT_COPY,
-    r".GMMA": Role.ASYNC_MMA,
+    r"DEPBAR": Role.AWAIT_COPY,
+    r".GMMA|UTC.MMA": Role.ASYNC_MMA,
     r"WARPGROUP\.DEPBAR": Role.AWAIT_MMA,
     r"MEMBAR\b(?!.*CTA)": Role.FENCE,
     r"U(IADD3|IMAD|LOP|LEA|SH[FLR]|ISETP|SEL|PRMT)": Role.UNIFORM,
 }
 
 # Multiply-adds of each operand type, as a multiple of what a half-precision one costs.
-_TENSOR_COSTS = {r".*TF32": 2.0, r"B": 1 / 16, r"I.*[SU]4": 0.25, r"[IQ]": 0.5, r"": 1.0}
+_TENSOR_COSTS = {r".*TF32": 2.0, r"B": 1 / 16, r"I.*[SU]4|O": 0.25, r"[IQ]": 0.5, r"": 1.0}
 
 # By pipe, the opcodes whose rate a GPU sets apart from that of the pipe's other work.
 _VARIANTS = {
@@ -117,6 +136,10 @@ class Timing(NamedTuple):
     double_atomic: bool
     float_atomic: bool
     is_texture: bool
+    multicast: bool
+    spans_subcores: bool  # one warp starts a product on all the SM's tensor cores
+    left_wavefronts: float  # of an asynchronous product's A, if that lies in shared memory; a warp's share
+    right_wavefronts: float  # and of its B
 
 
 @cache
@@ -126,6 +149,7 @@ def timing(opcode: str, space: int) -> Timing:
     pipe = _PIPE_OF.get(name, "lsu" if space in (Space.GLOBAL, Space.LOCAL, Space.SHARED) else "alu")
     role = next((role for pattern, role in _ROLES.items() if re.match(pattern, opcode)), Role.PLAIN)
     atomic = bool(re.match(r"ATOM|RED(?!UX)|SUATOM|SURED|UTMARED|UBLKRED", name))
+    left, right = _operand_wavefronts(opcode) if role == Role.ASYNC_MMA else (0.0, 0.0)
     return Timing(
         known=name in _PIPE_OF,
         pipe=PIPES.index(pipe) if pipe else NO_PIPE,
@@ -139,6 +163,10 @@ def timing(opcode: str, space: int) -> Timing:
         double_atomic=atomic and ".F64" in opcode,
         float_atomic=atomic and bool(re.search(r"\.B?F\d\d", opcode)),
         is_texture=bool(re.match(r"TEX|TLD|TXD", name)),
+        multicast="MULTICAST" in opcode,
+        spans_subcores=name.startswith("UTC"),
+        left_wavefronts=left,
+        right_wavefronts=right,
     )
 
 
@@ -155,12 +183,14 @@ def _access(opcode: str, space: int, atomic: bool) -> int:
 
 def _slots(opcode: str, pipe: str) -> float:
     """A tensor slot is the work of HMMA.16816, and any other slot is one result for each lane."""
+    if opcode.startswith("UTC") and pipe == "tensor":  # every type has the same bytes of depth
+        return prod(_rows_and_columns(opcode)) * 16 / MMA_16816
     if pipe == "tensor":
         cost = next(cost for pattern, cost in _TENSOR_COSTS.items() if re.match(pattern, opcode))
         return cost * _multiply_adds(opcode) / MMA_16816
     if opcode.startswith("DMMA"):
         return _multiply_adds(opcode) / LANES
-    return 1 + bool(re.match(r"IMAD\.(WIDE|HI)", opcode))
+    return 1 + bool(re.match(r"IMAD\.(WIDE|HI)|F(ADD|MUL|FMA)2\b", opcode))
 
 
 def _multiply_adds(opcode: str) -> float:
@@ -173,10 +203,25 @@ def _multiply_adds(opcode: str) -> float:
     return prod(map(int, shape.groups())) / (4 if "GMMA" in opcode else 1) / (2 if ".SP" in opcode else 1)
 
 
+def _rows_and_columns(opcode: str) -> tuple[float, int]:
+    """Of an asynchronous product, on one SM. A trace without values does not tell those of `tcgen05`."""
+    shape = re.search(r"\.(\d{1,3})x(\d{1,3})", opcode)
+    return (int(shape[1]) / (1 + (".2CTA" in opcode)), int(shape[2])) if shape else USUAL_TCGEN05
+
+
+def _operand_wavefronts(opcode: str) -> tuple[float, float]:
+    """Each row of A and column of B has 32 bytes, or a column 64 if A is sparse. Two SMs of a pair share B."""
+    rows, columns = _rows_and_columns(opcode)
+    left, right = rows / 4, columns / 4 * (1 + (".SP" in opcode)) / (1 + (".2CTA" in opcode))
+    if opcode.startswith("UTC"):
+        return max(left, FEWEST_TCGEN05_WAVEFRONTS - right), right
+    return left / GROUP_WARPS, right / GROUP_WARPS
+
+
 def _result_registers(opcode: str, pipe: str) -> int:
-    if re.search(r"\.128\b|^LDSM.*\.4$", opcode):
+    if re.search(r"\.128\b|^LDTM|^LDSM.*\.4$", opcode):
         return 4
     if pipe == "tensor" or opcode.startswith("DMMA"):
         return 2 if re.search(r"STEP|^HMMA\.\d+\.F16|^IMMA\.88", opcode) else 4
-    wide = r"\.64\b|\.WIDE|^CS2R$|^LDSM.*\.2$|^(F2F|I2F|FRND)\.F64|^F2I.*\.[SU]64"
+    wide = r"\.64\b|\.WIDE|^CS2R$|^F(ADD|MUL|FMA)2\b|^LDSM.*\.2$|^(F2F|I2F|FRND)\.F64|^F2I.*\.[SU]64"
     return 2 if pipe == "fp64" or re.search(wide, opcode) else 1

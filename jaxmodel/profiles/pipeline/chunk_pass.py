@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from jaxmodel.profiles.arrays import column, run_starts
 from jaxmodel.profiles.constants import WAITING_TOGETHER
 from jaxmodel.profiles.critical_path.intervals import intervals
+from jaxmodel.profiles.critical_path.meetings import is_coupled, meetings_of
 from jaxmodel.profiles.critical_path.paths import PathSampler
 from jaxmodel.profiles.critical_path.phases import critical_share, stage_shares
 from jaxmodel.profiles.demand.atomics import AtomicCounter
@@ -57,7 +58,11 @@ def one_pass(trace: Trace, fidelity: Fidelity, chunks: Iterable[Chunk], lattice:
 class _Builder:
     def __init__(self, trace: Trace, fidelity: Fidelity, lattice: Lattice | None) -> None:
         self._trace, self._launch = trace, trace.launch
-        self._demand, self._paths, self._clock = DemandCounter(trace.host_ranges), PathSampler(), Clock()
+        self._demand, self._paths, self._clock = (
+            DemandCounter(trace.host_ranges),
+            PathSampler(trace.launch.threads),
+            Clock(),
+        )
         self._stores, self._atomics = StoreCounter(), AtomicCounter()
         self._reuse = (
             LatticeCollector(trace.launch, fidelity, lattice) if lattice else ReuseCollector(trace.launch, fidelity)
@@ -80,7 +85,8 @@ class _Builder:
         coalescer = Coalescer(chunk, code)
         stacks = block % (STACK_OWNERS * roomy_occupancy(launch)) * warps_of(launch) + slot
         shared, constant, (requests, lines) = coalescer.shared(), coalescer.constant(), coalescer.cached(edges, stacks)
-        self._demand.add(code, steps, masks, shared, constant, requests, lines)
+        meetings = meetings_of(chunk, code) if is_coupled(code, launch.threads) else None
+        self._demand.add(code, steps, masks, shared, constant, requests, lines, meetings)
         self._atomics.add(code, requests, lines)
 
         longest = np.maximum.reduceat(lengths, first_warps)
@@ -91,7 +97,10 @@ class _Builder:
         wavefronts[shared.step] = shared.wavefronts[:, BANK_COUNTS.index(32)]
         wavefronts[constant.step] = constant.addresses
         wavefronts[requests.step] = requests.wavefronts
-        self._paths.add(code, np.append(first_warps, len(lengths)), longest, edges, steps, masks, wavefronts)
+        columns = [steps, masks, wavefronts]
+        if meetings:
+            columns += [meetings.by_step(len(steps)), np.bincount(requests.step, requests.lines, len(steps))]
+        self._paths.add(code, np.append(first_warps, len(lengths)), longest, edges, *columns)
 
         warp = np.repeat(np.arange(len(lengths)), np.diff(np.searchsorted(requests.step, edges)))
         tick = self._clock.ticks(requests, warp, edges[1:], steps, code)
@@ -108,7 +117,7 @@ class _Builder:
         trace, blocks = self._trace, self._launch.blocks
         code, scale = self._code, trace.launch.blocks / self._blocks if trace.sampled else 1.0
         work, longest = np.concatenate(self._work), np.concatenate(self._longest)
-        paths, alone, stalls = self._paths.finish(code, longest)
+        paths, alone, stalls = self._paths.finish(code, longest, self._demand.multicast_lines / self._blocks)
         traced = scale * self._blocks / trace.launch.blocks  # below 1 where blocks were empty
         paths = paths._replace(mean=paths.mean * traced, waits=paths.waits * [traced, 1])
         reuse = self._reuse.finish(

@@ -11,7 +11,7 @@ COVERAGE = 0.8
 TRUSTED_ROWS = 20  # the start's interval weighs as much as this many measurements
 
 # These two do not rest on a card's measurements.
-ASSUMED = ("interval.sample", "interval.distance")
+ASSUMED = ("interval.coupled", "interval.sample", "interval.distance")
 
 
 def with_own_interval(gpu: Gpu, cases: Cases, log_errors: np.ndarray, data: str) -> Gpu:

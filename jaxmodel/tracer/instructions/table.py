@@ -47,6 +47,8 @@ def fixed_immediates(instruction: Instruction) -> int:
 
 def definition(instruction: Instruction) -> Definition:
     entry = _entry(instruction)
+    if instruction.name.startswith(("UTC", "LDTM", "STTM")):
+        raise Unsupported(f"tcgen05 ({instruction.opcode})")
     if entry is None or not all(map(entry.modifiers.fullmatch, instruction.modifiers)):
         raise Unsupported(f"the instruction {instruction.opcode}")
     return entry.define

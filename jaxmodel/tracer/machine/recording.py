@@ -9,9 +9,9 @@ from jaxmodel.tracer.machine.state import LOGS, PATTERN, STEP
 from jaxmodel.tracer.native.flow import routine, when
 from jaxmodel.tracer.native.storage import Array, Struct, Variable, spill
 from jaxmodel.tracer.native.values import BOOL, U32, U64, Value, as_value, constant, where
+from jaxmodel.traces.meetings import MEETING
 from jaxmodel.traces.schema import LANES, PHASE_SHIFT
 
-MEETING = 1 << 62  # marks the rows of the log that are no accesses
 KNOWN_BITS = 16  # a table holds the latest pattern for each hash; the few repeats that it misses are merged later
 
 

@@ -6,6 +6,8 @@ from dataclasses import replace
 from functools import partial
 from itertools import islice
 
+import numpy as np
+
 from jaxmodel.errors import InputError
 from jaxmodel.traces import streams
 from jaxmodel.traces.accelsim import tracez
@@ -14,6 +16,9 @@ from jaxmodel.traces.accelsim.grouped import GroupedReader
 from jaxmodel.traces.accelsim.header import Header, Layout, read_header
 from jaxmodel.traces.accelsim.raw import RawReader
 from jaxmodel.traces.accelsim.warps import ending_once, with_copies_once
+from jaxmodel.traces.arrays import to_numpy
+from jaxmodel.traces.meetings import MEETING, moved_to_shared
+from jaxmodel.traces.opcodes import BULK, mnemonic
 from jaxmodel.traces.options import Options
 from jaxmodel.traces.places import Place
 from jaxmodel.traces.rows import chunked
@@ -44,6 +49,14 @@ def open_file(place: Place, options: Options) -> list[Trace]:
     return [trace]
 
 
+def _with_barriers_apart(chunk: Chunk) -> Chunk:
+    step, base, _ = map(to_numpy, chunk.addresses.columns)
+    if base.max(initial=0) < MEETING:
+        return chunk
+    is_bulk = np.array([mnemonic(opcode) in BULK for opcode in chunk.code["opcode"].to_pylist()])
+    return moved_to_shared(chunk, (base >= MEETING) & is_bulk[to_numpy(chunk.steps["code"])[step]])
+
+
 def _chunks(place: Place, header: Header, partial: bool) -> Iterator[Chunk]:
     decoder, empty = Decoder(header), True
     with streams.opened(place) as stream:
@@ -57,6 +70,6 @@ def _chunks(place: Place, header: Header, partial: bool) -> Iterator[Chunk]:
         runs = with_copies_once(reader.read(streams.buffers(parts), partial), decoder, header.layout == Layout.RAW)
         for chunk in chunked(ending_once(runs, decoder, place.name), decoder.code, place.name):
             empty = False
-            yield replace(chunk, cluster=decoder.cluster)
+            yield replace(_with_barriers_apart(chunk), cluster=decoder.cluster)
     if empty and partial:
         raise InputError(f"{place.name}: the trace holds no whole block to scale up from; trace the kernel again")

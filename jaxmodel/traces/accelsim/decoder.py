@@ -11,8 +11,8 @@ import numpy as np
 from jaxmodel.traces import limits, opcodes
 from jaxmodel.traces.accelsim.addresses import parse_addresses
 from jaxmodel.traces.accelsim.header import Header
-from jaxmodel.traces.accelsim.instruction import BULK, DELTAS, MARKER, parse_head
-from jaxmodel.traces.accelsim.transfers import transfers
+from jaxmodel.traces.accelsim.instruction import BULK, DELTAS, MARKER, is_tcgen05_product, parse_head, with_shape
+from jaxmodel.traces.accelsim.transfers import barrier_of, transfers
 from jaxmodel.traces.arrays import factorize
 from jaxmodel.traces.rows import ADDRESSES_ROW_BYTES, Code, Runs, Steps, check_rows
 from jaxmodel.traces.schema import Space
@@ -67,6 +67,8 @@ class Decoder:
         step = np.flatnonzero((addressed != 0)[key] & (mask != 0))
         texts = Spans(lines.data, cut[step], lines.end[step])
         steps = Steps(code, mask, step, *parse_addresses(texts, modes[key[step]], mask[step]))
+        if self.header.version >= 6 and self.header.launch.sm_version >= 100:
+            self._add_shapes(code, lines, np.flatnonzero(self.code.where(is_tcgen05_product)[code] & (mask != 0)))
         if generic.any():
             self._resolve(code, step, steps.base, generic[key[step]] != 0)
         if (modes == BULK).any():
@@ -98,6 +100,16 @@ class Decoder:
             self._heads[head] = described
         return described
 
+    def _add_shapes(self, code: np.ndarray, lines: Spans, products: np.ndarray) -> None:
+        """Write the shape of each `tcgen05.mma` into its opcode, as `wgmma` has it. One line tells of its PC."""
+        values = Spans(lines.data, _first_word(lines, b"Val")[products], lines.end[products])
+        for number in np.unique(code[products]).tolist():
+            own = products[code[products] == number]
+            instruction = with_shape(
+                self.code.instructions[number], values.text(int(np.searchsorted(products, own[0])))
+            )
+            code[own] = self.code.number(instruction)
+
     def _resolve(self, code: np.ndarray, step: np.ndarray, base: np.ndarray, generic: np.ndarray) -> None:
         """Move generic accesses to the space whose window holds their first address."""
         for space, start in ((Space.SHARED, self.header.shared_base), (Space.LOCAL, self.header.local_base)):
@@ -124,10 +136,11 @@ def _with_transfers(steps: Steps, lines: Spans, copies: np.ndarray, places: np.n
     columns = [steps[2:]]
     known, rows = len(steps.patterns), 0
     for line in copies:
-        base, pattern, patterns = transfers(lines.text(line).split(maxsplit=places[line])[-1])
-        columns.append((np.full(len(base), line), base, pattern + known, patterns))
-        known += len(patterns)
-        check_rows(rows := rows + len(base) + patterns.nbytes // ADDRESSES_ROW_BYTES)
+        text = lines.text(line).split(maxsplit=places[line])[-1]
+        for base, pattern, patterns in (transfers(text), barrier_of(text)):
+            columns.append((np.full(len(base), line), base, pattern + known, patterns))
+            known += len(patterns)
+            check_rows(rows := rows + len(base) + patterns.nbytes // ADDRESSES_ROW_BYTES)
     step, base, pattern, patterns = map(np.concatenate, zip(*columns, strict=True))
     order = np.argsort(step, kind="stable")
     return Steps(steps.code, steps.mask, step[order], base[order], pattern[order], patterns)

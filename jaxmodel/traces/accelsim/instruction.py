@@ -58,5 +58,24 @@ def parse_head(head: bytes, lineinfo: bool) -> tuple[Instruction, int, int]:
         immediate = (int(rest[-1]) + 2**63) % 2**64 - 2**63
     space = opcodes.space(opcode, addressed)
     width = opcodes.width(opcode) if addressed and space != Space.NONE else 0
+    if opcodes.mnemonic(opcode) == "BAR" and len(rest) > 1 and _DECIMAL.fullmatch(rest[-2]):
+        immediate = max(immediate, min(int(rest[-2]), limits.BLOCK_THREADS))  # of its number and its count of threads
     immediate = immediate if commit is None else commit
     return Instruction(int(pc, 16), opcode, destinations, sources, space, width, immediate, line), mode, place
+
+
+def is_tcgen05_product(opcode: str) -> bool:
+    return bool(re.fullmatch(r"UTC.MMA(\.2CTA|\.[A-Z]\w*)*", opcode))
+
+
+def with_shape(product: Instruction, values: bytes) -> Instruction:
+    """`values` is a line's text from `Val` on. The last that can be an instruction descriptor is taken for one.
+
+    A descriptor has the columns over 8 at bit 17, and the rows over 16 at bit 24.
+    """
+    for word in values.split()[:1:-1]:
+        if re.fullmatch(rb"(0x)?[0-9a-fA-F]{7,8}", word):
+            rows, columns = (int(word, 16) >> 24 & 31) * 16, (int(word, 16) >> 17 & 63) * 8
+            if rows in (32, 64, 128, 256) and 0 < columns <= 256:
+                return product._replace(opcode=f"{product.opcode}.{rows}x{columns}")
+    return product

@@ -10,15 +10,26 @@ from functools import lru_cache
 import numpy as np
 
 from jaxmodel.traces import lanes, limits, opcodes
-from jaxmodel.traces.schema import LANES
+from jaxmodel.traces.meetings import MEETING
+from jaxmodel.traces.schema import LANES, PHASE_SHIFT, REMOTE, UNKNOWN_PHASE
 from jaxmodel.traces.spans import Spans
 
 _FIELDS = re.compile(
-    rb"\s*(?P<width>\d{1,9}) +\w+ +(?:0|1 +\w+) +(?P<bytes>\d{1,9}) +(?P<outside>\d{1,9}) +"
+    rb"\s*(?P<width>\d{1,9}) +(?:0x)?(?P<barrier>[0-9a-fA-F]{1,16}) +(?:0|1 +(?:0x)?(?P<blocks>[0-9a-fA-F]{1,8})) +"
+    rb"(?P<bytes>\d{1,9}) +(?P<outside>\d{1,9}) +"
     rb"(?:3|4 +(?P<base>(?:0x)?0*[0-9a-fA-F]{1,15})) +(?P<count>\d{1,9})(?P<rest>\s[^NV]*)"
 )
 
 Rows = tuple[np.ndarray, np.ndarray, np.ndarray]  # as from lanes.split
+
+
+def barrier_of(text: bytes) -> Rows:
+    """The row that names a copy's mbarrier and the blocks that it goes to, from the same text as `transfers`."""
+    match = _FIELDS.match(text)
+    assert match
+    barrier, blocks = int(match["barrier"], 16) & REMOTE - 1, int(match["blocks"] or b"1", 16)
+    meeting = np.full((int(barrier > 0), LANES), MEETING | UNKNOWN_PHASE << PHASE_SHIFT | barrier)
+    return lanes.split(np.full(len(meeting), blocks or 1, np.uint32), meeting)
 
 
 def transfers(text: bytes) -> Rows:
