@@ -29,7 +29,7 @@ SPECS = _PACKAGE / "specs" if (_PACKAGE / "specs").is_dir() else _PACKAGE.parent
 
 # The GPU that stands for each compute capability.
 _TYPICAL = {35: "k40m", 52: "gtxtitanx", 60: "p100", 61: "gtx1080", 70: "v100", 75: "rtx2060", 80: "a100"}
-_TYPICAL |= {86: "rtx3070", 89: "rtx4090", 90: "h100"}
+_TYPICAL |= {86: "rtx3070", 89: "rtx4090", 90: "h100", 100: "b200", 120: "rtx5090"}
 
 
 def gpu(name_or_path: "str | Path | Gpu") -> Gpu:

@@ -37,6 +37,10 @@ HOPPER = {
     "dmma": ("DMMA.16x8x8", 2048),
 }
 
+# One of Blackwell's is 128 x 256 on all four tensor cores, where a trace does not tell its shape.
+TCGEN05 = {kind: ("UTCHMMA", 2**20) for kind in ("f16acc", "f32acc", "bf16acc")}
+TCGEN05 |= {"tf32": ("UTCHMMA", 2**19), "int8": ("UTCIMMA", 2**21), "fp8": ("UTCQMMA", 2**21)}
+
 # Tera-operations a second, at the clocks in MHz that the sheet assumes for the lanes and for the tensor cores; GB/s.
 # A card with no FP64 tensor cores has its plain FP64 peak under `dmma`.
 SHEETS = """
@@ -65,6 +69,8 @@ rtx4090   2520 2520   1008 1.29  82.6 82.6  82.6  330.3  165.2  165.2   82.6  66
 h100pcie  1755 1620   2039 25.6  51.2 102.4 102.4 756    756    756     378   1513  1513 1513   51.2
 h100      1980 1830   3352 33.5  66.9 133.8 133.8 989.4  989.4  989.4   494.7 1979  1979 1979   66.9
 h200      1980 1830   4800 33.5  66.9 133.8 133.8 989.4  989.4  989.4   494.7 1979  1979 1979   66.9
+b200      1965 1860   7700 37    75   -     -     2250   2250   2250    1125  4500  4500 -      37
+rtx5090   2407 2407   1792 1.64  104.8 104.8 104.8 419   209.5  209.5   104.8 838   419  419    1.64
 """
 COLUMNS, *ROWS = (row.split() for row in SHEETS.strip().splitlines())
 PEAKS = {
@@ -72,7 +78,10 @@ PEAKS = {
     for name, *cells in ROWS
 }
 CONVERSIONS = ("F2F.F64.F32", "F2F.F32.F64", "I2F.S64", "F2I.S64.TRUNC", "FRND.F64", "F2F.F16.F32")
-OPCODES = [*dict.fromkeys(opcode for forms in (TYPES, VOLTA, HOPPER) for opcode, _ in forms.values()), *CONVERSIONS]
+OPCODES = [
+    *dict.fromkeys(opcode for forms in (TYPES, VOLTA, HOPPER, TCGEN05) for opcode, _ in forms.values()),
+    *CONVERSIONS,
+]
 WARPS, SHORT, LONG = 32, 32, 96
 
 
@@ -97,7 +106,7 @@ def warp_instructions_a_cycle():
 @pytest.mark.parametrize("name", jm.gpu_names())
 def test_a_shipped_gpu_reaches_its_data_sheet(name, warp_instructions_a_cycle):
     gpu, sheet, rates = jm.gpu(name), PEAKS[name], warp_instructions_a_cycle(name)
-    forms = TYPES | {70: VOLTA, 90: HOPPER}.get(gpu["capability"], {})
+    forms = TYPES | {70: VOLTA, 90: HOPPER, 100: TCGEN05}.get(gpu["capability"], {})
     reached = {}
     for kind in sheet.keys() & TYPES.keys():
         opcode, operations = forms[kind]
