@@ -35,7 +35,7 @@ def test_a_shipped_gpu_has_sources_and_survives_writing(name, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("version", "name"), [(30, "k40m"), (72, "v100"), (87, "rtx3070"), (90, "h100"), (120, "h100")]
+    ("version", "name"), [(30, "k40m"), (72, "v100"), (87, "rtx3070"), (90, "h100"), (103, "b200"), (121, "rtx5090")]
 )
 def test_nearest_gpu(version, name):
     assert jm.nearest_gpu(version).name == name
