@@ -75,6 +75,7 @@ def published():
         family = "loose" if row["family"] == "fma_operands" or name in LOOSE else row["family"]
         both = joined([profiles[traces / name], profiles[traces / row["baseline"]]])
         settings = dict(setting.split("=") for setting in row["set"].split())
+        settings["l2.cold_dirty"] = 0  # they were timed without a profiler
         yield Row(row["gpu"], family, "published", name, name, both, settings, float(row["cycles"]), row)
     for trips, cycles in FFMA_CYCLES.items():
         name, profile = f"ffma_{trips}", profiles[ffma[trips]]

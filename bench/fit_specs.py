@@ -34,7 +34,7 @@ WITH_PROGRAMS = ("h200", "h100", "a100", "a10", "rtx3080")  # the others have on
 # Read off counters or single micro kernels, as specs/h200.toml says; or beyond what any row can tell.
 NOT_FITTED = (
     *("launch.warm_latency", "sm.branch_latency", "sm.jump_latency", "sm.predicate_latency", "sm.special_latency"),
-    *("sm.cluster_latency", "l1.scatter", "l2.scatter", "l2.far_latency"),
+    *("sm.cluster_latency", "l1.scatter", "l2.scatter", "l2.far_latency", "l2.dirty_share"),
 )
 # What differs between cards, and what else differs between families. Any other key is the same on all.
 CARD_KEYS = (
@@ -63,7 +63,6 @@ WELL_KNOWN = (
 ONLY_ON = {
     "pipes.tensor.efficiency": FAMILIES[0],
     "launch.off_chip_share": ("h200", "h100"),  # the other cards' launches take as many cycles at any clock
-    "l2.dirty_share": FAMILIES[2],  # on the others, the default is read off the counters of DRAM's writes
 }
 
 # Round figures from microbenchmark papers: latencies in cycles, and bytes a cycle. Other keys start at their defaults.

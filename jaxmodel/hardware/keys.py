@@ -171,6 +171,9 @@ _TABLE = [
     Key("dram.bandwidth", "B/s", 1e8, 1e16, 4.8e12, "Peak DRAM bandwidth."),
     _fraction("dram.efficiency", 0.95, "Share of the peak that a pure stream can reach.", low=0.1),
     Key("dram.fetch", "bytes", 32, 64, 64, "What one L2 miss fetches.", 32),
+    _choice(
+        "dram.partial_writes", ("fill", "mask"), "A sector that is written in part is read first, for ECC, or masked."
+    ),
     Key("host.bandwidth", "B/s", 1e6, 1e15, 25e9, "What the link to the host delivers, each way.", fit=True),
     _interval("base", 0.2, "for any kernel"),
     _interval("memory", 0.15, "if all the time goes to memory beyond L1"),
@@ -218,7 +221,7 @@ _CONSTANTS = [
     _fraction("l2.write_cost", 1.3, "Bandwidth that a written sector takes, over that of a read one.", high=8),
     _fraction(
         "l2.dirty_share",
-        0.42,
+        0.47,
         "Share of `reference_l2_size` that may hold data not yet written to DRAM.",
         low=0.001,
     ),
@@ -226,6 +229,7 @@ _CONSTANTS = [
     _cycles("l2.spread", 25, "What a wait on L2 takes more for each factor e in the lines of a request."),
     _cycles("l2.queue", 20, "What a wait queues for L2 at half its bandwidth."),
     _fraction("l2.scatter", 0.7, "How unevenly L2's sets fill: octaves of capacity, with one way.", high=4),
+    Key("l2.cold_dirty", "bytes", 0, GIB, 2.25 * MIB, "What the profiler's flush leaves dirty in a cold L2."),
     _fraction("dram.head_start", 0.25, "Share of the off-chip latency saved by joining a fetch that another SM began."),
     _fraction("dram.turnaround", 0.08, "Time lost between reads and writes, when they are equally many.", high=2),
     _cycles("dram.spread", 70, "What a wait on DRAM takes more for each factor e in its lines."),

@@ -7,6 +7,8 @@ PIPES_NORM = 16
 OVERLAP_NORM = 8
 # L2 starts to write back a little before its dirty share is full: micro_dram_write and the stencils, on our H200.
 WRITE_BACK_NORM = 8
+# The share of L2 that a kernel fills before anything is evicted: the DRAM writes of HeCBench's read-only kernels.
+FIRST_EVICTIONS = 1 / 3
 
 # The largest of S normal variables lies about sqrt(1.5 ln S) deviations above their mean, for S from 10 to 1,000
 # (Blom's approximation gives 1.54, 2.50 and 3.23 for 10, 100 and 1,000).

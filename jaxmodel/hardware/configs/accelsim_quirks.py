@@ -43,6 +43,7 @@ BEHAVIOUR = {
     "pipes.xu.dispatch": 0,
     "l1.in_order": 0,  # a hit passes the misses ahead of it
     "dram.fetch": 32,
+    "l2.cold_dirty": 0,
 }
 # What its queues and policies amount to: from `bench/simulated.py --fit`.
 FITTED = {

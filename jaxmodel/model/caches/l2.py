@@ -50,7 +50,7 @@ def l2_misses(kernel: Arrays, gpu: Gpu, l1: L1, in_flight: Array, cache: Capacit
     there, so it misses L2 only if L1 evicted it (equation 4):
 
     fetched = others' misses + min(own misses, L1's evictions x sectors a fetch) - warm share x first fetches
-              + partly written sectors x share of the dirty ones that are written back   [sectors]
+              + partly written sectors x share of the dirty ones that are written back, if DRAM has ECC   [sectors]
 
     Args:
         kernel, gpu: What runs, and where.
@@ -71,7 +71,8 @@ def l2_misses(kernel: Arrays, gpu: Gpu, l1: L1, in_flight: Array, cache: Capacit
     reaching_l2 = ratio(fetched, misses.other_fetched + misses.own_fetched)
     read_misses = lesser(misses.read * reaching_l2 - warm_share * first.read, reads)
     written_back, _ = write_backs(reuse, gpu, misses.dirtied, cache, warm)
-    fills = reuse.partial_sectors * lesser(ratio(written_back, misses.dirtied), 1)
+    needs_whole_sectors = gpu["dram.partial_writes"] < 0.5
+    fills = needs_whole_sectors * reuse.partial_sectors * lesser(ratio(written_back, misses.dirtied), 1)
     return L2(
         reads=reads,
         read_misses=read_misses,

@@ -117,7 +117,8 @@ def longest_block_end(
     """
     kernel, gpu = context.kernel, context.gpu
     grid, paths = kernel.grid, kernel.paths
-    misses = context.caches.l1_miss_waits * kernel.reuse.worst_misses * ratio(paths.waits[0], paths.waits[1], 1.0)
+    of_typical_block = context.caches.l1_miss_waits * greater(paths.waits[0], 1)
+    misses = ratio(of_typical_block * kernel.reuse.worst_misses, paths.waits[1])
     misses = lesser(misses, ratio(kernel.reuse.worst_first_misses, paths.waits[1]) + context.caches.evicted_waits)
     path = critical_path(paths.longest, paths.waits[1], lesser(misses, 1), price)
     alone = time_alone(path, grid.longest_work, price, shared, placement, context)
