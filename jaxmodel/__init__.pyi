@@ -37,6 +37,7 @@ from .study.explore.sobol import sobol as sobol
 from .study.explore.sweep import sweep as sweep
 from .study.explore.sweep import write_sweep as write_sweep
 from .study.running import run as run
+from .study.tune.tuning import tune as tune
 from .tracer.runtime.running import Run as Run
 from .tracer.tensor_maps import tensor_map as tensor_map
 from .tracer.textures import texture as texture

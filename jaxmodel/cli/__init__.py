@@ -34,6 +34,7 @@ COMMANDS = [
     "validate",
     "trace",
     "run",
+    "tune",
     "report",
     "gpus",
     "clear-cache",

@@ -14,7 +14,9 @@ from typer.core import TyperCommand
 _FURTHER_VALUE: dict[str, Callable[[str], object]] = {
     "--measured": re.compile(r"(?i)[^-].*\.(csv|tsv|txt|log|out|o\d+)").fullmatch,
     "--fit": lambda text: re.fullmatch(r"\w+\.[\w.*]+", text) and not os.path.exists(text),
-    **dict.fromkeys(("--set", "--vary"), lambda text: re.match(r"\w[\w.+]*=", text) and not os.path.exists(text)),
+    **dict.fromkeys(
+        ("--set", "--vary", "--param"), lambda text: re.match(r"\w[\w.+]*=", text) and not os.path.exists(text)
+    ),
 }
 
 
@@ -24,6 +26,7 @@ _ONLY_ONCE = {
     "only": "join the patterns, as in 'gemm|conv'",
     "launches": "join the ranges, as in 1-4,9",
     "designs": "join the lists in one file",
+    "variants": "join the lists in one file",
 }
 
 

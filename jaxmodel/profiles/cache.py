@@ -33,7 +33,10 @@ def unpack(content: bytes) -> Built:
 
 
 def build_packed(trace: Trace, fidelity: Fidelity) -> bytes:
-    built = build(trace, fidelity)
+    return pack(build(trace, fidelity))
+
+
+def pack(built: Built) -> bytes:
     leaves = [*built.touches, *flatten(built.arrays)]
     header = json.dumps([built.facts, [(leaf.dtype.str, leaf.shape, leaf.nbytes) for leaf in leaves]])
     return pa.compress(b"".join([header.encode(), b"\n", *(leaf.tobytes() for leaf in leaves)]), "zstd", asbytes=True)

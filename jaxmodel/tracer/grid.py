@@ -62,7 +62,7 @@ def record(
     """
     passes, launch = Passes(program, image, source, progress, settings), image.clusters
     if count is not None:
-        return _bounded(passes.trace(passes.unchecked_sample(-(-count // launch.cluster)), gaps=results), image)
+        return bounded(passes.trace(passes.unchecked_sample(-(-count // launch.cluster)), gaps=results), image)
     cost, least = passes.open(OPENING_COST), LEAST_WAVES * image.resident
     if cost <= WHOLE_COST or (cost <= MOST_COST and least > LARGEST_SHARE * launch.blocks):
         return passes.trace(range(launch.blocks))
@@ -109,7 +109,7 @@ def _first_trusted(passes: Passes, work: np.ndarray, least: int, start: snapshot
     return trace(range(launch.blocks))
 
 
-def _bounded(trace: Trace, image: Image) -> Trace:
+def bounded(trace: Trace, image: Image) -> Trace:
     """An unchecked sample, with the one thing known of its whole grid. Stacks lie in no allocation."""
     if not trace.sampled or image.kernel.stack_bytes:
         return trace
@@ -122,4 +122,4 @@ def _doubted(trace: Trace, image: Image) -> Trace:
             f"{short_name(trace.launch.name)} is too large to record whole, and its sample is not known to stand for "
             "the grid: time and DRAM traffic may be off by over 5%; trace a smaller problem, or --blocks all"
         )
-    return _bounded(trace, image)
+    return bounded(trace, image)

@@ -12,7 +12,7 @@ from jaxmodel.tracer.compile import compiler, cubin, sass, signatures
 from jaxmodel.tracer.compile.assembler import Module
 from jaxmodel.tracer.compile.cuda_source import Options
 from jaxmodel.tracer.engine import Program
-from jaxmodel.tracer.memory import GlobalMemory
+from jaxmodel.tracer.memory import PAGE, GlobalMemory
 from jaxmodel.traces.options import triple
 
 
@@ -24,7 +24,7 @@ class Call(NamedTuple):
     grid: Any
     block: Any
     args: Sequence[Any]
-    shared: int
+    shared: Any
     variables: Mapping[str, Any]
     options: Options
     keywords: Mapping[str, Any]  # of a Triton function
@@ -36,6 +36,7 @@ class Ready(NamedTuple):
     image: loader.Image
     source: str
     settings: dict[str, Any]  # of `Execution`
+    loaded: loader.Loaded
 
 
 def resolved(call: Call, seed: int) -> Call:
@@ -100,4 +101,21 @@ def prepare(call: Call, device: devices.Device) -> Ready:
     loaded = loader.load(binary, memory)
     loaded.assign(call.variables)
     image = loaded.image(chosen, launch, device, parameters, cluster)
-    return Ready(Program(sass.disassemble(module, chosen, loaded.address)), image, module.source, {"textures": bound})
+    program = Program(sass.disassemble(module, chosen, loaded.address))
+    return Ready(program, image, module.source, {"textures": bound}, loaded)
+
+
+def renew(ready: Ready, call: Call) -> None:
+    """Put memory back as it was before any block ran."""
+    memory = ready.image.memory
+    for allocation in memory.allocations:
+        for page in np.flatnonzero(memory.written[allocation.pages]) * PAGE:
+            allocation.data[page : page + PAGE] = 0 if allocation.host is None else allocation.host[page : page + PAGE]
+        memory.read[allocation.pages] = memory.written[allocation.pages] = 0
+    ready.loaded.reset()
+    ready.loaded.assign(call.variables)
+
+
+def require_blocks(blocks: object) -> None:
+    if blocks not in (None, "all") and (not isinstance(blocks, int | np.integer) or blocks < 1):
+        raise InputError(f"the blocks to run are a number above 0, or 'all'; not {blocks!r}")

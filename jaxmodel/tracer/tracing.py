@@ -5,15 +5,12 @@ from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
-import numpy as np
-
-from jaxmodel.errors import InputError
 from jaxmodel.tracer import devices
 from jaxmodel.tracer.compile import toolkit
 from jaxmodel.tracer.compile.cuda_source import Options, split_flags
 from jaxmodel.tracer.engine import MAX_STEPS
 from jaxmodel.tracer.grid import record
-from jaxmodel.tracer.preparing import Call, compiled, device_that_runs, prepare, resolved
+from jaxmodel.tracer.preparing import Call, compiled, device_that_runs, prepare, require_blocks, resolved
 from jaxmodel.traces.options import Shape
 from jaxmodel.traces.schema import Trace
 
@@ -64,8 +61,7 @@ def trace(
         keywords: Those of a Triton launch, such as `BLOCK=1024, num_warps=8`.
     """
     toolkit.root()
-    if blocks not in (None, "all") and (not isinstance(blocks, int | np.integer) or blocks < 1):
-        raise InputError(f"the blocks to run are a number above 0, or 'all'; not {blocks!r}")
+    require_blocks(blocks)
     options = Options(defines or {}, includes, fast_math, split_flags(flags))
     call = resolved(Call(program, kernel, grid, block, args, shared, variables or {}, options, keywords, cluster), seed)
     device = devices.device(devices.DEFAULT_GPU if gpu is None else gpu)

@@ -20,8 +20,8 @@ from jaxmodel.profiles.schema import TODAYS_ANCHOR
 from jaxmodel.traces.arrays import ranges
 from jaxmodel.traces.schema import Launch, Space
 
-_WAVES = 3  # of today's largest GPUs, at least, are copied: later blocks meet L2 as the last of those do
-_COPIED_ACCESSES = 4_000_000  # more waves than that are copied, up to so many accesses
+_WAVES = 3  # at least are copied: later blocks meet L2 as the last of those do
+_COPIED_ACCESSES = 2_000_000  # more waves than that are copied, up to so many accesses
 _MOST_HASHED = 8_000_000  # lines that are tried for L2's sample
 _L2_BUDGET, _L1_BUDGET = 150_000, 40_000  # accesses replayed for one anchor
 _SECTORS = LINE // SECTOR
@@ -49,7 +49,8 @@ class LatticeCollector(ReuseCollector):
 
     def finish(self, code: Code, scale: float, together: bool) -> ReuseResult:
         template, launch = _once_a_tick(self._template, code), self._launch
-        waves = _WAVES * STACK_OWNERS * roomy_occupancy(launch)
+        sms, resident = self._anchors()
+        waves = _WAVES * int(sms[TODAYS_ANCHOR] * resident[TODAYS_ANCHOR])
         copies = min(max(waves, _COPIED_ACCESSES // max(len(template.line), 1)), launch.blocks)
         families = self._families(template, code, np.arange(copies))
         while copies > 1 and sum(len(f.shifts) * len(f.accesses.line) for f in families) > _MOST_HASHED:

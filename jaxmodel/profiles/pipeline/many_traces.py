@@ -17,7 +17,7 @@ from jaxmodel.profiles.reuse.warm import NO_TOUCHES, WarmL2
 from jaxmodel.profiles.schema import CARRIED_FIELDS, flatten, unflatten
 from jaxmodel.traces import open_traces
 from jaxmodel.traces.places import note
-from jaxmodel.traces.schema import Trace
+from jaxmodel.traces.schema import Launch, Trace
 from jaxmodel.traces.selection import chooser
 
 if TYPE_CHECKING:
@@ -91,6 +91,17 @@ def profile_with(
     return _assemble(launches, [built.get(entry) for entry in entries], warm)
 
 
+def profile_of_packed(built: Sequence[tuple[Launch, bytes]], warm: bool) -> "Profile":
+    """Kernels that were profiled one by one. If `warm`, each follows a launch of itself."""
+    jobs, packed = [], list[bytes | None]()
+    for index, (launch, content) in enumerate(built):
+        trace = Trace(launch, "", lambda: iter(()), str, application=str(index))
+        for chosen in (False, True) if warm else (True,):
+            jobs.append(_Job(trace, Fidelity(), chosen))
+            packed.append(content)
+    return _assemble(jobs, packed, warm)
+
+
 def _cost(trace: Trace) -> int:
     return trace.size + _KERNEL_BYTES
 
@@ -104,19 +115,25 @@ def _build(job: _Job) -> bytes | InputError:
         return error  # leaving out a damaged launch must remain a way past it
 
 
-def _workers(count: int) -> Executor:
-    """Loky's workers neither fork JAX's threads nor run the user's script again."""
+def process_pool(count: int, *setup: Any) -> Executor:
+    """Loky's workers neither fork JAX's threads nor run the user's script again.
+
+    `setup` is a function and its arguments, which each worker calls first.
+    """
     import loky
 
-    pool: Executor = loky.ProcessPoolExecutor(count, initializer=_start_worker, env={"OPENBLAS_NUM_THREADS": "1"})
+    pool: Executor = loky.ProcessPoolExecutor(
+        count, initializer=_start_worker, initargs=setup, env={"OPENBLAS_NUM_THREADS": "1"}
+    )
     return pool
 
 
-def _start_worker() -> None:
+def _start_worker(setup: Callable[..., None] = lambda: None, *arguments: Any) -> None:
     """Loky takes a worker that grows by 300 MB for leaking, restarts it and warns. Ours grow with their kernels."""
     from loky import process_executor
 
     process_executor._MAX_MEMORY_LEAK_SIZE = sys.maxsize
+    setup(*arguments)
 
 
 def _build_task(jobs: dict[str, _Job]) -> list[tuple[str, bytes | InputError]]:
@@ -135,7 +152,7 @@ def _build_all(
         return
     batches = groupby(zip(costs // _TASK_BYTES, entries, strict=True), key=lambda pair: pair[0])
     tasks = [{entry: jobs[entry] for _, entry in batch} for _, batch in batches]
-    pool = executor or _workers(min(loky.cpu_count(), len(tasks)))
+    pool = executor or process_pool(min(loky.cpu_count(), len(tasks)))
     futures = [pool.submit(_build_task, task) for task in tasks]
     try:
         for future in as_completed(futures):

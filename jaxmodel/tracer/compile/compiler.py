@@ -34,7 +34,7 @@ def build(
     options: Options = _NO_OPTIONS,
 ) -> Module:
     """Compile a file or a text. What it holds is told from the content. A cubin stays as it is."""
-    source, content = _read(program)
+    source, content = read(program)
     is_binary = content.startswith((CUBIN_MAGIC, fatbin.MAGIC))
     text = "" if is_binary else decode(content)
     if not is_binary and not re.search(r"^[ \t]*\.target\s+sm_", text, re.MULTILINE):
@@ -50,7 +50,8 @@ def build(
     raise InputError(f"{source}: holds no device code")
 
 
-def _read(program: str | bytes | os.PathLike) -> tuple[str, bytes]:
+def read(program: str | bytes | os.PathLike) -> tuple[str, bytes]:
+    """Its name, as the user would give it, and its content."""
     if isinstance(program, bytes):
         return TEXT_NAME, program
     if isinstance(program, str) and ("\n" in program or "__global__" in program):

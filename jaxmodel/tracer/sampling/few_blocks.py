@@ -9,7 +9,7 @@ from jaxmodel.tracer.engine import Execution
 from jaxmodel.traces.schema import Launch
 
 # Warp instructions: those that are recorded, and those that run unrecorded to show how even the grid is.
-RECORDED, PROBED = 1_500_000, 12_000_000
+RECORDED, PROBED = 1_000_000, 6_000_000
 MOST_PROBES = 512
 MEAN_TOLERANCE = 0.03  # of the sample's instructions, against the probes'
 EVENNESS = 0.8  # the least that the median probe may have of the longest's instructions, and the mean of the median's

@@ -1,0 +1,1 @@
+"""Ranks the variants of a kernel."""

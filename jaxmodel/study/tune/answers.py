@@ -1,0 +1,105 @@
+"""What a launch left in its arrays, and whether another left the same."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import ml_dtypes
+import numpy as np
+
+from jaxmodel.tracer.memory import PAGE, Allocation, GlobalMemory
+from jaxmodel.tracer.values import is_real
+
+LEAST_TOLERANCE = 1e-3  # below doubles: sums of millions of floats differ so much with their order
+
+
+class Answer(NamedTuple):
+    """One array, as the reference variant left it."""
+
+    values: np.ndarray
+    changed: int  # elements
+    ends: tuple[int, ...]  # the first and the last of those
+    scale: float  # the root of their mean square
+
+
+class Arrays:
+    """A launch's arrays in its memory, by their place among the tuner's arguments."""
+
+    def __init__(self, arguments: Sequence[Any], memory: GlobalMemory) -> None:
+        self._memory, self._held = memory, dict[int, tuple[Allocation, np.dtype]]()
+        for place, array in enumerate(arrays_among(arguments)):
+            allocation = memory.find(memory.address(array))
+            if allocation and len(allocation.data) == array.nbytes:  # the others are pointers into these
+                dtype = np.finfo(array.dtype).dtype if array.dtype.kind == "c" else array.dtype
+                self._held[place] = allocation, np.dtype(np.uint8) if dtype.names else dtype
+
+    def answers(self) -> dict[int, Answer]:
+        found = {}
+        for place in self._held:
+            if len(changed := self._changed(place)):
+                values = self._values(place).copy()
+                sample = np.nan_to_num(values[changed[:: len(changed) // 4096 + 1]].astype(float), posinf=0, neginf=0)
+                found[place] = Answer(values, len(changed), (changed[0], changed[-1]), float(np.std([sample, -sample])))
+        return found
+
+    def share_written(self, answers: dict[int, Answer]) -> float:
+        """The least share, over the arrays, of as many elements as the reference changed."""
+        return min((len(self._changed(place)) / answer.changed for place, answer in answers.items()), default=np.inf)
+
+    def difference(self, answers: dict[int, Answer], tolerance: float | None, whole: bool) -> str:
+        """The first element that differs, in words. Unless the `whole` grid ran, only those that it changed count, and
+        the first and last that the reference did."""
+        for place, (allocation, _) in self._held.items():
+            values, answer = self._values(place), answers.get(place)
+            wanted = answer.values if answer else _host(allocation).view(values.dtype)
+            at = np.append(self._changed(place), answer.ends if answer else ()).astype(np.int64)
+            at = np.flatnonzero(_bits(values) != _bits(wanted)) if whole else at
+            wrong = at[~_close(values[at], wanted[at], answer.scale if answer else 0, tolerance)]
+            if len(wrong):
+                return f"{allocation.name} has {values[wrong[0]]!s} at index {wrong[0]:,}, not {wanted[wrong[0]]!s}"
+        return ""
+
+    def _values(self, place: int) -> np.ndarray:
+        allocation, dtype = self._held[place]
+        return allocation.data.view(dtype)
+
+    def _changed(self, place: int) -> np.ndarray:
+        allocation, dtype = self._held[place]
+        now, before = _bits(self._values(place)), _bits(_host(allocation).view(dtype))
+        each = PAGE // dtype.itemsize
+        found = [
+            start * each + np.flatnonzero(now[start * each : stop * each] != before[start * each : stop * each])
+            for start, stop in _written_pages(self._memory, allocation)
+        ]
+        return np.concatenate([np.zeros(0, np.int64), *found])
+
+
+def arrays_among(value: Any) -> Iterator[np.ndarray]:
+    if isinstance(value, np.ndarray):
+        yield value
+    elif isinstance(value, tuple | list):
+        for field in value:
+            yield from arrays_among(field)
+
+
+def _written_pages(memory: GlobalMemory, allocation: Allocation) -> list[list[int]]:
+    """The start and stop of each run of them."""
+    edges = np.flatnonzero(np.diff(memory.written[allocation.pages] > 0, prepend=False, append=False))
+    return list(edges.reshape(-1, 2).tolist())
+
+
+def _host(allocation: Allocation) -> np.ndarray:
+    assert allocation.host is not None
+    return allocation.host
+
+
+def _bits(values: np.ndarray) -> np.ndarray:
+    return values.view(f"u{values.itemsize}")
+
+
+def _close(values: np.ndarray, wanted: np.ndarray, scale: float, tolerance: float | None) -> np.ndarray:
+    """Floats may differ by a share of their own size, and of the array's typical one: sums cancel."""
+    if not is_real(values.dtype):
+        return np.asarray(_bits(values) == _bits(wanted))
+    if tolerance is None:
+        tolerance = max(float(ml_dtypes.finfo(values.dtype).eps) ** 0.5, LEAST_TOLERANCE * (values.itemsize < 8))
+    return np.isclose(values.astype(float), wanted.astype(float), tolerance, tolerance * scale, equal_nan=True)
