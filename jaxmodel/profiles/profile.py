@@ -8,7 +8,9 @@ import numpy as np
 
 from jaxmodel.names import short_name
 from jaxmodel.notebook import html_table
+from jaxmodel.profiles.lines import SourceLines
 from jaxmodel.profiles.schema import Arrays
+from jaxmodel.profiles.waste import Waste
 from jaxmodel.traces.schema import Launch
 
 
@@ -22,6 +24,9 @@ class Kernel:
     unknown_opcodes: dict[str, float]  # their shares of the instructions
     hotspots: Sequence[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
     silent_warps: float = 0.0  # share of the warps that the trace should hold, and has no instruction for
+    build: str = ""  # a hash of its machine code, where the trace holds all of that
+    lines: SourceLines = field(default_factory=lambda: SourceLines([], {}), compare=False, repr=False)
+    waste: Waste = field(default_factory=dict, compare=False, repr=False)
     # Source and launch of all that its input holds, in order, if only some were chosen. Measurements list them all.
     among: Sequence[tuple[str, Launch]] = field(default=(), compare=False, repr=False)
 

@@ -1,14 +1,18 @@
 """A prediction joined to its kernels' names, as plain rows: for JSON, Arrow, the terminal and the page."""
 
 import math
-from collections.abc import Iterable
+import os
+from collections import defaultdict
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxmodel.names import short_name
+from jaxmodel.names import folder_name, short_name
 from jaxmodel.notebook import html_table
+from jaxmodel.reports.wording import advice, verdict
 from jaxmodel.text import first_few, percent, quantity
 from jaxmodel.traces.architectures import generation
 
@@ -22,6 +26,9 @@ if TYPE_CHECKING:
     from jaxmodel.profiles import Profile
 
 Record = dict[str, Any]
+
+MOST_ADVISED = 64  # launches whose fixes are tried
+_NAMED_SHARE = 0.2  # of a key's time, from which a cause is named
 
 
 @dataclass(frozen=True)
@@ -89,10 +96,65 @@ def _whole(counts: Record, names: Iterable[str]) -> Record:
     return counts | {name: round(counts[name]) for name in names if counts[name] is not None}
 
 
-def _main_causes(parts: Record) -> list[str]:
-    """For each kernel, the cause with the most cycles."""
-    names = list(parts)
-    return [names[index] for index in np.argmax([np.asarray(cycles) for cycles in parts.values()], axis=0).tolist()]
+def _main_causes(causes: Record, key: str, launch: int) -> dict[str, float]:
+    """The cycles of a key's largest causes, the very largest first."""
+    ranked = sorted(((float(cycles[launch]), cause) for cause, cycles in causes[key].items()), reverse=True)
+    least = min(_NAMED_SHARE * sum(cycles for cycles, _ in ranked), ranked[0][0])
+    return {cause: cycles for cycles, cause in ranked[:2] if cycles >= least}
+
+
+def _busy_stack(stack: Record) -> Record:
+    """That of the busiest SM, which does for all of the time what the mean one does while it has work."""
+    working = sum(cycles for part, cycles in stack.items() if part not in ("launch", "idle"))
+    stretch = 1 + stack["idle"] / working if working else 1
+    return {part: cycles * stretch for part, cycles in stack.items()} | {"launch": stack["launch"], "idle": 0.0}
+
+
+def most_telling(kernels: list[Record], count: int = MOST_ADVISED) -> list[int]:
+    """The longest launch of each kernel, by the kernels' time, and then the longest of the others."""
+    by_time = sorted(range(len(kernels)), key=lambda index: -kernels[index]["seconds"])
+    groups = defaultdict(list)
+    for index in by_time:
+        groups[build_of(kernels[index])].append(index)
+    ranked = sorted(groups.values(), key=lambda group: -sum(kernels[index]["seconds"] for index in group))
+    return [*dict.fromkeys([*(group[0] for group in ranked), *by_time])][:count]
+
+
+def build_of(kernel: Record) -> tuple[str, str, str | None]:
+    """What tells kernels apart. The same name in another folder may be other code."""
+    return kernel["name"], os.path.dirname(kernel["source"]), kernel["build"]
+
+
+def build_labels(kernels: list[Record]) -> dict[tuple, str]:
+    """A label of its own for each build: its short name and, where that is shared, its folder or else a number."""
+    firsts = {build_of(kernel): kernel for kernel in kernels}
+    namesakes = defaultdict(list)
+    for build, kernel in firsts.items():
+        namesakes[kernel["short_name"]].append(build)
+    labels = {}
+    for name, builds in namesakes.items():
+        folders = [folder_name(firsts[build]["source"]) for build in builds]
+        marks = folders if len({*folders}) == len(folders) else [f"#{number + 1}" for number in range(len(builds))]
+        labels |= {build: f"{name} ({mark})" if builds[1:] else name for build, mark in zip(builds, marks, strict=True)}
+    return labels
+
+
+def _advise(
+    kernels: list[Record],
+    launches: Iterable[int],
+    profile: "Profile",
+    gpu: "Gpu",
+    prediction: "Prediction",
+    model: "ModelLike",
+    warm: bool,
+) -> None:
+    """Fill in the `fixes` of some launches. The papers' models read other parts of a profile than fixes change."""
+    from jaxmodel.model.advice.fixes import fixes
+    from jaxmodel.model.predict import MODELS, model_name
+
+    if model_name(model) not in MODELS.keys() - {"default"}:
+        for launch, found in fixes(profile, gpu, prediction, launches, model, warm).items():
+            kernels[launch]["fixes"] = [fix | {"advice": advice(fix, kernels[launch])} for fix in found]
 
 
 def summarize(
@@ -101,8 +163,13 @@ def summarize(
     prediction: "Prediction | None" = None,
     model: "ModelLike" = "default",
     warm: bool = False,
+    advised: Callable[[list[Record]], Iterable[int]] = most_telling,
 ) -> Summary:
-    """Predict, unless given the prediction, and name the rows. A kernel that cannot launch is an InputError."""
+    """Predict, unless given the prediction, and name the rows. A kernel that cannot launch is an InputError.
+
+    `advised` chooses, from the rows, the launches whose fixes are tried.
+    """
+    from jaxmodel.model.advice.lines import time_by_line
     from jaxmodel.model.inputs import loaded
     from jaxmodel.model.predict import model_name, predict
     from jaxmodel.study.refusals import require_launch
@@ -116,7 +183,7 @@ def summarize(
     del columns["refusal"], columns["causes"]
     counts = ["resident_blocks", "l1_size", *(name for name in columns if name.endswith(("_requests", "_sectors")))]
     resources = sorted(prediction.time_shares)
-    causes = {key: _main_causes(parts) for key, parts in prediction.causes.items()}
+    causes = {key: {c: np.asarray(v) for c, v in parts.items()} for key, parts in prediction.causes.items()}
     kernels = [
         {
             "source": kernel.source,
@@ -126,18 +193,27 @@ def summarize(
             "grid": list(kernel.launch.grid),
             "block": list(kernel.launch.block),
             "sm_version": kernel.launch.sm_version or None,
+            "build": kernel.build or None,
             "registers": kernel.launch.registers,
             "shared_bytes": kernel.launch.shared_bytes,
             "warp_instructions": kernel.warp_instructions,
             "thread_instructions": kernel.thread_instructions,
             **_whole(row, counts),
-            "bottleneck": (bottleneck := resources[int(row["bottleneck"])]),
-            "cause": causes[bottleneck][index],
+            "bottleneck": resources[int(row["bottleneck"])],
             "sampled": kernel.sampled,
             "unknown_opcodes": dict(kernel.unknown_opcodes),
         }
-        for index, (kernel, row) in enumerate(zip(profile.kernels, _rows(columns, len(profile)), strict=True))
+        for kernel, row in zip(profile.kernels, _rows(columns, len(profile)), strict=True)
     ]
+    for index, (kernel, row) in enumerate(zip(profile.kernels, kernels, strict=True)):
+        of_key = partial(_main_causes, causes, launch=index)
+        row |= {"cause": next(iter(of_key(row["bottleneck"]))), "verdict": verdict(row, of_key)}
+        row |= {
+            "busy_cycle_stack": _busy_stack(row["cycle_stack"]),
+            "lines": time_by_line(kernel.lines, row),
+            "fixes": None,
+        }
+    _advise(kernels, advised(kernels), profile, gpu, prediction, model, warm)
     return Summary(gpu.name, model_name(model), warm, kernels, (*caveats(profile), *generation_caveats(profile, gpu)))
 
 

@@ -11,9 +11,11 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxmodel.names import folder_name
-from jaxmodel.reports.records import Record, Summary
-from jaxmodel.reports.wording import STACK_MEANINGS, bottleneck_sentence, likely, occupancy_limiter, shape
+from jaxmodel.reports.records import Record, Summary, build_labels, build_of, most_telling
+from jaxmodel.reports.wording import IDLE_SHOWN, STACK_MEANINGS, likely, occupancy_limiter, place, shape
 from jaxmodel.text import number, percent, plain, quantity
+
+MOST_LINES, LEAST_LINE_SHARE = 5, 0.01
 
 # A letter as well as a colour, so that a stacked bar survives a pipe.
 STACK_STYLES = {
@@ -62,26 +64,57 @@ def _stacked_bar(stack: Record, width: int = 12) -> Text:
 
 
 def _stack_table(kernels: list[Record], letters: bool) -> Table:
-    stack = {part: math.fsum(kernel["cycle_stack"][part] for kernel in kernels) for part in STACK_STYLES}
+    """Where SMs idle, a further column has the stack of the busy ones."""
+    stack, busy = (
+        {part: math.fsum(kernel[name][part] for kernel in kernels) for part in STACK_STYLES}
+        for name in ("cycle_stack", "busy_cycle_stack")
+    )
     total = sum(stack.values()) or 1
+    idles = stack["idle"] >= IDLE_SHOWN * total
     rows = [
         (
             Text(f"{letter} {part}" if letters else part, colour),
             f"{stack[part]:,.0f}",
             percent(stack[part] / total),
+            *[percent(busy[part] / total)] * idles,
             bar(stack[part] / total, 16, colour),
             line(STACK_MEANINGS[part], "dim"),
         )
         for part, (letter, colour) in STACK_STYLES.items()
     ]
-    return table(["cycle stack", ">cycles", ">share", "", "~"], rows)
+    return table(["cycle stack", ">cycles", ">share", *[">busy SMs"] * idles, "", "~"], rows)
+
+
+def _source_lines(kernel: Record) -> list[RenderableType]:
+    rows = [
+        (place(row), f"{row['cycles']:,.0f}", percent(row["cycles"] / kernel["cycles"]), _name(row["text"] or ""))
+        for row in kernel["lines"][:MOST_LINES]
+        if row["cycles"] >= LEAST_LINE_SHARE * kernel["cycles"]
+    ]
+    return ["", table(["costliest lines", ">cycles", ">share", "~"], rows)] if rows else []
+
+
+def _advice(kernels: list[Record]) -> list[RenderableType]:
+    """The costliest line and the best fix of the kernels that take the most time."""
+    labels, rows = _labels(kernels), []
+    for index in most_telling(kernels, min(len({*map(build_of, kernels)}), MOST_LINES)):
+        kernel = kernels[index]
+        found = [fix["advice"] for fix in (kernel["fixes"] or [])[:1]] + [
+            f"{place(row)} takes {percent(row['cycles'] / kernel['cycles'])}" + f": {row['text']}" * bool(row["text"])
+            for row in kernel["lines"][:1]
+        ]
+        names = [(str(kernel["id"]), labels[index]), ("", "")]
+        rows += [(number, label, _name(text)) for (number, label), text in zip(names, found, strict=False)]
+    return ["", table([">id", "kernel", "~what to change"], rows)] if rows else []
 
 
 def _one_kernel(kernel: Record) -> list[RenderableType]:
     busiest = sorted(kernel["utilization"].items(), key=lambda item: -(item[1] or 0))[:3]
     read, written = (quantity(32 * kernel[f"dram_{way}_sectors"], "bytes") for way in ("read", "write"))
     facts: list[tuple[str, str | Text]] = [
-        ("bottleneck", line(bottleneck_sentence(kernel), "bold")),
+        ("verdict", line(kernel["verdict"], "bold")),
+        *(("" if number else "to fix", fix["advice"]) for number, fix in enumerate(kernel["fixes"] or [])),
+        ("bottleneck", kernel["bottleneck"]),
         ("busiest", ", ".join(f"{key} {percent(share)}" for key, share in busiest)),
         ("hit rates", f"L1 {percent(kernel['l1_hit_rate'])}, L2 {percent(kernel['l2_hit_rate'])}"),
         ("DRAM", f"{read} read, {written} written"),
@@ -96,7 +129,7 @@ def _one_kernel(kernel: Record) -> list[RenderableType]:
             f"{kernel['warp_instructions']:,} warp instructions, IPC {number(kernel['ipc'])}",
         ),
     ]
-    return [_stack_table([kernel], letters=False), "", table(["", "~"], facts)]
+    return [_stack_table([kernel], letters=False), "", table(["", "~"], facts), *_source_lines(kernel)]
 
 
 def _name(text: str) -> Text:
@@ -116,17 +149,17 @@ def _labels(kernels: list[Record]) -> list[str]:
 def _by_name(kernels: list[Record], seconds: float, top: int) -> list[RenderableType]:
     groups = defaultdict(list)
     for kernel in kernels:
-        groups[kernel["name"]].append(kernel)
+        groups[build_of(kernel)].append(kernel)
     if len(groups) == len(kernels):
         return []
-    rows = []
+    rows, labels = [], build_labels(kernels)
     for group in sorted(groups.values(), key=lambda group: -sum(k["seconds"] for k in group))[:top]:
         time: Counter[str] = Counter()
         for kernel in group:
             time[kernel["bottleneck"]] += kernel["seconds"]
         total = sum(time.values())
         cells = f"{len(group):,}", quantity(total, "s"), percent(total / seconds), time.most_common(1)[0][0]
-        rows.append((_name(group[0]["short_name"]), *cells))
+        rows.append((_name(labels[build_of(group[0])]), *cells))
     more = [line(f"... and {len(groups) - top:,} more kernels", "dim")] if len(groups) > top else []
     return [table(["~kernel", ">launches", ">time", ">share", "bottleneck"], rows), *more, ""]
 
@@ -169,4 +202,5 @@ def prediction_view(summary: Summary, top: int = 0) -> list[RenderableType]:
     if len(kernels) == 1:
         return [title, "", *_one_kernel(kernels[0])]
     top = top or len(kernels)
-    return [title, "", *_by_name(kernels, seconds, top), *_launches(kernels, seconds, top), _stack_table(kernels, True)]
+    tables = [*_by_name(kernels, seconds, top), *_launches(kernels, seconds, top), _stack_table(kernels, True)]
+    return [title, "", *tables, *_advice(kernels)]

@@ -1,10 +1,17 @@
 """The model's terms in plain words, for the terminal and the page."""
 
 import math
+import re
+from collections.abc import Callable
+from pathlib import PurePath
+from typing import Any
 
 from jaxmodel.hardware.keys import KEYS
-from jaxmodel.reports.records import Record
 from jaxmodel.text import percent, quantity
+
+Record = dict[str, Any]
+
+IDLE_SHOWN, IDLE_NAMED = 0.05, 0.2  # shares of the time: from these, busy SMs get a stack, and idle ones the verdict
 
 STACK_MEANINGS = {
     "launch": "starting the kernel",
@@ -16,22 +23,63 @@ STACK_MEANINGS = {
     "sync": "waiting at barriers",
     "idle": "SMs without work",
 }
+_FAULTS = {
+    "bank_conflicts": ("Bank conflicts", "without them"),
+    "uncoalesced": ("Uncoalesced or partial accesses", "coalesced,"),
+    "spills": ("Spills to local memory", "without them"),
+    "divergence": ("Divergence", "with full warps"),
+    "atomics": ("Contended atomics", "without contention"),
+    "occupancy": ("Low occupancy", "with all warp slots filled"),
+    "small_grid": ("A small grid", "with enough blocks to fill the GPU"),
+    "tail": ("A tail, in which few blocks still run", "with the work spread evenly"),
+}
+_LIMITS = {"sm.registers": "registers", "shared.max_size": "shared memory", "sm.max_blocks": "small blocks"}
 
 
-def bottleneck_sentence(kernel: Record) -> str:
-    key, shares = kernel["bottleneck"], kernel["time_shares"]
-    share = percent(shares[key] / kernel["cycles"])
-    if key not in KEYS:
-        within = max((name for name in shares if name != key and not name.startswith("launch.")), key=shares.get)
-        blocks = math.prod(kernel["grid"])
-        return (
-            f"The grid is too small: with {blocks:,} block{'s' * (blocks > 1)}, SMs idle for {share} of the time. "
-            f"On those that have work, {within} takes the most."
-        )
-    sentence = f"{key} accounts for {share} of the time"
-    if kernel["utilization"].get(key) is not None:
-        sentence += f", and is {percent(kernel['utilization'][key])} busy"
-    return f"{sentence}: {kernel['cause']}." if kernel["cause"] else f"{sentence}. {KEYS[key].meaning}"
+def verdict(kernel: Record, causes_of: Callable[[str], dict[str, float]]) -> str:
+    """What takes the time, in a sentence or two. `causes_of(key)` gives the cycles of a key's main causes."""
+    key, shares, cycles = kernel["bottleneck"], kernel["time_shares"], kernel["cycles"]
+    idle, blocks = kernel["cycle_stack"]["idle"] / cycles, math.prod(kernel["grid"])
+    if key in KEYS and (idle < IDLE_NAMED or (shares[key] / cycles > idle and key.startswith("launch."))):
+        causes = causes_of(key)
+        subject = _subject(key, causes)
+        return f"{subject[0].upper()}{subject[1:]} {percent(sum(causes.values()) / cycles)} of the time."
+    within = max((name for name in shares if name in KEYS and not name.startswith("launch.")), key=shares.get)
+    if key in KEYS and not shares.get("grid"):
+        reason = f"{blocks:,} blocks do not divide evenly among them"
+    else:
+        reason = f"the grid has only {blocks:,} block{'s' * (blocks > 1)}"
+    return (
+        f"SMs idle for {percent(idle)} of the time, since {reason}. "
+        f"On the busy ones, {_subject(within, causes_of(within))} the most."
+    )
+
+
+def _subject(key: str, causes: dict[str, float]) -> str:
+    """The causes with their verb: "barriers take", "waiting for DRAM takes". A model may name none but the key."""
+    named = " and ".join(filter(None, causes)) or f"the parameter {key}"
+    head = re.split(r" (?:of|for|in|on|to|from|with|that|among|across|passing|arriving|leaving)\b", named)[0]
+    is_plural = not head.split()[0].endswith("ing") and (" and " in head or head.endswith("s"))
+    return f"{named} {'take' if is_plural or len(causes) > 1 else 'takes'}"
+
+
+def advice(fix: Record, kernel: Record) -> str:
+    """ "Bank conflicts at transpose.cu:13; without them 5.9 us, not 9.2 us." """
+    fault, remedy = _FAULTS[fix["fault"]]
+    if fix["fault"] == "occupancy":
+        limiter = occupancy_limiter(kernel)
+        fault += f" ({percent(kernel['theoretical_occupancy'])}, from {_LIMITS.get(limiter, limiter)})"
+    where = f" at {place(fix)}" if fix["line"] else ""
+    return f"{fault}{where}; {remedy} {quantity(fix['seconds'], 's')}, not {quantity(kernel['seconds'], 's')}."
+
+
+def place(line: Record) -> str:
+    """Without the folder, since a page travels."""
+    return (
+        f"{PurePath(line['file'].removeprefix('example:')).name}:{line['line']}"
+        if line["file"]
+        else f"line {line['line']}"
+    )
 
 
 def likely(low_seconds: float, high_seconds: float) -> str:

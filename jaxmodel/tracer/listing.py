@@ -49,6 +49,7 @@ def _row(i: Instruction, space: Space) -> rows.Instruction:
         immediate = any(x.suffix.startswith("gsb") for x in i.operands)
     details = rows.Details(
         i.file,
+        i.text,
         *i.control,
         guard[0] if guard else -1,
         *_barrier(i),

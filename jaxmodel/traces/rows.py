@@ -23,6 +23,7 @@ class Details(NamedTuple):
     """The columns of `schema.DETAILS`."""
 
     file: str
+    text: str
     stall: int
     yields: bool
     write_scoreboard: int

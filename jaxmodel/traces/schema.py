@@ -30,6 +30,7 @@ class Space(IntEnum):
 DETAILS = pa.schema(
     [
         ("file", pa.string()),  # that `line` is in
+        ("text", pa.string()),  # of that line, when it was traced; empty if the source was not at hand
         ("stall", pa.int8()),  # cycles before the warp's next instruction may issue
         ("yields", pa.int8()),  # 1 if the scheduler should then turn to another warp
         ("write_scoreboard", pa.int8()),  # 0 to 5: held until the result is written

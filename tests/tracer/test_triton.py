@@ -60,3 +60,12 @@ def test_a_product_runs_on_the_tensor_cores_of_its_gpu(gpu, opcode):
 def test_a_wrong_launch_gets_one_line(keywords, message):
     with pytest.raises(jm.InputError, match=message):
         jm.trace(scale, args=["ones:float32:64", "ones:float32:64", 2.0, 1, 64], **keywords)
+
+
+def test_tune_takes_an_autotuners_configurations_and_marks_what_does_not_compile():
+    configs = [triton.Config({"BLOCK": size}, num_warps=warps) for size, warps in ((32, 1), (1000, 4), (1024, 4))]
+    n = 1 << 18
+    arguments = [f"random:float32:{n}", f"zeros:float32:{n}", 2.0, 1, n]
+    table = jm.tune(triton.autotune(configs, key=["n"])(scale), grid=blocks, args=arguments).to_pydict()
+    assert (table["BLOCK"], table["num_warps"], table["rank"]) == ([32, 1000, 1024], [1, 4, 4], [2, None, 1])
+    assert "power of 2" in table["cannot_launch"][1] and table["wrong_result"] == [None] * 3

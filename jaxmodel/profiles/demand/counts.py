@@ -10,6 +10,7 @@ from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, LINE, ConstantReque
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import NO_PIPE, PIPES, Access, Role
 from jaxmodel.profiles.schema import Demand
+from jaxmodel.traces.schema import LANES
 
 INSTRUCTION_BYTES = 16
 
@@ -35,7 +36,9 @@ class DemandCounter:
         lines: Lines,
         meetings: Meetings | None,
     ) -> None:
-        self.thread_instructions += int(np.bitwise_count(masks).sum(dtype=np.int64))
+        lanes = np.bitwise_count(masks)
+        self.thread_instructions += int(lanes.sum(dtype=np.int64))
+        divergent = np.flatnonzero(lanes - np.uint8(1) < LANES - 1)  # neither all nor none
         sectors = np.bitwise_count(lines.sectors)
         first_line = offsets(requests.lines)
 
@@ -49,6 +52,7 @@ class DemandCounter:
             return np.add.reduceat(amounts, first_line, dtype=np.int32)
 
         count("executions", steps)
+        count("idle_lanes", steps[divergent], LANES - lanes[divergent])
         count("constant_replays", constant.code, constant.addresses - 1)
         count("requests", requests.code, np.diff(requests.step, prepend=-1) > 0)
         count("wavefronts", requests.code, requests.wavefronts)

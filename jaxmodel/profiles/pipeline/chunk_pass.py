@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxmodel.disk_cache import key_of
 from jaxmodel.profiles.arrays import column, run_starts
 from jaxmodel.profiles.constants import WAITING_TOGETHER
 from jaxmodel.profiles.critical_path.intervals import intervals
@@ -22,11 +23,13 @@ from jaxmodel.profiles.isa.code import decode
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.profiles.lattice.reuse import LatticeCollector
 from jaxmodel.profiles.lattice.strides import Lattice
+from jaxmodel.profiles.lines import SourceLines, source_lines
 from jaxmodel.profiles.reuse.accesses import Clock, merge
 from jaxmodel.profiles.reuse.anchors import Fidelity, ReuseCollector, ReuseResult
 from jaxmodel.profiles.reuse.ceiling import within
 from jaxmodel.profiles.reuse.warm import Touches
 from jaxmodel.profiles.schema import HOTSPOTS, Arrays, Hotspots
+from jaxmodel.profiles.waste import Waste, waste
 from jaxmodel.traces.arrays import bounds
 from jaxmodel.traces.schema import Chunk, Trace
 
@@ -40,6 +43,9 @@ class Facts(NamedTuple):
     unknown_opcodes: dict[str, float]  # their shares of the instructions
     hotspots: list[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
     silent_warps: float  # share of the warps that the trace should hold, and has no instruction for
+    build: str  # a hash of its machine code, where the trace holds all of that
+    lines: SourceLines
+    waste: Waste
 
 
 class Built(NamedTuple):
@@ -133,14 +139,17 @@ class _Builder:
         for row in np.flatnonzero(~code.known).tolist():
             name = opcodes[row].as_py().partition(".")[0]
             unknown[name] = unknown.get(name, 0.0) + executions[row] / work.sum()
-        source_lines = column(self._table, "line")
+        line_numbers = column(self._table, "line")
         facts = Facts(
             warp_instructions=round(int(work.sum()) * scale),
             thread_instructions=round(self._demand.thread_instructions * scale),
             sampled=1 / scale,
             unknown_opcodes=unknown,
-            hotspots=[(int(code.pc[row]), opcodes[row].as_py(), int(source_lines[row])) for row in rows.tolist()],
+            hotspots=[(int(code.pc[row]), opcodes[row].as_py(), int(line_numbers[row])) for row in rows.tolist()],
             silent_warps=1 - self._warps / warps_of(trace.launch) / (self._blocks if trace.sampled else blocks),
+            build=_build(code) if code.control else "",
+            lines=source_lines(self._table, code, counts, stalls, reuse),
+            waste=waste(code, counts, stalls, reuse),
         )
         typical = self._paths.typical(longest)
         stages = stage_shares(typical, code, counts, reuse.l1_by_code[:, -1])
@@ -180,3 +189,7 @@ class _Builder:
             padded.append(np.zeros((HOTSPOTS, *values.shape[1:])))
             padded[-1][: len(rows)] = values[rows]
         return rows, Hotspots(*padded)
+
+
+def _build(code: Code) -> str:
+    return key_of(*(values.tobytes() for values in (code.pipe, code.immediate, code.reads, code.writes)))[:8]

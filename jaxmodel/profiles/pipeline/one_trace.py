@@ -7,7 +7,7 @@ from dataclasses import replace
 from itertools import chain
 
 from jaxmodel.profiles.lattice.strides import lattice_of
-from jaxmodel.profiles.pipeline.chunk_pass import Built, Facts, one_pass
+from jaxmodel.profiles.pipeline.chunk_pass import Built, one_pass
 from jaxmodel.profiles.pipeline.repeats import relocate
 from jaxmodel.profiles.reuse.anchors import Fidelity
 from jaxmodel.traces.arrays import to_batch
@@ -23,7 +23,7 @@ def build(trace: Trace, fidelity: Fidelity) -> Built:
     first = next(chunks, None)
     if first is None:
         built = one_pass(trace, fidelity, [_bare_exit()])
-        return built._replace(facts=Facts(0, 0, 1.0, {}, built.facts.hotspots, silent_warps=1.0))
+        return built._replace(facts=built.facts._replace(warp_instructions=0, sampled=1.0, silent_warps=1.0))
     if lattice := lattice_of(trace):
         return one_pass(trace, fidelity, chain([first], chunks), lattice)
     if first.steps.num_rows > _SMALL_STEPS:

@@ -17,7 +17,7 @@ from jaxmodel.profiles.profile import Profile
 from jaxmodel.reports import accuracy
 from jaxmodel.reports.page import what_if
 from jaxmodel.reports.records import Record, summarize
-from jaxmodel.reports.wording import STACK_MEANINGS, bottleneck_sentence, occupancy_limiter, shape
+from jaxmodel.reports.wording import STACK_MEANINGS, occupancy_limiter, shape
 from jaxmodel.study.caches.analysis import cache
 from jaxmodel.study.calibrate.cases import Observed
 from jaxmodel.study.calibrate.validation import validate
@@ -156,7 +156,7 @@ def _largest(shares: Record, whole: float) -> Record:
 def _launch(kernel: Record) -> Record:
     levels = {"L1": ("global_load", "global_store"), "L2": ("l2_read", "l2_write"), "DRAM": ("dram_read", "dram_write")}
     return {name: kernel[name] for name in _AS_IS} | {
-        "sentence": bottleneck_sentence(kernel),
+        "sentence": kernel["verdict"],
         "stack": [kernel["cycle_stack"][part] / kernel["cycles"] for part in STACK_MEANINGS],
         "busy": _largest(kernel["utilization"], 1),
         "shares": _largest(kernel["time_shares"], kernel["cycles"]),

@@ -13,7 +13,7 @@ from jaxmodel.study.tune.space import Variant
 from jaxmodel.text import first_few
 from jaxmodel.tracer import triton_launch
 from jaxmodel.tracer.compile import compiler
-from jaxmodel.tracer.compile.cuda_source import decode
+from jaxmodel.tracer.compile.source_text import decode
 from jaxmodel.tracer.preparing import Call, resolved
 
 _WORD = re.compile(r"\b[A-Za-z_]\w*")

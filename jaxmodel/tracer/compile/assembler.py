@@ -20,6 +20,7 @@ class Module(NamedTuple):
     chosen: str = ""  # the symbol of the kernel asked for, where the compiler resolved its name
     signature: str = ""  # and its parameters: `(float*, int)`
     ptx_version: int = 0  # of a program's module: 75 if its source was compiled for compute_75
+    text: str = ""  # of the source, if it was compiled here
 
 
 def assemble(

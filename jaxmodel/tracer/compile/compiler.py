@@ -9,7 +9,8 @@ from jaxmodel.files import will_read
 from jaxmodel.names import demangle
 from jaxmodel.tracer.compile import fatbin
 from jaxmodel.tracer.compile.assembler import Module, assemble
-from jaxmodel.tracer.compile.cuda_source import Options, Translator, decode
+from jaxmodel.tracer.compile.cuda_source import Options, Translator
+from jaxmodel.tracer.compile.source_text import decode
 from jaxmodel.traces.architectures import Architecture
 
 PROGRAM_BYTES = 256 << 20
@@ -88,4 +89,4 @@ def _from_source(text: str, source: str, architecture: Architecture, kernel: str
     kind = re.search(r"_Z13jaxmodel_type\w+", result.ptx)
     signature = re.search(r"\(\*\)(\(.*\))>\(\)", demangle(kind[0])) if kind else None
     binary = result.cubin or assemble(result.ptx, architecture, source)
-    return Module(source, binary, result.ptx, chosen[1] if chosen else "", signature[1] if signature else "")
+    return Module(source, binary, result.ptx, chosen[1] if chosen else "", signature[1] if signature else "", text=text)

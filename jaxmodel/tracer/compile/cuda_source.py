@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from jaxmodel.errors import InputError
 from jaxmodel.tracer.compile import assembler, host_code, toolkit
+from jaxmodel.tracer.compile.source_text import decode
 from jaxmodel.traces.architectures import Architecture
 
 STANDARDS = ("-std=c++17", "-std=c++20")  # nvcc's default first
@@ -54,11 +55,6 @@ def split_flags(flags: str | Sequence[str]) -> list[str]:
         return shlex.split(flags) if isinstance(flags, str) else list(flags)
     except ValueError as error:
         raise InputError(f"the compiler flags {flags!r}: {str(error).lower()}") from None
-
-
-def decode(content: bytes | bytearray) -> str:
-    encoding = "utf-16" if content[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
-    return re.sub(r"\r\n?", "\n", content.decode(encoding, "replace")).rstrip("\0\x1a")
 
 
 class Translator:

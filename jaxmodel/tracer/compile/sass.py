@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer.compile import linking, toolkit
+from jaxmodel.tracer.compile import linking, source_text, toolkit
 from jaxmodel.tracer.compile.assembler import Module, has_source_lines
 from jaxmodel.tracer.compile.cubin import Kernel, Symbol, read
 
@@ -73,6 +73,7 @@ class Instruction:
     file: str
     line: int
     control: Control = field(default_factory=Control)
+    text: str = ""  # of its source line
     name: str = field(init=False)
     modifiers: list[str] = field(init=False)
     values: list[Operand] = field(init=False)  # all but the predicates: the destination, then the sources
@@ -103,7 +104,13 @@ def disassemble(module: Module, kernel: Kernel, address_of: Callable[[Symbol], i
         listings = _sections(module, linking.sections(binary, kernel, has_pointers=True))
     if any("SR_LMEMHIOFF" in listing for listing in listings.values()) or ".debug_info" in binary.sections:
         raise InputError(f"{module.source}: is a debug build, whose time says little; compile it without -G")
-    return parse(linking.joined(binary, listings, address_of), module.source, b"".join(map(binary.data, listings)))
+    code = b"".join(map(binary.data, listings))
+    instructions = parse(linking.joined(binary, listings, address_of), module.source, code)
+    own = module.text or ("" if has_source_lines(module.ptx) else module.ptx)
+    texts = source_text.texts({(i.file, i.line) for i in instructions}, {module.source: own})
+    for instruction in instructions:
+        instruction.text = texts[instruction.file, instruction.line]
+    return instructions
 
 
 def _sections(module: Module, names: list[str]) -> dict[str, str]:

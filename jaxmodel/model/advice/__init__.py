@@ -1,0 +1,1 @@
+"""What to tell a kernel's author: which lines take the time, and what each fix would gain."""
