@@ -6,6 +6,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.lib.stride_tricks import as_strided
 
 from jaxmodel.errors import InputError
 from jaxmodel.names import name_parts
@@ -24,6 +25,11 @@ def resolve(argument: Any, random: np.random.Generator) -> Any:
         return tuple(resolve(field, random) for field in argument)
     if type(argument).__module__.partition(".")[0] == "torch" and hasattr(argument, "detach"):
         return _from_torch(argument.detach().cpu())
+    if type(argument).__name__ == "TensorDescriptor":  # Triton's
+        base = resolve(argument.base, random)
+        array = as_strided(base, argument.shape, np.multiply(argument.strides, base.itemsize).tolist())
+        array = base if (array.shape, array.strides) == (base.shape, base.strides) else array
+        return TensorMapArgument(array, tuple(argument.block_shape), 0, argument.padding == "nan")
     return argument
 
 
@@ -51,7 +57,7 @@ def pack(name: str, parameters: list[Parameter], arguments: Sequence[Any], memor
         kinds = split_list(name_parts(name)[2]) if described else [parameter.text for parameter in parameters]
         wanted = f"{len(kinds)} arguments ({', '.join(kinds)})"
         raise InputError(f"{kernel.partition('(')[0]} takes {wanted}, but got {len(arguments)}")
-    memory.place([(f"argument {number}", array) for number, value in numbered for array in _arrays(value)])
+    memory.place([(f"argument {number}", array) for number, value in numbered for array in arrays_of(value)])
     packed = {}
     for parameter, (number, value) in zip(parameters, numbered, strict=True):
         try:
@@ -71,14 +77,14 @@ def _numba_fields(array: Any, dtype: np.dtype | None, dimensions: int, order: st
     return [None, None, array.size, array.itemsize, array, *array.shape, *array.strides]
 
 
-def _arrays(value: Any) -> Iterator[np.ndarray]:
+def arrays_of(value: Any) -> Iterator[np.ndarray]:
     if isinstance(value, np.ndarray):
         yield value
     elif isinstance(value, TensorMapArgument):
         yield value.whole
     elif isinstance(value, tuple):
         for field in value:
-            yield from _arrays(field)
+            yield from arrays_of(field)
 
 
 def _encode(value: Any, parameter: Parameter, memory: GlobalMemory) -> bytes:

@@ -65,7 +65,8 @@ def compiled(call: Call, device: devices.Device) -> Call:
                 "not a kernel's name, a block, shared memory or compiler flags"
             )
         keywords = {**call.options.defines, **call.keywords}
-        return call._replace(**triton_launch.build(call.program, call.grid, call.args, keywords, device)._asdict())
+        built = triton_launch.build(call.program, call.grid, call.args, keywords, device)
+        return call._replace(**built._asdict(), keywords={})
     if call.keywords:
         raise InputError(f"unknown keyword {next(iter(call.keywords))!r}; give a macro as defines={{NAME: VALUE}}")
     grid, block = triple(call.grid, "grid"), triple(32 if call.block is None else call.block, "block")

@@ -8,8 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmodel.errors import InputError
+from jaxmodel.tracer.arguments import arrays_of
 from jaxmodel.tracer.compile.assembler import Module
 from jaxmodel.tracer.devices import Device
+from jaxmodel.tracer.tensor_maps import TensorMapArgument
 from jaxmodel.tracer.values import DTYPES
 from jaxmodel.traces.options import triple
 
@@ -24,6 +26,7 @@ class Built(NamedTuple):
     block: tuple[int, int, int]
     args: list[Any]  # those that the machine code still takes
     shared: int
+    cluster: int | None
 
 
 class _Pointer:
@@ -62,18 +65,16 @@ def build(function: Any, grid: Any, args: Sequence[Any], keywords: Mapping[str, 
     if not hasattr(jitted, "params"):
         raise InputError("give the function that @triton.jit returns, and its grid as grid=; unset TRITON_INTERPRET")
     source, name = inspect.getsourcefile(jitted.fn) or "<program>", jitted.fn.__name__
-    keywords = _with_wrappers(wrappers, dict(zip(jitted.arg_names, args, strict=False)), keywords)
-    keywords = {"debug": jitted.debug, **keywords}
-    arrays = [value for value in _flat([*args, *keywords.values()]) if isinstance(value, np.ndarray)]
+    arrays = list(arrays_of((*args, *keywords.values())))
     target = GPUTarget("cuda", device.architecture.version, 32)
     backend = triton.compiler.make_backend(target)
     try:
         bind = create_function_from_signature(jitted.signature, jitted.params, backend)
-        as_triton = {key: _as_triton(value, arrays) for key, value in keywords.items()}
-        bound, specialization, options = bind(*_as_triton(tuple(args), arrays), **as_triton)
-        options, signature, constants, attributes = jitted._pack_args(
-            backend, as_triton, bound, specialization, options
-        )
+        args = _as_triton(tuple(args), arrays)
+        keywords = {"debug": jitted.debug} | {key: _as_triton(value, arrays) for key, value in keywords.items()}
+        keywords = _with_wrappers(wrappers, dict(zip(jitted.arg_names, args, strict=False)), keywords)
+        bound, specialization, options = bind(*args, **keywords)
+        options, signature, constants, attributes = jitted._pack_args(backend, keywords, bound, specialization, options)
     except (TypeError, KeyError, ValueError, AssertionError) as error:
         raise InputError(f"{source}: {name}: {str(error).replace('dynamic_func()', 'it')}") from None
     try:
@@ -85,11 +86,13 @@ def build(function: Any, grid: Any, args: Sequence[Any], keywords: Mapping[str, 
     facts, grid = built.metadata, triple(grid(bound) if callable(grid) else grid, "grid")
     grid = (grid[0] * facts.num_ctas, *grid[1:])
     kinds = zip(_flat(signature.values()), _flat(bound.values(), signature.values()), strict=True)
-    values = [_as_parameter(value, kind) for kind, value in kinds if kind != "constexpr"]
+    maps = iter(getattr(facts, "tensordesc_meta", None) or ())
+    values = [field for kind, value in kinds for field in _parameters(value, kind, maps)]
     scratch = prod(grid) * facts.global_scratch_size
     values += [np.zeros(scratch, np.uint8) if scratch else None, None]  # the second is for Triton's profiler
     module = Module(source, built.asm["cubin"], built.asm["ptx"])
-    return Built(module, facts.name, grid, (32 * facts.num_warps, 1, 1), values, facts.shared)
+    cluster = facts.num_ctas if facts.num_ctas > 1 else None
+    return Built(module, facts.name, grid, (32 * facts.num_warps, 1, 1), values, facts.shared, cluster)
 
 
 def _layers(function: Any) -> list[Any]:
@@ -103,6 +106,10 @@ def _with_wrappers(wrappers: list[Any], named: dict[str, Any], keywords: Mapping
     for wrapper in wrappers:
         if configs := getattr(wrapper, "configs", None):
             keywords = configs[0].all_kwargs() | keywords
+            # Such a hook sets the shapes of descriptors' tiles. Others only clear tensors between a GPU's timed runs.
+            hook = next((c.pre_hook for c in configs if c.all_kwargs().items() <= keywords.items()), None)
+            if hook and any(hasattr(value, "block_shape") for value in (named | keywords).values()):
+                hook(named | keywords)
         for name, heuristic in getattr(wrapper, "values", {}).items():
             keywords[name] = heuristic(named | keywords)
     return keywords
@@ -119,11 +126,26 @@ def _as_triton(value: Any, arrays: Sequence[np.ndarray]) -> Any:
         return tuple(_as_triton(field, arrays) for field in value)
     if isinstance(value, np.ndarray):
         return _Pointer(value, arrays)
+    if isinstance(value, TensorMapArgument):
+        from triton.tools.tensor_descriptor import TensorDescriptor
+
+        array, padding = value.array, "nan" if value.nan_fill else "zero"
+        strides = [stride // array.itemsize for stride in array.strides]
+        return TensorDescriptor(_Pointer(array, arrays), list(array.shape), strides, list(value.box), padding)
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _as_parameter(value: Any, kind: str) -> Any:
-    return value.array if isinstance(value, _Pointer) else DTYPES[_SCALARS[kind]].type(value)
+def _parameters(value: Any, kind: str, maps: Iterator[dict[str, Any]]) -> list[Any]:
+    """What the machine code takes for one argument. `maps` has the layout of each descriptor, on GPUs with TMA."""
+    if kind == "constexpr":
+        return []
+    if not kind.startswith("tensordesc"):
+        return [value.array if isinstance(value, _Pointer) else DTYPES[_SCALARS[kind]].type(value)]
+    array, layout, nan_fill = value.base.array, [*value.shape, *value.strides], value.padding == "nan"
+    if not (tiles := next(maps, None)):
+        return [array, *layout, int(nan_fill), 0, *layout]
+    swizzle = 16 << tiles["swizzle"] if tiles["swizzle"] else 0
+    return [TensorMapArgument(array, tuple(tiles["block_size"]), swizzle, nan_fill), *layout]
 
 
 def _cause(error: BaseException) -> str:

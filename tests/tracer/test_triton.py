@@ -69,3 +69,18 @@ def test_tune_takes_an_autotuners_configurations_and_marks_what_does_not_compile
     table = jm.tune(triton.autotune(configs, key=["n"])(scale), grid=blocks, args=arguments).to_pydict()
     assert (table["BLOCK"], table["num_warps"], table["rank"]) == ([32, 1000, 1024], [1, 4, 4], [2, None, 1])
     assert "power of 2" in table["cannot_launch"][1] and table["wrong_result"] == [None] * 3
+
+
+@triton.jit
+def add_tiles(source, target, n, SIDE: tl.constexpr):
+    at = [tl.program_id(0) * SIDE, tl.program_id(1) * SIDE]
+    made_here = tl.make_tensor_descriptor(target, [n, n], [n, 1], [SIDE, SIDE])
+    made_here.store(at, source.load(at) + 1)
+
+
+@pytest.mark.parametrize(("gpu", "has_tma"), [("a100", False), ("h100", True)])
+def test_descriptors_from_the_host_and_from_the_device(gpu, has_tma):
+    x, out = np.arange(128 * 128, dtype=np.float32).reshape(128, 128), np.zeros((128, 128), np.float32)
+    trace = jm.trace(add_tiles, grid=(2, 2), args=[jm.tensor_map(x, (64, 64)), out, 128], SIDE=64, gpu=gpu)
+    assert (out == x + 1).all()
+    assert any(name.startswith("UTMALDG") for name in opcodes(trace)) == has_tma

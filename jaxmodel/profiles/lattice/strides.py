@@ -47,7 +47,7 @@ def fewest_blocks(launch: Launch) -> int:
 
 def lattice_of(trace: Trace) -> Lattice | None:
     """None unless the trace is a small sample, and proves the strides of nearly all its requests."""
-    if not trace.sampled:
+    if not trace.sampled or trace.launch.cluster > 1:
         return None
     blocks, parts, rows = np.zeros(0, np.int64), [], 0
     for chunk in trace.chunks():

@@ -19,7 +19,7 @@ from jaxmodel.profiles.demand.blocks import roomy_occupancy, spread_of_work, war
 from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, STACK_OWNERS, Coalescer
 from jaxmodel.profiles.demand.counts import DemandCounter
 from jaxmodel.profiles.demand.stores import StoreCounter
-from jaxmodel.profiles.isa.code import decode
+from jaxmodel.profiles.isa.code import Code, decode
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.profiles.lattice.reuse import LatticeCollector
 from jaxmodel.profiles.lattice.strides import Lattice

@@ -1,11 +1,12 @@
 """What a launch left in its arrays, and whether another left the same."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
+from jaxmodel.tracer.arguments import arrays_of
 from jaxmodel.tracer.memory import PAGE, Allocation, GlobalMemory
 from jaxmodel.tracer.values import is_real
 
@@ -26,7 +27,7 @@ class Arrays:
 
     def __init__(self, arguments: Sequence[Any], memory: GlobalMemory) -> None:
         self._memory, self._held = memory, dict[int, tuple[Allocation, np.dtype]]()
-        for place, array in enumerate(arrays_among(arguments)):
+        for place, array in enumerate(arrays_of(tuple(arguments))):
             allocation = memory.find(memory.address(array))
             if allocation and len(allocation.data) == array.nbytes:  # the others are pointers into these
                 dtype = np.finfo(array.dtype).dtype if array.dtype.kind == "c" else array.dtype
@@ -71,14 +72,6 @@ class Arrays:
             for start, stop in _written_pages(self._memory, allocation)
         ]
         return np.concatenate([np.zeros(0, np.int64), *found])
-
-
-def arrays_among(value: Any) -> Iterator[np.ndarray]:
-    if isinstance(value, np.ndarray):
-        yield value
-    elif isinstance(value, tuple | list):
-        for field in value:
-            yield from arrays_among(field)
 
 
 def _written_pages(memory: GlobalMemory, allocation: Allocation) -> list[list[int]]:

@@ -88,7 +88,8 @@ class Trial:
     def traced(self) -> tuple[Trace, Lattice | None, str]:
         """Its trace, the lattice if that is of a few blocks, and how its results differ from the answers."""
         ready, blocks, checks = self.ready, self.setting.blocks, self.setting.answers is not None
-        if blocks is None and not ready.program.blocks_interact and (found := self._from_a_few_blocks()):
+        are_apart = not ready.program.blocks_interact and self.launch.cluster == 1
+        if blocks is None and are_apart and (found := self._from_a_few_blocks()):
             return found
         count = self.launch.blocks if blocks == "all" else blocks
         renew(ready, self.call)

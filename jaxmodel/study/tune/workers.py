@@ -3,9 +3,12 @@
 from collections.abc import Callable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import combinations
+from typing import Any
 
 import loky
+import numpy as np
 
 from jaxmodel.errors import InputError
 from jaxmodel.profiles.pipeline.many_traces import process_pool
@@ -31,7 +34,7 @@ def trials(
 ) -> Iterator[tuple[Callable[[Call], Future], Callable[[], int]]]:
     """Yield `submit(call)`, whose result is an `Outcome`, and `width()`: how many run at once."""
     with ExitStack() as stack:
-        if executor is None and (count < _WORTH_WORKERS or loky.cpu_count() == 1):
+        if _overlap(setting) or (executor is None and (count < _WORTH_WORKERS or loky.cpu_count() == 1)):
             yield lambda call: finished(outcome_of(call, setting)), lambda: 1
             return
         compilers = ThreadPoolExecutor(loky.cpu_count())
@@ -46,8 +49,8 @@ def trials(
         def submit(call: Call) -> Future:
             if is_triton(call.program):  # its functions cannot be sent to another process, but their cubins can
                 return compilers.submit(compile_and_send, call)
-            places = {id(argument): _Argument(place) for place, argument in enumerate(setting.arguments)}
-            return send(_with_arrays, call._replace(args=[places.get(id(value), value) for value in call.args]))
+            places = {id(value): _Argument(place) for place, value in enumerate(_sendable(setting))}
+            return send(_with_arrays, _swapped(call, lambda value: places.get(id(value), value)))
 
         def compile_and_send(call: Call) -> Outcome:
             try:
@@ -75,5 +78,31 @@ def _with_held(call: Call) -> Outcome:
 
 
 def _with_arrays(setting: Setting, call: Call) -> Outcome:
-    arguments = [setting.arguments[value.place] if isinstance(value, _Argument) else value for value in call.args]
-    return outcome_of(call._replace(args=arguments), setting)
+    held = _sendable(setting)
+    return outcome_of(_swapped(call, lambda x: held[x.place] if isinstance(x, _Argument) else x), setting)
+
+
+def _sendable(setting: Setting) -> list[Any]:
+    return [value.array if hasattr(value, "array") else value for value in _leaves(setting.arguments)]
+
+
+def _leaves(values: Any) -> Iterator[Any]:
+    for value in values:
+        yield from _leaves(value) if isinstance(value, tuple) else [value]
+
+
+def _swapped(call: Call, swap: Callable[[Any], Any]) -> Call:
+    """With each argument swapped, also within structs, textures and tensor maps."""
+
+    def swapped(value: Any) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(swapped, value))
+        return replace(value, array=swap(value.array)) if hasattr(value, "array") else swap(value)
+
+    return call._replace(args=list(map(swapped, call.args)))
+
+
+def _overlap(setting: Setting) -> bool:
+    """Arrays that lie within each other would reach another process as separate copies."""
+    arrays = {id(array): array for array in _sendable(setting) if isinstance(array, np.ndarray)}
+    return any(np.may_share_memory(*pair) for pair in combinations(arrays.values(), 2))
