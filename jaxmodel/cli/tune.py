@@ -2,7 +2,7 @@
 
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -50,7 +50,8 @@ def command(
     assignments = [split_assignment(param, "--param") for param in params or ()]
     if len(values := dict(assignments)) < len(assignments):
         raise typer.BadParameter("a parameter is given twice; join its values with commas", param_hint="--param")
-    options = launching.keywords() | {"params": values, "restrict": restrict or (), "samples": samples}
+    options: dict[str, Any] = launching.keywords()
+    options |= {"params": values, "restrict": restrict or (), "samples": samples}
     options |= {"variants": variants, "shared": shared, "check": check, "tolerance": tolerance, "output": output}
     gpu = hardware.load()
     with jm.cluster(cluster) if cluster else nullcontext() as executor, progress_bar("Tuning") as progress:

@@ -131,7 +131,7 @@ def build_labels(kernels: list[Record]) -> dict[tuple, str]:
     namesakes = defaultdict(list)
     for build, kernel in firsts.items():
         namesakes[kernel["short_name"]].append(build)
-    labels = {}
+    labels: dict[tuple, str] = {}
     for name, builds in namesakes.items():
         folders = [folder_name(firsts[build]["source"]) for build in builds]
         marks = folders if len({*folders}) == len(folders) else [f"#{number + 1}" for number in range(len(builds))]

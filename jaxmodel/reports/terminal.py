@@ -5,6 +5,7 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import accumulate, pairwise
+from typing import Any
 
 from rich.console import RenderableType
 from rich.table import Table
@@ -71,7 +72,7 @@ def _stack_table(kernels: list[Record], letters: bool) -> Table:
     )
     total = sum(stack.values()) or 1
     idles = stack["idle"] >= IDLE_SHOWN * total
-    rows = [
+    rows: list[tuple[Any, ...]] = [
         (
             Text(f"{letter} {part}" if letters else part, colour),
             f"{stack[part]:,.0f}",
@@ -103,9 +104,9 @@ def _advice(kernels: list[Record]) -> list[RenderableType]:
             f"{place(row)} takes {percent(row['cycles'] / kernel['cycles'])}" + f": {row['text']}" * bool(row["text"])
             for row in kernel["lines"][:1]
         ]
-        names = [(str(kernel["id"]), labels[index]), ("", "")]
-        rows += [(number, label, _name(text)) for (number, label), text in zip(names, found, strict=False)]
-    return ["", table([">id", "kernel", "~what to change"], rows)] if rows else []
+        names = [f"{labels[index]}, launch {kernel['id']}", ""]
+        rows += [(name, _name(text)) for name, text in zip(names, found, strict=False)]
+    return ["", table(["kernel", "~what to change"], rows)] if rows else []
 
 
 def _one_kernel(kernel: Record) -> list[RenderableType]:

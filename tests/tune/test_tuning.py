@@ -74,11 +74,12 @@ def test_wrong_results_are_found_in_a_grid_that_is_only_sampled():
 
 @pytest.mark.parametrize(("mode", "is_lattice"), [(0, True), (1, True), (2, False), (3, False)])
 def test_a_few_blocks_stand_only_for_a_regular_grid_and_predict_it_as_all_do(monkeypatch, mode, is_lattice):
-    n, seen, profile = 768, [], trial.packed_profile
+    n, seen, profile = 512, [], trial.packed_profile
+    monkeypatch.setattr(trial.few_blocks, "RECORDED", 20_000)
     monkeypatch.setattr(trial, "packed_profile", lambda trace, *rest: seen.append(trace) or profile(trace, *rest))
     index = np.random.default_rng(0).integers(0, 64, n * n, np.int32)
-    launch = (GRIDS, None, (n // 16, n // 16), (16, 16), ["ones:float32:1000000", index, "zeros:float32:1000000", n])
-    gpu = jm.gpu("a100").set({"sms": 16, "l2.size": "1MiB"})
+    launch = (GRIDS, None, (n // 16, n // 16), (16, 16), ["ones:float32:300000", index, "zeros:float32:300000", n])
+    gpu = jm.gpu("a100").set({"sms": 16, "l2.size": "512KiB"})
     (row,) = jm.tune(*launch, params={"MODE": [mode]}, gpu=gpu, check=False).to_pylist()
     assert seen[0].sampled == is_lattice == bool(lattice_of(seen[0]))
     if is_lattice:

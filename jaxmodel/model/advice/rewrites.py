@@ -10,7 +10,7 @@ from jaxmodel.profiles.critical_path.dependences import PATH_EVENTS
 from jaxmodel.profiles.demand.coalescing import LINE, SECTOR
 from jaxmodel.profiles.isa.opcodes import PIPES, Access
 from jaxmodel.profiles.reuse.sampling import LINES_A_GRANULE
-from jaxmodel.profiles.schema import BINS, BINS_AN_OCTAVE, L1_FIELDS, L2_FIELDS, STRETCHES, Arrays, Paths
+from jaxmodel.profiles.schema import BINS, BINS_AN_OCTAVE, L1_FIELDS, L2_FIELDS, STRETCHES, Arrays, Paths, Stores
 from jaxmodel.traces.schema import LANES
 
 _SHORTEST_WARP = 32  # instructions: work is not split into less, since a thread needs about so many to find its own
@@ -102,7 +102,7 @@ def without_spills(case: Case) -> Arrays | None:
             lines=demand.lines * is_global,
             sectors=sectors,
         ),
-        stores=stores._make(count * of_stores for count in stores),
+        stores=Stores(*(count * of_stores for count in stores)),
         paths=_with_events(kernel.paths, **shorter),
         reuse=reuse._replace(
             l1=l1,

@@ -89,7 +89,7 @@ class Expression:
         def of(node: ast.expr, in_a_sum: bool = False) -> Any:
             match node:
                 case ast.Constant(value=int() | float() | str() as value) | ast.Name(id=value):
-                    value = values[value] if isinstance(node, ast.Name) else value
+                    value = values[node.id] if isinstance(node, ast.Name) else value
                     return np.asarray(value, float if np.asarray(value).dtype.kind in "biuf" else str)
                 case ast.BinOp(left, operator, right) if type(operator) in _OPERATORS:
                     is_sum = isinstance(operator, ast.Add | ast.Sub)

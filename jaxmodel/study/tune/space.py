@@ -23,6 +23,7 @@ RESULTS = (
     *("seconds", "rank", "registers", "spill_bytes", "shared_bytes", "occupancy", "bottleneck"),
     *("cannot_launch", "wrong_result", "format"),
 )
+_MOST_DRAWN = 1 << 20  # from more combinations than that
 _BATCH = 1 << 16
 _TITLE_LINES = 100
 _NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
@@ -44,7 +45,7 @@ def variants(
     if total >= 1 << 62 or (total > MOST_COMBINATIONS and not samples):
         raise InputError(f"the parameters have {total:,} combinations; give fewer values, or try some with --samples N")
 
-    tried = min(total, MOST_COMBINATIONS // 4 if samples else total)
+    tried = total if total <= MOST_COMBINATIONS else _MOST_DRAWN
     order = np.random.default_rng(seed).choice(total, tried, replace=False) if samples else np.arange(total)
     arrays = [{name: np.array(values) for name, values in axis.items()} for axis in axes]
     kept = np.zeros(0, np.int64)

@@ -83,7 +83,10 @@ class Trial:
         self.setting, self.call = setting, compiled(call, setting.device)
         self.ready: Ready = prepare(self.call, setting.device)
         self.launch, self.arrays = self.ready.image.launch, Arrays(setting.arguments, self.ready.image.memory)
-        self._settings = self.ready.settings | {"max_steps": setting.max_steps, "output": lambda text: None}
+        self._settings: dict[str, Any] = self.ready.settings | {
+            "max_steps": setting.max_steps,
+            "output": lambda text: None,
+        }
 
     def traced(self) -> tuple[Trace, Lattice | None, str]:
         """Its trace, the lattice if that is of a few blocks, and how its results differ from the answers."""

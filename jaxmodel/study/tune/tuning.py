@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Executor, Future
 from contextlib import ExitStack, closing
 from dataclasses import replace
@@ -119,7 +119,7 @@ def tune(
 
     with ExitStack() as stack:
         scratch = stack.enter_context(atomic(output)) if output else None
-        kept = output and Checkpoints(work_folder(output), template.texts, setting, check and chosen[0])
+        kept = Checkpoints(work_folder(output), template.texts, setting, check and chosen[0]) if output else None
         outcomes = stack.enter_context(closing(_outcomes(template, chosen, setting, check, executor, kept, progress)))
         rows = []
         while batch := list(islice(outcomes, BATCH)):
@@ -144,7 +144,7 @@ def _outcomes(
     executor: Executor | None,
     kept: Checkpoints | None,
     progress: Callable[[int, int], object] | None,
-) -> Iterator[Outcome]:
+) -> Generator[Outcome, None, None]:
     known: dict[int, Outcome] = {}
     calls: dict[int, Call] = {}
     for index, variant in enumerate(chosen):
