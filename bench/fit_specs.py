@@ -15,6 +15,7 @@ from pathlib import Path
 
 import evidence
 import numpy as np
+from fit_power import at_its_area
 from joint_fit import JointFit
 from scipy.optimize import minimize
 
@@ -205,7 +206,7 @@ def rewrite(name, fitted, done):
             )
             if is_common and gpu[key] == inherited[key]:
                 gpu = gpu.set({key: gpu[key]}, inherited.sources[key])
-    jm.write_spec(gpu, SPECS / f"{name}.toml", base=base)
+    jm.write_spec(at_its_area(gpu), SPECS / f"{name}.toml", base=base)
     shipped_gpu.cache_clear()
     done.add(name)
 

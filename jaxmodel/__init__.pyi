@@ -1,5 +1,6 @@
 from .errors import InputError as InputError
 from .hardware.area import area as area
+from .hardware.buildable import buildable as buildable
 from .hardware.gpu import Gpu as Gpu
 from .hardware.keys import add_key as add_key
 from .hardware.specs import gpu as gpu
@@ -8,6 +9,7 @@ from .hardware.specs import gpus as gpus
 from .hardware.specs import nearest_gpu as nearest_gpu
 from .hardware.specs import write_spec as write_spec
 from .model.default import Model as Model
+from .model.inputs import scale as scale
 from .model.predict import predict as predict
 from .model.prediction import Prediction as Prediction
 from .model.terms import Context as Context
@@ -20,6 +22,8 @@ from .profiles.reuse.distances import reuse_distances as reuse_distances
 from .reports.cache_plots import plot_cache as plot_cache
 from .reports.page import report as report
 from .reports.records import summarize as summarize
+from .reports.stack_plots import plot_comparison as plot_comparison
+from .reports.stack_plots import plot_stacks as plot_stacks
 from .reports.study_plots import plot_sensitivity as plot_sensitivity
 from .reports.study_plots import plot_sweep as plot_sweep
 from .study.caches.analysis import CacheAnalysis as CacheAnalysis
@@ -29,11 +33,13 @@ from .study.calibrate.calibration import calibrate as calibrate
 from .study.calibrate.fitting import fit as fit
 from .study.calibrate.measurements import read_measurements as read_measurements
 from .study.calibrate.validation import validate as validate
+from .study.comparison import compare as compare
 from .study.explore.cluster import cluster as cluster
 from .study.explore.optimize import apply_design as apply_design
 from .study.explore.optimize import optimize as optimize
 from .study.explore.sensitivity import sensitivity as sensitivity
 from .study.explore.sobol import sobol as sobol
+from .study.explore.sweep import baseline as baseline
 from .study.explore.sweep import sweep as sweep
 from .study.explore.sweep import write_sweep as write_sweep
 from .study.running import run as run

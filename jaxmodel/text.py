@@ -7,6 +7,7 @@ _PREFIXES = {
     "bytes": _BINARY,
     "Hz": [(1e9, "GHz"), (1e6, "MHz")],
     "B/s": [(1e12, "TB/s"), (1e9, "GB/s"), (1e6, "MB/s")],
+    "J": [(1.0, "J"), (1e-3, "mJ"), (1e-6, "uJ"), (1e-9, "nJ")],
     "s": [(1.0, "s"), (1e-3, "ms"), (1e-6, "us"), (1e-9, "ns")],
 }
 
@@ -30,12 +31,18 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
+def prefixed(value: float, unit: str) -> tuple[float, str]:
+    """The multiple of a unit that suits a value: its size and its name."""
+    multiples = _PREFIXES.get(unit, [(1.0, unit)])
+    return next((multiple for multiple in multiples if abs(value) >= multiple[0] * (1 - 1e-6)), multiples[-1])
+
+
 def quantity(value: float | None, unit: str) -> str:
-    """`quantity(26214400, "bytes")` is "25 MiB". Takes the units of hardware keys, and "s"."""
+    """`quantity(26214400, "bytes")` is "25 MiB". Takes the units of hardware keys, "s" and "J"."""
     if value is None or not math.isfinite(value):
         return "-"
     if unit in _PREFIXES:
-        scale, name = next((p for p in _PREFIXES[unit] if abs(value) >= p[0] * (1 - 1e-6)), _PREFIXES[unit][-1])
+        scale, name = prefixed(value, unit)
         return f"{number(value / scale)} {name}"
     return number(value) if unit in ("count", "fraction", "choice") else f"{number(value)} {unit}"
 

@@ -24,6 +24,7 @@ from jaxmodel.text import plain
 # In the order of `--help`. Their files import JAX, Arrow and Rich only inside `command`.
 COMMANDS = [
     "predict",
+    "compare",
     "cache",
     "ppt-gpu-report",
     "convert",

@@ -23,6 +23,8 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Show hit rates, traffic, working sets, and the instructions behind them."""
+    if exact and traces.scale != 1:
+        raise typer.BadParameter("--exact replays the accesses that were traced; leave out --scale")
     profile, gpu = load(traces, hardware, warm=warm)
     if exact:
         with progress_bar("Replaying accesses") as progress:

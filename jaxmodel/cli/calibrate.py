@@ -29,7 +29,7 @@ def command(
     from jaxmodel.study.calibrate.fitting import fittable
 
     will_write(output)
-    keys = fittable([key for listed in fit or () for key in listed.split(",")])
+    keys = fittable([key for listed in fit for key in listed.split(",")]) if fit else None
     rows = jm.read_measurements(measured)
     profile, gpu = load(traces, hardware, measured=rows, warm=warm)
     with progress_bar("Fitting") as progress:

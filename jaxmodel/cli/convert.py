@@ -6,13 +6,13 @@ from typing import Annotated
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.options import Traces
+from jaxmodel.cli.options import TraceFiles
 from jaxmodel.cli.output import progress_bar
 from jaxmodel.text import plain, quantity
 
 
 def command(
-    traces: Traces,
+    traces: TraceFiles,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="FOLDER", help="The folder to write.")],
 ) -> None:
     """Store traces as Parquet tables, which are small and quick to read."""

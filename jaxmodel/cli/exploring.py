@@ -1,5 +1,7 @@
 """The options that `sweep`, `sensitivity` and `optimize` share."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -11,6 +13,17 @@ from jaxmodel.errors import InputError
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seed of the quasi-random designs.")]
 
 
+def _in(unit: str) -> Callable[[str], float]:
+    """Reads a positive number, with or without its unit."""
+
+    def read(text: str) -> float:
+        if not (value := float(text.lower().replace("²", "2").strip().removesuffix(unit))) > 0:
+            raise typer.BadParameter(f"{text!r} is not above 0")
+        return value
+
+    return read
+
+
 def varied(assignments: list[str] | None) -> dict[str, str]:
     vary: dict[str, str] = {}
     for key, values in (split_assignment(text, "--vary") for text in assignments or ()):
@@ -18,6 +31,23 @@ def varied(assignments: list[str] | None) -> dict[str, str]:
             raise InputError(f"{key} is varied twice; give all its values in one --vary")
         vary[key] = values
     return vary
+
+
+@dataclass(frozen=True)
+class Budget:
+    max_area: Annotated[
+        float | None, typer.Option(metavar="MM2", parser=_in("mm2"), help="The budget of estimated die area, in mm2.")
+    ] = None
+    max_power: Annotated[
+        float | None, typer.Option(metavar="WATTS", parser=_in("w"), help="The budget of the kernels' mean power.")
+    ] = None
+
+    def options(self) -> dict[str, Any]:
+        return {name: math.inf if limit is None else limit for name, limit in vars(self).items()}
+
+    def in_words(self) -> str:
+        limits = [f"{limit:g} {unit}" for limit, unit in ((self.max_area, "mm2"), (self.max_power, "W")) if limit]
+        return f", within {' and '.join(limits)}" if limits else ""
 
 
 @dataclass(frozen=True)

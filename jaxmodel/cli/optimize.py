@@ -1,14 +1,14 @@
 """`jaxmodel optimize`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.exploring import Mix, Seed, varied
-from jaxmodel.cli.options import Hardware, Json, Model, Traces, Warm, load
-from jaxmodel.cli.output import print_json, show
+from jaxmodel.cli.exploring import Budget, Mix, Seed, varied
+from jaxmodel.cli.options import Hardware, Json, Model, Plot, Traces, Warm, load
+from jaxmodel.cli.output import print_json, progress_bar, show
 from jaxmodel.files import will_write
 
 
@@ -19,32 +19,47 @@ def command(
     vary: Annotated[
         list[str], typer.Option(metavar="KEY=LOW:HIGH", help="A key to choose, and its range or values. Repeatable.")
     ],
-    max_area: Annotated[float, typer.Option(metavar="MM2", help="The budget of estimated die area, in mm2.")],
+    budget: Budget,
+    minimize: Annotated[
+        Literal["time", "energy", "edp"], typer.Option(case_sensitive=False, help="edp is energy times delay.")
+    ] = "time",
     output: Annotated[
         Path | None, typer.Option("--output", "-o", metavar="SPEC", help="Write the design as a spec file.")
     ] = None,
-    starts: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Gradient descents to run.")] = 8,
+    plot: Plot = None,
+    starts: Annotated[int, typer.Option(min=1, max=256, metavar="N", help="Descents to run.")] = 8,
     seed: Seed = 0,
     model: Model = "default",
     warm: Warm = False,
     as_json: Json = False,
 ) -> None:
-    """Find the fastest design within an area budget."""
+    """Find the best buildable design within budgets of area and power."""
     from jaxmodel.hardware.keys import KEYS
     from jaxmodel.reports.study_tables import optimum_view, subject
 
     if output:
         will_write(output)
-    ranges, options = varied(vary), mix.options()
+    ranges, limits, tried = varied(vary), budget.options(), list[Any]()
+    options: dict[str, Any] = mix.options() | {
+        "starts": starts,
+        "seed": seed,
+        "on_tried": tried.append if plot else None,
+    }
     profile, gpu = load(traces, hardware, warm=warm)
-    table = jm.optimize(profile, gpu, ranges, max_area, starts=starts, seed=seed, model=model, warm=warm, **options)
+    with progress_bar("Searching"):
+        table = jm.optimize(profile, gpu, ranges, minimize=minimize, model=model, warm=warm, **limits, **options)
     best, (row,) = jm.apply_design(gpu, table), table.to_pylist()
+    baseline = jm.baseline(profile, gpu, model=model, warm=warm, **mix.options())
     if output:
-        description = f"The fastest design for {subject(profile, gpu)} within an estimated {max_area:g} mm2"
+        description = f"The design with the least {minimize} for {subject(profile, gpu)}{budget.in_words()}"
         jm.write_spec(best, output, description=description, fitted_to="")
     if as_json:
-        design = {name: best[name] for name in row if name in KEYS}
+        head = {"gpu": gpu.name, "model": model, "warm": warm, "minimize": minimize, "geomean": mix.geomean, **limits}
         results = {name: value for name, value in row.items() if name not in KEYS and name != "cannot_launch"}
-        print_json({"gpu": gpu.name, "model": model, "warm": warm, "max_area": max_area, "design": design, **results})
+        print_json({**head, "design": {name: best[name] for name in row if name in KEYS}, **results})
     else:
-        show(*optimum_view(row, gpu, subject(profile, gpu)))
+        show(*optimum_view(row, baseline, subject(profile, gpu)))
+    if plot:
+        from jaxmodel.reports.study_plots import plot_search
+
+        plot_search(tried, row, baseline, plot, minimize=minimize, title=subject(profile, gpu), **limits)

@@ -1,6 +1,6 @@
 """The options that commands share, and what they load."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -57,12 +57,20 @@ def split_assignment(text: str, option: str) -> tuple[str, str]:
     return key, value
 
 
+def changes_in(assignments: list[str] | None, option: str) -> dict[str, str]:
+    changes: dict[str, str] = {}
+    for key, value in (split_assignment(text, option) for text in assignments or ()):
+        if changes.setdefault(key.lower(), value) != value:
+            raise typer.BadParameter(f"{key} is given two values; keep one", param_hint=option)
+    return changes
+
+
 def _ppt_gpu(metavar: str, what: str) -> Any:
     return typer.Option(metavar=metavar, help=f"PPT-GPU inputs: the {what}.")
 
 
 @dataclass(frozen=True)
-class Traces:
+class TraceFiles:
     """TRACE..., and the options that say how to read them."""
 
     paths: Annotated[
@@ -84,17 +92,34 @@ class Traces:
     @property
     def reading(self) -> dict[str, Any]:
         """The keywords of `open_traces`."""
-        return {name: value for name, value in vars(self).items() if name != "paths"}
+        return {field.name: getattr(self, field.name) for field in fields(TraceFiles) if field.name != "paths"}
+
+
+def _factor(text: str | float) -> float:
+    """`8`, `x8` or `8x`."""
+    return float(str(text).strip().lower().removeprefix("x").removesuffix("x"))
+
+
+SCALE_HELP = "Time each kernel as if its grid and data were this many times as large."
+
+
+@dataclass(frozen=True)
+class Traces(TraceFiles):
+    """The same, for a command that predicts."""
+
+    scale: Annotated[float, typer.Option(metavar="FACTOR", parser=_factor, help=SCALE_HELP)] = 1
 
     def profile(self, executor: "Executor | None" = None, warm: bool = True) -> "Profile":
         """Profile the traces under a progress bar, and warn of what makes a prediction less sure."""
+        from jaxmodel.profiles.scaling import check_factor, scaled
         from jaxmodel.reports.records import caveats
 
+        check_factor(self.scale)
         with progress_bar("Reading traces") as progress:
             profile = jm.profile(self.paths, warm=warm, progress=progress, executor=executor, **self.reading)
         for caveat in caveats(profile):
             warn(caveat)
-        return profile
+        return scaled(profile, self.scale)
 
 
 Settings = Annotated[
@@ -115,10 +140,7 @@ class Hardware:
         """The chosen GPU, or else this shipped one, with its settings."""
         from jaxmodel.hardware.specs import shipped_gpu
 
-        changes: dict[str, str] = {}
-        for key, value in (split_assignment(setting, "--set") for setting in self.settings or ()):
-            if changes.setdefault(key.lower(), value) != value:
-                raise typer.BadParameter(f"{key} is given two values; keep one", param_hint="--set")
+        changes = changes_in(self.settings, "--set")
         return (shipped_gpu(default) if self.gpu is None else jm.gpu(self.gpu)).set(changes)
 
 

@@ -15,9 +15,15 @@ _FURTHER_VALUE: dict[str, Callable[[str], object]] = {
     "--measured": re.compile(r"(?i)[^-].*\.(csv|tsv|txt|log|out|o\d+)").fullmatch,
     "--fit": lambda text: re.fullmatch(r"\w+\.[\w.*]+", text) and not os.path.exists(text),
     **dict.fromkeys(
-        ("--set", "--vary", "--param"), lambda text: re.match(r"\w[\w.+]*=", text) and not os.path.exists(text)
+        ("--set", "--vary", "--param", "--change"),
+        lambda text: re.match(r"\w[\w.+]*=", text) and not os.path.exists(text),
+    ),
+    "--with": lambda text: not text.startswith("-"),
+    "--pareto": lambda text: (
+        re.fullmatch(r"(?i)time|area|energy|power|\w*([,+ ]\w*)+", text) and not os.path.exists(text)
     ),
 }
+_WITHOUT_VALUE = {"--pareto": "time,area"}  # what an option means if no value follows it
 
 
 # To drop the first of two would answer another question than was asked. Other options may be overridden.
@@ -50,6 +56,9 @@ def repeat_options(arguments: Sequence[str]) -> list[str]:
         if len(result) >= 2 and result[-2] in _FURTHER_VALUE and _FURTHER_VALUE[result[-2]](argument):
             result.append(result[-2])
         result.append(argument)
+        following = "".join(arguments[index + 1 : index + 2])
+        if argument in _WITHOUT_VALUE and not _FURTHER_VALUE[argument](following):
+            result[-1] += f"={_WITHOUT_VALUE[argument]}"
     return result
 
 

@@ -31,6 +31,8 @@ class Gpu:
     description: str = field(default="", compare=False)
     fitted_to: str = field(default="", compare=False)  # the measurements that its fitted figures come from
     _sources: Mapping[str, str] = field(default_factory=dict, compare=False)
+    # Whether `power.limit` may be above 0. It is part of the pytree's structure, so that only such GPUs pay for it.
+    is_limited: bool = field(default=False, compare=False)
 
     @property
     def parameters(self) -> dict[str, Any]:
@@ -59,7 +61,9 @@ class Gpu:
             is_array = isinstance(value, jax.Array | np.ndarray)
             values[key.name] = value if is_array else parse_value(key, value, self[key.name])
         sources = {**self._sources, **dict.fromkeys(values, source)}
-        return replace(self, _values={**self._values, **values}, _sources=sources)
+        limit = values.get("power.limit", float(self.is_limited))
+        is_limited = not isinstance(limit, float) or limit > 0
+        return replace(self, _values={**self._values, **values}, _sources=sources, is_limited=is_limited)
 
     def __repr__(self) -> str:
         return f"Gpu({self.name!r}, {self.parameters})"
@@ -68,15 +72,17 @@ class Gpu:
         shown = [format_value(KEYS[k], v) if isinstance(v, float) else str(v) for k, v in self.parameters.items()]
         return html_table({"key": list(KEYS), "value": shown, "source": list(self.sources.values())}, self.name)
 
-    def tree_flatten(self) -> tuple[list[Any], int]:
-        return list(self.parameters.values()), len(KEYS)
+    def tree_flatten(self) -> tuple[list[Any], tuple[int, bool]]:
+        return list(self.parameters.values()), (len(KEYS), self.is_limited)
 
-    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], int]:
-        return [(jax.tree_util.DictKey(name), value) for name, value in self.parameters.items()], len(KEYS)
+    def tree_flatten_with_keys(self) -> tuple[list[tuple[Any, Any]], tuple[int, bool]]:
+        leaves = [(jax.tree_util.DictKey(name), value) for name, value in self.parameters.items()]
+        return leaves, (len(KEYS), self.is_limited)
 
     @classmethod
-    def tree_unflatten(cls, count: int, leaves: Iterable[Any]) -> "Gpu":
-        return cls(dict(zip(islice(KEYS, count), leaves, strict=True)))
+    def tree_unflatten(cls, structure: tuple[int, bool], leaves: Iterable[Any]) -> "Gpu":
+        count, is_limited = structure
+        return cls(dict(zip(islice(KEYS, count), leaves, strict=True)), is_limited=is_limited)
 
 
 def default_gpu() -> Gpu:

@@ -7,7 +7,9 @@ from jaxmodel.errors import InputError
 
 KIB, MIB, GIB = 2**10, 2**20, 2**30
 
-Unit = Literal["count", "bytes", "cycles", "Hz", "B/s", "B/cycle", "1/cycle", "fraction", "mm2", "choice"]
+Unit = Literal[
+    "count", "bytes", "cycles", "Hz", "B/s", "B/cycle", "1/cycle", "fraction", "mm2", "pJ", "W", "V", "choice"
+]
 
 # What an architect can choose; one of the model's own constants; or a label, a unit or a price.
 Role = Literal["design", "constant", "label"]
@@ -55,6 +57,10 @@ def _rate(name: str, default: float, meaning: str) -> Key:
 
 def _area(name: str, default: float, meaning: str) -> Key:
     return Key(f"area.{name}", "mm2", 0, 1e4, default, f"Area of {meaning}.", role="label")
+
+
+def _energy(name: str, default: float, event: str) -> Key:
+    return Key(f"energy.{name}", "pJ", 0, 1e6, default, f"Energy of {event}.", role="label")
 
 
 def _interval(name: str, default: float, when: str) -> Key:
@@ -184,19 +190,53 @@ _TABLE = [
     _interval("coupled", 0.15, "where warps use TMA, `wgmma`, mbarriers or named barriers"),
     _interval("distance", 0.1, "for each octave beyond the cards that were measured"),
     _label("area.scale", "fraction", 1e-3, 1e3, 1, "Multiplies the whole area estimate: the process, and spare units."),
-    _area("base", 90, "what no other coefficient covers: host links, video, the front end"),
-    _area("sm", 0.4, "an SM, beyond the parts below"),
-    _area("subcore", 0.08, "a warp scheduler"),
+    _area("base", 70, "what no other coefficient covers: links between GPUs, video, the front end"),
+    _area("sm", 0.2, "an SM, beyond the parts below"),
+    _area("subcore", 0.08, "a warp scheduler, for each instruction that it can issue a cycle"),
     _area("slot", 0.0015, "a slot for a resident warp or block"),
     _area("fp32_lane", 0.003, "a single-precision lane"),
     _area("fp64_lane", 0.006, "a double-precision lane"),
     _area("tensor_lane", 0.0002, "a tensor lane"),
     _area("other_lane", 0.001, "a lane of any other pipe"),
-    _area("sram", 1.2, "a MiB of L1, shared memory or registers"),
+    _area("texture_lane", 0.02, "a texture lane"),
+    _area("sram", 1.2, "a MiB of L1, shared memory, registers or instruction cache"),
+    _area("bank", 0.002, "a bank of shared memory"),
+    _area("way", 0.0002, "a way of an L1, or of a slice of L2"),
+    _area("mshr", 0.00001, "an MSHR"),
+    _area("port", 0.0005, "a byte a cycle between an SM and the crossbar"),
     _area("l1_bandwidth", 0.001, "a byte a cycle from an SM's L1"),
     _area("l2", 1.5, "a MiB of L2"),
     _area("l2_bandwidth", 0.02, "a byte a cycle from L2, with its crossbar"),
+    _area("l2_slice", 0.1, "a slice of L2, beyond its data"),
+    _area("l2_partition", 2, "a partition of L2"),
     _area("dram_bandwidth", 25, "the controllers and pads for 1 TB/s of DRAM"),
+    _area("host_bandwidth", 0.2, "the link for 1 GB/s to the host"),
+    _area("launch_rate", 2, "what starts one block a cycle"),
+    Key("power.limit", "W", 0, 1e6, 0, "The clock falls until a kernel draws no more than this. 0: no limit."),
+    _label("power.idle", "W", 0, 1e5, 25, "What the board draws whatever its clock."),
+    _label("power.dram_idle", "W", 0, 1e5, 8, "What idle DRAM adds to that, for each TB/s of its peak."),
+    _label("power.leakage", "W", 0, 100, 0.04, "Leakage at 1 V, for each mm2 before `area.scale`."),
+    _label("power.min_voltage", "V", 0.1, 5, 0.7, "The core's voltage at low clocks."),
+    _label("power.knee_clock", "Hz", 1e7, 1e11, 1.2e9, "The clock from which the voltage rises."),
+    _label("power.voltage_slope", "V", 0, 10, 0.5, "What each GHz beyond that adds to the voltage."),
+    _label("energy.scale", "fraction", 1e-3, 1e3, 1, "Multiplies each energy on the chip, stated at 1 V: the process."),
+    _label("energy.size_exponent", "fraction", 0, 2, 0.4, "An access takes energy as its array's size to this power."),
+    _energy("idle_clock", 12, "a cycle of the clock, for each mm2 of the chip"),
+    _energy("busy_clock", 60, "a cycle of the clock, for each mm2 of the SMs that have blocks"),
+    _energy("issue", 60, "fetching, decoding and issuing a warp's instruction"),
+    _energy("registers", 3, "an active lane's operands, among 65,536 registers"),
+    _energy("fp32", 2.5, "a single-precision result"),
+    _energy("imad", 2.5, "an integer multiply-add"),
+    _energy("alu", 1.2, "an integer or logical result"),
+    _energy("fp16", 2, "a pair of half-precision results"),
+    _energy("fp64", 12, "a double-precision result"),
+    _energy("xu", 8, "a special function or conversion"),
+    _energy("tensor", 0.7, "a half-precision multiply-add on tensor cores"),
+    _energy("shared", 300, "a wavefront of shared memory, in an L1 of 256 KiB"),
+    _energy("l1", 100, "a sector in an L1 of 256 KiB"),
+    _energy("crossbar", 400, "a sector between an SM and L2, on a chip of 800 mm2"),
+    _energy("l2", 300, "a sector in an L2 of 32 MiB"),
+    _energy("dram", 55, "a byte of DRAM, with its interface. Neither `energy.scale` nor the voltage acts on it"),
 ]
 
 # The model's own constants: they are fitted, and no architect chooses them.

@@ -26,5 +26,15 @@ def as_profile(profile: ProfileLike) -> Profile:
     return read(profile)
 
 
+def scale(profile: ProfileLike, factor: float) -> Profile:
+    """The profile of the same kernels, as if their grids and data were `factor` times as large.
+
+    Each block does what a traced one did. Data is shared only among as many blocks as were traced.
+    """
+    from jaxmodel.profiles.scaling import scaled
+
+    return scaled(as_profile(profile), factor)
+
+
 def loaded(profile: ProfileLike, gpu: GpuLike) -> tuple[Profile, Gpu]:
     return as_profile(profile), load_gpu(gpu)

@@ -1,6 +1,7 @@
 """A model over all the kernels of a profile."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -13,6 +14,7 @@ from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.caches.copies import with_copies_of
 from jaxmodel.model.default import Model
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
+from jaxmodel.model.power_limit import within_power_limit
 from jaxmodel.model.prediction import STACK, Prediction, prediction
 from jaxmodel.model.published.gcom import gcom_model
 from jaxmodel.model.published.ppt_gpu import ppt_gpu_model
@@ -69,7 +71,7 @@ def _over_kernels(arrays: Arrays, gpu: Gpu, model: ModelFunction, warm: bool) ->
         result = model(kernel, gpu, warm)
         return result if isinstance(result, Prediction) else _from_cycles(result, context_of(kernel, gpu, warm))
 
-    return jax.vmap(one, (0, axes))(arrays, gpu)
+    return jax.vmap(partial(within_power_limit, one) if gpu.is_limited else one, (0, axes))(arrays, gpu)
 
 
 def _from_cycles(cycles: Any, context: Context) -> Prediction:

@@ -9,6 +9,7 @@ from jax import Array
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.model.constants import UNFITTED_HALF_WIDTH
+from jaxmodel.model.energy import activity, energy
 from jaxmodel.model.occupancy import OCCUPANCY_LIMITS as OCCUPANCY_LIMITS
 from jaxmodel.model.occupancy import REFUSALS as REFUSALS
 from jaxmodel.model.occupancy import Occupancy
@@ -66,6 +67,10 @@ class Prediction(NamedTuple):
     cycles_low: Array  # four of five measurements should fall between these two
     cycles_high: Array
     weaknesses: dict[str, Array]  # what widens that interval, each from 0 up: see model/interval.py
+    clock: Array  # Hz: the GPU's own, unless `power.limit` lowers it
+    joules: Array
+    watts: Array
+    energy: dict[str, Array]  # joules, by the PARTS of model/energy.py
 
     def __getattr__(self, name: str) -> Array:
         """The fields of `traffic` read as the prediction's own: `prediction.l1_hit_rate`."""
@@ -76,7 +81,7 @@ class Prediction(NamedTuple):
     def _repr_html_(self) -> str | None:
         if np.ndim(self.cycles) != 1:  # many designs at once
             return None
-        names = ("cycles", "seconds", "ipc", "achieved_occupancy", "l1_hit_rate", "l2_hit_rate")
+        names = ("cycles", "seconds", "joules", "watts", "ipc", "achieved_occupancy", "l1_hit_rate", "l2_hit_rate")
         columns = {name: np.asarray(getattr(self, name)).tolist() for name in names}
         columns["bottleneck"] = np.array(sorted(self.time_shares))[np.asarray(self.bottleneck)].tolist()
         return html_table(columns, "A row for each kernel; jaxmodel.summarize adds their names")
@@ -98,9 +103,12 @@ def prediction(
     time_shares = {key: sum(parts.values(), jnp.zeros(())) for key, parts in causes.items()}
     # Adding the NaN, rather than selecting it, keeps it out of the other kernels' gradients.
     refused = jnp.where(fit.refusal > 0, jnp.nan, 0)
+    seconds = cycles / gpu["clock"]
+    parts = energy(activity(kernel, traffic, cycle_stack, cycles), seconds, gpu)
+    joules = sum(parts.values(), jnp.zeros(()))
     return Prediction(
         cycles=cycles + refused,
-        seconds=cycles / gpu["clock"] + refused,
+        seconds=seconds + refused,
         refusal=fit.refusal,
         ipc=kernel.demand.instructions / cycles + refused,
         theoretical_occupancy=jnp.where(fit.refusal > 0, 0, fit.resident * kernel.grid.warps / gpu["sm.max_warps"]),
@@ -116,4 +124,8 @@ def prediction(
         cycles_low=cycles * np.exp(-UNFITTED_HALF_WIDTH) + refused,
         cycles_high=cycles * np.exp(UNFITTED_HALF_WIDTH) + refused,
         weaknesses={},
+        clock=jnp.asarray(gpu["clock"], float),
+        joules=joules + refused,
+        watts=joules / seconds + refused,
+        energy={part: spent + refused for part, spent in parts.items()},
     )

@@ -78,6 +78,7 @@ class Demand(NamedTuple):
     instructions: Array
     pipes: Array  # [PIPES] slots
     variants: Array  # [PIPES] of those, the slots with a rate of their own: BF16, DMMA, FP32 sums, 64-bit conversions
+    active_lanes: Array  # [PIPES] summed over each pipe's slots
     async_tensor: Array  # the tensor slots that warp groups issue
     operand_wavefronts: Array  # in which those read shared memory
     bulk_lines: Array  # that TMA loads

@@ -82,7 +82,28 @@ def _counter_errors(validation: Validation) -> list[RenderableType]:
 
 
 def validation_view(validation: Validation, top: int = 0) -> list[RenderableType]:
-    """A row for each launch (only the `top` worst), then the totals."""
+    """For the times and then for the watts: a row for each launch (only the `top` worst), and the totals."""
+    times = _times_view(validation, top) if validation.kernels else []
+    return [*times, *[""] * bool(times), *_watts_view(validation, top)] if validation.power else times
+
+
+def _watts_view(validation: Validation, top: int) -> list[RenderableType]:
+    names, errors = labels(validation.power), np.abs([row["watts_error"] for row in validation.power])
+    rows = [
+        (
+            f"{names[index]} {conditions(row)}".rstrip(),
+            *(f"{row[f'{side}_watts']:,.1f} W" for side in ("measured", "predicted")),
+            percent(row["watts_error"], 1, "+"),
+        )
+        for index in sorted(np.argsort(-errors, kind="stable")[: top or None])
+        for row in [validation.power[index]]
+    ]
+    total = f"{validation.gpu}, {len(errors):,} measured watts: mean error {percent(validation.watts_mape, 1)}, "
+    total += f"worst {percent(errors.max(), 1)} ({names[errors.argmax()]})"
+    return [table(["~kernel", ">measured", ">predicted", ">error"], rows), "", line(total, "bold")]
+
+
+def _times_view(validation: Validation, top: int) -> list[RenderableType]:
     kernels, names = validation.kernels, labels(validation.kernels)
     order = np.argsort(-np.abs(validation.column("error")), kind="stable")
     shown = sorted(order[: top or None])
@@ -126,9 +147,21 @@ def calibration_view(calibration: Calibration) -> list[RenderableType]:
     ]
     view: list[RenderableType] = [table(["key", ">start", ">fitted", ">change", ">uncertainty"], rows), ""] * bool(rows)
     if calibration.kept_start:
-        view += [line(f"The fit is no better than the start, which is kept: {calibration.kept_start}.", "bold"), ""]
-    elif kept := [p.key for p in calibration.parameters if not p.determined]:
-        view += [line(f"Not determined by these measurements, and left as they were: {first_few(kept, 8)}"), ""]
+        fit = "fit of the times" if calibration.power else "fit"
+        view += [line(f"The {fit} is no better than the start, which is kept: {calibration.kept_start}.", "bold"), ""]
+    elif unsure := [p.key for p in calibration.parameters if not p.determined]:
+        view += [line(f"Not determined by these measurements, and left as they were: {first_few(unsure, 8)}"), ""]
+    times = _fitted_times(calibration) if after.kernels else []
+    if not (power := calibration.power):
+        return [*view, *times]
+    errors = (percent(power[name], 1) for name in ("mape_before", "mape", "cross_validated_mape"))
+    watts = "Mean error of the watts: {} before, {} fitted, {} cross-validated.".format(*errors)
+    kept = f" The power keys keep their start: {power['kept_start']}." if power["kept_start"] else ""
+    return [*view, *times, line(watts + kept)]
+
+
+def _fitted_times(calibration: Calibration) -> list[RenderableType]:
+    after, view = calibration.after, list[RenderableType]()
     outliers = sorted(
         (
             (kernel["error"], name)

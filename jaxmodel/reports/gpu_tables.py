@@ -36,7 +36,7 @@ def parameters_view(gpu: Gpu) -> list[RenderableType]:
         (
             name,
             _value(gpu, name),
-            key.unit if key.unit in ("cycles", "B/cycle", "1/cycle", "mm2") else "",
+            key.unit if key.unit in ("cycles", "B/cycle", "1/cycle", "mm2", "pJ", "W", "V") else "",
             line(sources[name], "yellow" if name in assumed else ""),
         )
         for name, key in KEYS.items()

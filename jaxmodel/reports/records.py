@@ -12,6 +12,7 @@ import numpy as np
 
 from jaxmodel.names import folder_name, short_name
 from jaxmodel.notebook import html_table
+from jaxmodel.reports.energy import energy_of, power_notes
 from jaxmodel.reports.wording import advice, verdict
 from jaxmodel.text import first_few, percent, quantity
 from jaxmodel.traces.architectures import generation
@@ -40,6 +41,15 @@ class Summary:
     warm: bool
     kernels: list[Record]
     notes: tuple[str, ...] = ()  # what makes the prediction less sure
+    power_is_estimate: bool = True  # no watts were measured on this card
+
+    @property
+    def joules(self) -> float:
+        return energy_of(self.kernels)["joules"]
+
+    @property
+    def watts(self) -> float:
+        return self.joules / self.seconds
 
     @property
     def cycles(self) -> float:
@@ -59,8 +69,9 @@ class Summary:
         return low, high
 
     def to_dict(self) -> Record:
-        head = {"gpu": self.gpu, "model": self.model, "warm": self.warm}
-        return {**head, "cycles": self.cycles, "seconds": self.seconds, "notes": [*self.notes], "kernels": self.kernels}
+        head: Record = {"gpu": self.gpu, "model": self.model, "warm": self.warm}
+        head |= {"cycles": self.cycles, "seconds": self.seconds, **energy_of(self.kernels)}
+        return {**head, "power_is_estimate": self.power_is_estimate, "notes": [*self.notes], "kernels": self.kernels}
 
     def to_arrow(self) -> "pa.Table":
         """A row for each launch. Nested fields become dotted columns: `cycle_stack.base`."""
@@ -170,6 +181,7 @@ def summarize(
     `advised` chooses, from the rows, the launches whose fixes are tried.
     """
     from jaxmodel.model.advice.lines import time_by_line
+    from jaxmodel.model.energy import power_is_estimate
     from jaxmodel.model.inputs import loaded
     from jaxmodel.model.predict import model_name, predict
     from jaxmodel.study.refusals import require_launch
@@ -214,7 +226,8 @@ def summarize(
             "fixes": None,
         }
     _advise(kernels, advised(kernels), profile, gpu, prediction, model, warm)
-    return Summary(gpu.name, model_name(model), warm, kernels, (*caveats(profile), *generation_caveats(profile, gpu)))
+    notes = *caveats(profile), *generation_caveats(profile, gpu), *power_notes(kernels, gpu)
+    return Summary(gpu.name, model_name(model), warm, kernels, notes, power_is_estimate(gpu))
 
 
 def generation_caveats(profile: "Profile", gpu: "Gpu") -> list[str]:

@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from jaxmodel.names import folder_name
+from jaxmodel.reports.energy import energy_of, energy_sentence
 from jaxmodel.reports.records import Record, Summary, build_labels, build_of, most_telling
 from jaxmodel.reports.wording import IDLE_SHOWN, STACK_MEANINGS, likely, occupancy_limiter, place, shape
 from jaxmodel.text import number, percent, plain, quantity
@@ -200,8 +201,9 @@ def prediction_view(summary: Summary, top: int = 0) -> list[RenderableType]:
     how = (f", {summary.model} model" if summary.model != "default" else "") + (", warm" if summary.warm else "")
     time = f"{quantity(seconds, 's')} ({likely(*summary.seconds_range)})"
     title = line(f"{subject} on {summary.gpu}{how}: {time}, {summary.cycles:,.0f} cycles", "bold")
+    energy = line(energy_sentence(energy_of(kernels), summary.power_is_estimate))
     if len(kernels) == 1:
-        return [title, "", *_one_kernel(kernels[0])]
+        return [title, energy, "", *_one_kernel(kernels[0])]
     top = top or len(kernels)
     tables = [*_by_name(kernels, seconds, top), *_launches(kernels, seconds, top), _stack_table(kernels, True)]
-    return [title, "", *tables, *_advice(kernels)]
+    return [title, energy, "", *tables, *_advice(kernels)]

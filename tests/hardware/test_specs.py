@@ -66,7 +66,7 @@ def test_a_gpu_is_a_pytree_that_compiles_once():
 def test_area_is_linear_in_its_coefficients_and_never_falls():
     gpu = jm.gpu("h100")
     free = gpu.set({name: 0 for name in KEYS if name.startswith("area.")} | {"area.scale": 2, "area.l2": 3})
-    assert jm.area(free) == 2 * 3 * 50
+    assert jm.area(free) == 2 * 3 * 50 * (128 + 4) / 128  # with its tags
     assert all(slope >= 0 for slope in jax.tree.leaves(jax.grad(jm.area)(gpu)))
 
 

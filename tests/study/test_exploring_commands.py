@@ -19,7 +19,8 @@ def test_a_sweeps_rows_equal_predict(tmp_path):
     for row in pq.read_table(tmp_path / "out.parquet").to_pylist():
         settings = [f"{key}={row[key]}" for key in (text.partition("=")[0] for text in ranges)]
         predicted = run("predict", *KERNELS, "--set", *settings, "--json").json
-        assert [row["cycles"], row["seconds"]] == pytest.approx([predicted["cycles"], predicted["seconds"]], rel=1e-5)
+        names = "cycles", "seconds", "joules", "watts"
+        assert [row[name] for name in names] == pytest.approx([predicted[name] for name in names], rel=1e-5)
 
 
 def test_rows_by_kernel_equal_predict(tmp_path):
@@ -40,6 +41,8 @@ def test_rows_by_kernel_equal_predict(tmp_path):
         (["sms=8:64:8", "l2.size=1MiB:8MiB:x2"], "8MiB"),
         (["sms=8:64", "l2.size=1MiB:8MiB", "--samples", 50], "Pareto front"),
         (["sms=8:64:8", "l2.size=1MiB:8MiB:x2", "--pareto"], "Pareto front"),
+        (["sms=8:64:8", "clock=x0.5,x1", "--pareto", "energy", "time"], "a100"),
+        (["sms=8:64:8", "clock=x0.5,x1", "--pareto", "time,area,power", "--max-area", "500mm2"], "budget"),
     ],
 )
 def test_the_plot_suits_the_sweep(tmp_path, options, drawn):
@@ -57,6 +60,9 @@ def test_the_plot_suits_the_sweep(tmp_path, options, drawn):
         (["--vary", "sms=1", "sms=2"], 1, "twice"),
         (["--vary", "sms=1:9999:1", "l2.ways=1:9999:1", "l1.ways=1:100:1"], 1, "9,998,000,100 designs"),
         (["--vary", "sms=1", "-o", "out.xlsx"], 1, ".parquet or .csv"),
+        (["--vary", "sms=1", "--pareto", "time"], 1, "two or three"),
+        (["--vary", "sms=1", "--max-power", "0"], 2, "above 0"),
+        (["--vary", "sms=1", "--scale", "0.5"], 1, "from 1"),
         (["--vary", "sms=1", "--cluster", "local"], 1, ".[cluster]"),
     ],
 )
@@ -72,6 +78,10 @@ def test_sensitivity_agrees_with_predict(tmp_path):
     result = run("sensitivity", *KERNELS, "--json", "--plot", tmp_path / "plot.png").json
     own, doubled = (run("predict", *KERNELS, "--set", f"sms={sms}", "--json").json for sms in ("x1", "x2"))
     assert result["doubled"]["sms"] == pytest.approx(doubled["seconds"] / own["seconds"], rel=1e-4)
+    assert result["joules_doubled"]["sms"] == pytest.approx(doubled["joules"] / own["joules"], rel=1e-4)
+    assert result["watts_doubled"]["sms"] == pytest.approx(doubled["watts"] / own["watts"], rel=1e-4)
+    faster = run("predict", *KERNELS, "--set", "clock=x1.01", "--json").json
+    assert result["joules_elasticity"]["clock"] == pytest.approx(100 * (faster["joules"] / own["joules"] - 1), abs=0.05)
     for figures in result, *result["kernels"]:
         assert None not in figures["elasticity"].values()
         assert figures["elasticity"]["clock"] < 0
@@ -88,7 +98,9 @@ def test_optimize_writes_the_spec_that_it_reports(tmp_path):
     assert result["area"] == pytest.approx(jm.area(best)) and result["area"] <= 600
     predicted = run("predict", *KERNELS[:2], "--gpu", tmp_path / "best.toml", "--json").json
     assert result["seconds"] == pytest.approx(predicted["seconds"], rel=1e-5)
-    assert "estimated area" in run("optimize", *options).out
+    shown = run("optimize", *options, "--geomean", "--minimize", "edp", "--plot", tmp_path / "tried.svg").out
+    assert "estimated area" in shown and "geometric mean speed-up" in shown
+    assert "<!-- budget -->" in (tmp_path / "tried.svg").read_text()
 
 
 @pytest.mark.parametrize(

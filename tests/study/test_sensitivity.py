@@ -9,7 +9,7 @@ from jaxmodel.model.smooth import ceil
 pytestmark = pytest.mark.usefixtures("toy")
 
 GPU = jm.gpu("h100")
-DESIGN = {name for name, key in KEYS.items() if key.role == "design"}
+DESIGN = {name for name, key in KEYS.items() if key.role == "design"} - {"power.limit"}
 
 
 def by_key(table, kernel=None):

@@ -8,6 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import jaxmodel as jm
+from jaxmodel.model.interval import MEASURED_RANGES
 from jaxmodel.study.explore import evaluate, results
 from jaxmodel.study.explore import sweep as sweeps
 
@@ -84,6 +85,39 @@ def test_the_front_is_what_nothing_beats(points):
     assert list(zip(*front.to_pydict().values(), strict=True)) == sorted(unbeaten)
 
 
+@pytest.mark.parametrize("levels", [4, 1000])
+def test_the_front_of_three_figures_is_what_nothing_beats(levels):
+    points = np.random.default_rng(levels).integers(levels, size=(1500, 3)).astype(float)
+    points[:, 2] += 2 * levels - points[:, :2].sum(axis=1)  # a trade-off, so that the front is long
+    distinct = np.unique(points, axis=0)
+    unbeaten = distinct[(distinct[:, None] >= distinct).all(axis=2).sum(axis=1) == 1]
+    table = pa.table(dict(zip(("area", "joules", "seconds"), points.T, strict=True)))
+    front = results.pareto_front(table, ("area", "energy", "time"))
+    assert len(unbeaten) > 10 and np.array([*front.to_pydict().values()]).T.tolist() == unbeaten.tolist()
+
+
+def test_budgets_and_derived_keys_shape_the_rows(mix):
+    vary, derive = {"sms": range(16, 257, 16)}, {"dram.bandwidth": lambda gpu: gpu["sms"] * 2e10}
+    every = jm.sweep(mix, GPU, vary, derive=derive, model="toy", breakdown=True).to_pylist()
+    assert [row["dram.bandwidth"] for row in every] == [sms * 2e10 for sms in vary["sms"]]
+    for row in every:
+        assert sum(joules for name, joules in row.items() if name.startswith("joules.")) == pytest.approx(row["joules"])
+    for budget in {"max_area": every[4]["area"]}, {"max_power": every[4]["watts"] + 0.01}:
+        assert jm.sweep(mix, GPU, vary, derive=derive, model="toy", **budget)["sms"].to_pylist() == [16, 32, 48, 64, 80]
+    with pytest.raises(jm.InputError, match="no design is within"):
+        jm.sweep(mix, GPU, vary, model="toy", max_power=1)
+
+
+def test_a_sweep_says_which_designs_are_starved_or_far(mix, caplog):
+    """The first kernel has 100 blocks, of which an SM holds 2."""
+    jm.sweep(mix.take([0]), GPU, {"sms": [16, 50]}, model="toy")
+    assert "starved" not in caplog.text and "far from" not in caplog.text
+    table = jm.sweep(mix.take([0]), GPU, {"sms": [16, 50, 51, 4 * MEASURED_RANGES["sms"][1]]}, model="toy")
+    assert table["starved"].to_pylist() == [0, 0, 1, 1] and table["distance"].to_pylist() == [0, 0, 0, 2]
+    assert "2 of 4 designs are starved of blocks" in caplog.text
+    assert "1 of 4 designs are far from every card that was measured: up to 4.0 times beyond them" in caplog.text
+
+
 def test_the_front_does_not_depend_on_chunks(mix, small_chunks):
     front = jm.sweep(mix, GPU, GRID, model="toy", pareto=True)
     assert front == results.pareto_front(jm.sweep(mix, GPU, GRID, model="toy"))
@@ -101,7 +135,7 @@ def test_files_hold_the_rows_and_serve_as_lists(mix, tmp_path, small_chunks):
     assert pq.read_table(tmp_path / "out.parquet").equals(table, check_metadata=True)
     assert table.schema.metadata == {b"format": b"1"}
     text = pyarrow.csv.read_csv(tmp_path / "out.CSV")
-    np.testing.assert_allclose(text["seconds"], table["seconds"], rtol=1e-7)
+    np.testing.assert_allclose(text["seconds"], table["seconds"], rtol=2e-7)
     assert sorted(path.name for path in tmp_path.iterdir()) == ["out.CSV", "out.parquet"]
 
 

@@ -53,6 +53,7 @@ class DemandCounter:
 
         count("executions", steps)
         count("idle_lanes", steps[divergent], LANES - lanes[divergent])
+        count("skipped", steps[lanes == 0])
         count("constant_replays", constant.code, constant.addresses - 1)
         count("requests", requests.code, np.diff(requests.step, prepend=-1) > 0)
         count("wavefronts", requests.code, requests.wavefronts)
@@ -91,10 +92,12 @@ class DemandCounter:
         bare = max(served - counts["requests"].sum() - counts["shared_requests"].sum(), 0)
         pipes = np.bincount(code.pipe, slots, NO_PIPE + 1)[:NO_PIPE]
         pipes[PIPES.index("lsu")] = served
+        active_lanes = (LANES * (counts["executions"] - counts["skipped"]) - counts["idle_lanes"]) * code.slots
         demand = Demand(
             instructions=counts["executions"].sum(),
             pipes=pipes,
             variants=np.bincount(code.pipe, slots * code.variant, NO_PIPE + 1)[:NO_PIPE],
+            active_lanes=np.bincount(code.pipe, active_lanes, NO_PIPE + 1)[:NO_PIPE],
             async_tensor=slots[code.role == Role.ASYNC_MMA].sum(),
             operand_wavefronts=counts["executions"] @ code.operand_wavefronts,
             bulk_lines=counts["lines"][code.role == Role.BULK_COPY].sum(),

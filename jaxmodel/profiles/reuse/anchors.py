@@ -49,6 +49,13 @@ class ReuseResult(NamedTuple):
     touches: Touches
 
 
+def anchor_sms(blocks: NDArray | int, roomy_resident: NDArray | int) -> NDArray:
+    """[..., ANCHORS] numbers of SMs, for one grid or for several."""
+    fewest = np.clip(blocks // roomy_resident, 1, _FEW_SMS)
+    sms = np.geomspace(fewest, np.minimum(blocks, _MANY_SMS), TODAYS_ANCHOR + 1)
+    return np.round(np.stack([*sms, np.minimum(blocks, _MOST_SMS)], axis=-1)).astype(int)
+
+
 class ReuseCollector:
     def __init__(self, launch: Launch, fidelity: Fidelity) -> None:
         self._launch, self._fidelity = launch, fidelity
@@ -136,10 +143,8 @@ class ReuseCollector:
     def _anchors(self) -> tuple[NDArray, NDArray]:
         if self._fidelity.sms and self._fidelity.resident:
             return np.full(ANCHORS, self._fidelity.sms), np.full(ANCHORS, self._fidelity.resident)
-        most, blocks = roomy_occupancy(self._launch), self._launch.blocks
-        sms = np.geomspace(np.clip(blocks // most, 1, _FEW_SMS), min(blocks, _MANY_SMS), TODAYS_ANCHOR + 1)
-        sms = np.append(sms, min(blocks, _MOST_SMS))
-        return np.round(sms).astype(int), np.ceil(most * _RESIDENT_SHARES).astype(int)
+        most = roomy_occupancy(self._launch)
+        return anchor_sms(self._launch.blocks, most), np.ceil(most * _RESIDENT_SHARES).astype(int)
 
     def _l1(
         self,

@@ -56,6 +56,12 @@ function drawStack(launch, meanings) {
   draw("stack", [trace], { xaxis: { tickformat: ".0%", ...room(launch.stack) }, yaxis: DOWNWARD });
 }
 
+function drawEnergy(launch, meanings) {
+  const hovertext = Object.values(meanings).map((meaning, part) => `${energy(launch.energy[part] * launch.joules)}: ${meaning}`);
+  const trace = bars(Object.keys(meanings), launch.energy, percent, { hovertext });
+  draw("energy", [trace], { xaxis: { tickformat: ".0%", ...room(launch.energy) }, yaxis: { ...DOWNWARD, dtick: 1 } });
+}
+
 function drawResources({ busy, shares }) {
   const size = (key) => Math.max(busy[key] ?? 0, shares[key] ?? 0);
   const keys = Object.keys({ ...shares, ...busy }).sort((a, b) => size(b) - size(a)).slice(0, 8);

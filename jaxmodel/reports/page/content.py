@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value
@@ -15,6 +16,7 @@ from jaxmodel.names import demangle, folder_name
 from jaxmodel.profiles.demand.coalescing import SECTOR
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.reports import accuracy
+from jaxmodel.reports.energy import ENERGY_MEANINGS
 from jaxmodel.reports.page import what_if
 from jaxmodel.reports.records import Record, summarize
 from jaxmodel.reports.wording import STACK_MEANINGS, occupancy_limiter, shape
@@ -31,6 +33,8 @@ _AS_IS = (
     "cycles",
     "cycles_low",
     "cycles_high",
+    "joules",
+    "watts",
     "ipc",
     "bottleneck",
     "l1_hit_rate",
@@ -68,6 +72,9 @@ def content(
                 "seconds": summary.seconds,
                 "seconds_range": summary.seconds_range,
                 "cycles": summary.cycles,
+                "joules": summary.joules,
+                "watts": summary.watts,
+                "power_is_estimate": summary.power_is_estimate,
                 "ranking": ranking,
             }
             | {"launches": [_launch(kernel) for kernel in summary.kernels]}
@@ -82,6 +89,7 @@ def content(
         "warm": warm,
         "notes": [*dict.fromkeys(plain(note) for summary in summaries for note in summary.notes)],
         "stack": STACK_MEANINGS,
+        "energy": ENERGY_MEANINGS,
         "meanings": {name: key.meaning for name, key in KEYS.items()},
         "kernels": kernels,
         "launches": launches,
@@ -158,6 +166,7 @@ def _launch(kernel: Record) -> Record:
     return {name: kernel[name] for name in _AS_IS} | {
         "sentence": kernel["verdict"],
         "stack": [kernel["cycle_stack"][part] / kernel["cycles"] for part in STACK_MEANINGS],
+        "energy": [round(kernel["energy"][part] / (kernel["joules"] or 1), 3) for part in ENERGY_MEANINGS],
         "busy": _largest(kernel["utilization"], 1),
         "shares": _largest(kernel["time_shares"], kernel["cycles"]),
         "bytes": {level: [SECTOR * kernel[f"{way}_sectors"] for way in ways] for level, ways in levels.items()},
@@ -192,6 +201,8 @@ def _instructions(profile: Profile, index: int, accesses: list[Record]) -> list[
 
 def _measured(profile: Profile, gpu: Gpu, measured: Observed, model: ModelLike, warm: bool | None) -> Record:
     validation = validate(profile, gpu, measured, model=model, warm=warm)
+    if not validation.kernels:
+        raise InputError("the page compares times, and these measurements hold only watts; give them to `validate`")
     fields = ("measured_cycles", "predicted_cycles", "error", "bottleneck")
     rows = [
         {name: kernel[name] for name in fields} | {"label": plain(label), "settings": accuracy.conditions(kernel)}

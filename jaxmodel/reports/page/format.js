@@ -12,6 +12,7 @@ function scaled(value, units, step) {
   return `${number(value / step ** power)} ${units[power]}`;
 }
 const time = (seconds) => scaled(seconds * 1e9, ["ns", "µs", "ms", "s"], 1000);
+const energy = (joules) => scaled(joules * 1e9, ["nJ", "µJ", "mJ", "J"], 1000);
 const bytes = (count) => scaled(count, ["B", "KiB", "MiB", "GiB", "TiB"], 1024);
 
 const byId = (id) => document.getElementById(id);

@@ -38,6 +38,8 @@ function showGpus() {
     { title: "likely", text: true, value: (row) => row.view.seconds_range.map(time).join(" to "), tip: () => "Four of five measurements should fall here." },
     rows.length > 1 && { title: "speed-up", value: (row) => rows[0].seconds / row.seconds, show: (ratio) => `${ratio.toFixed(2)}×` },
     { title: "cycles", value: (row) => row.view.cycles },
+    { title: "energy", value: (row) => row.view.joules, show: energy },
+    { title: "power", value: (row) => row.view.watts, show: (watts, row) => `${row.view.power_is_estimate ? "about " : ""}${whole.format(watts)} W` },
     { title: "main bottleneck", text: true, value: (row) => row.bottleneck },
     ...Object.keys(gpu().headline).map((key) => ({ title: key, text: true, value: (row) => row.view.headline[key] })),
     { title: "spec", text: true, value: (row) => (row.view.fitted_to ? "fitted" : "not fitted"), tip: (row) => row.view.fitted_to },
@@ -127,11 +129,13 @@ function showLaunch() {
       ${facts.grid} blocks of ${facts.block} threads · ${facts.registers} registers · ${bytes(facts.shared_bytes)} shared
       ${number(facts.warp_instructions)} warp instructions in ${number(launch.cycles)} cycles`,
     "traffic-note": `Global accesses to L1, and all that reaches L2 and DRAM. L1 hits ${percent(launch.l1_hit_rate)}, and L2 ${percent(launch.l2_hit_rate)}.`,
+    "energy-note": `${energy(launch.joules)} at ${whole.format(launch.watts)} W.${gpu().power_is_estimate ? " An estimate: no watts were measured on this card." : ""}`,
     "occupancy-note": `${achieved} achieved, of ${possible} that ${launch.limiter} allows.`,
   };
   for (const [id, text] of Object.entries(texts)) byId(id).textContent = text;
   drawStack(launch, data.stack);
   drawResources(launch);
+  drawEnergy(launch, data.energy);
   drawRoofline(launch, facts.warp_instructions, gpu());
   drawTraffic(launch);
   drawOccupancy(launch);

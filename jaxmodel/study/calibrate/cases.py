@@ -35,7 +35,7 @@ class Cases:
     profile: Profile
     settings: dict[str, np.ndarray]  # by key; NaN where the GPU's own value holds
     warm: np.ndarray
-    log_cycles: np.ndarray  # measured
+    log_cycles: np.ndarray  # measured; NaN if only the watts were
     clock_power: np.ndarray  # a time without a clock is converted at the GPU's own, even while that is being fitted
     model: Any  # from `chosen_model`
 
@@ -54,8 +54,10 @@ class Cases:
 
     def __call__(self, gpu: Gpu) -> jax.Array:
         """The residuals, log(predicted / measured), for a caller who differentiates them along with others."""
-        cycles = sum(jnp.where(self.warm == warm, p.cycles, 0) for warm, p in self.predict(gpu).items())
-        return jnp.log(cycles) - self.log_cycles - self.clock_power * jnp.log(gpu["clock"])
+        seconds = sum(jnp.where(self.warm == warm, p.seconds, 0) for warm, p in self.predict(gpu).items())
+        return (
+            jnp.log(seconds * self.own_gpus(gpu)["clock"]) - self.log_cycles - self.clock_power * jnp.log(gpu["clock"])
+        )
 
     def linearize(self, gpu: Gpu, keys: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The Jacobian [cases, keys] and the residuals, from the backward pass that `sensitivity` compiles."""
@@ -64,7 +66,8 @@ class Cases:
         seconds, slopes = np.zeros(len(values)), np.zeros(values.shape)
         for warm in self.modes:
             both = in_batches(
-                lambda rows, w=warm: seconds_and_slopes(*rows, self.model, w), (self.profile.arrays, values)
+                lambda rows, w=warm: seconds_and_slopes(*rows, self.model, w, own.is_limited),
+                (self.profile.arrays, values),
             )
             seconds[self.warm == warm], slopes[self.warm == warm] = (part[self.warm == warm] for part in both)
         columns = dict(zip(KEYS, slopes.T, strict=True))
@@ -141,8 +144,10 @@ def lay_out(profile: Profile, gpu: Gpu, pairing: Pairing, model: ModelLike, warm
     cycles, powers = [], []
     for row, settings in zip(rows, own, strict=True):
         known = row.cycles or (row.sm_cycles and row.sm_cycles / settings.get("sms", float(gpu["sms"])))
-        cycles.append(known or row.seconds * settings.get("clock", 1))
+        cycles.append(known or (row.seconds or np.nan) * settings.get("clock", 1))
         powers.append(not known and "clock" not in settings)
+        if not powers[-1] and (gpu.is_limited or "power.limit" in settings):
+            settings["power.limit"] = 0  # its clock or its cycles already show what the limit did
     flags = [row.warm if warm is None else warm for row in rows]
     return Cases(
         profile.take(indices),

@@ -66,9 +66,9 @@ def pair(traces: Sequence[Traced], rows: Sequence[Measurement]) -> Pairing:
                 pairs += _in_order(group, whole_program)
             else:
                 not_chosen.update(map(id, group.rows))
-    kept = [(t.kernel, row) for t, row in pairs if t.kernel is not None and row.has_time and not row.flaw]
+    kept = [(t.kernel, row) for t, row in pairs if t.kernel is not None and row.is_measured and not row.flaw]
     settled = not_chosen | {id(row) for _, row in kept} | {id(row) for t, row in pairs if t.kernel is None}
-    lone = [row for row in rows if id(row) not in settled and (row.has_time or row.flaw)]
+    lone = [row for row in rows if id(row) not in settled and (row.is_measured or row.flaw)]
     return Pairing(
         sorted(kept, key=lambda item: item[0]),
         sorted({trace.kernel for trace in traces if trace.kernel is not None} - {kernel for kernel, _ in kept}),

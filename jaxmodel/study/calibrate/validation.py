@@ -29,7 +29,10 @@ FEWEST_SECTORS = 1000
 
 @dataclass(frozen=True)
 class Validation:
-    """`kernels` has a row for each measurement that was paired. Its `error` is predicted / measured - 1."""
+    """`kernels` has a row for each measured time that was paired. Its `error` is predicted / measured - 1.
+
+    `power` has one for each with measured watts, and its `watts_error`. A figure of no rows is NaN.
+    """
 
     gpu: str
     model: str
@@ -37,6 +40,7 @@ class Validation:
     unpaired_traces: list[Record]
     unpaired_measurements: list[Record]  # with a `reason`, unless no trace has the name
     notes: list[str]  # how the card that was measured differs from the spec
+    power: list[Record]
 
     def column(self, name: str) -> np.ndarray:
         return np.array([kernel[name] for kernel in self.kernels])
@@ -44,22 +48,26 @@ class Validation:
     @property
     def mape(self) -> float:
         """The mean absolute error, as a fraction."""
-        return float(np.abs(self.column("error")).mean())
+        return _mean(np.abs(self.column("error")))
+
+    @property
+    def watts_mape(self) -> float:
+        return _mean(np.abs([row["watts_error"] for row in self.power]))
 
     @property
     def worst(self) -> float:
-        return float(np.abs(self.column("error")).max())
+        return float(max(np.abs(self.column("error")), default=np.nan))
 
     @property
     def coverage(self) -> float:
         """The share of the measurements that fall inside their prediction's interval."""
         measured = self.column("measured_cycles")
-        return float(np.mean((self.column("cycles_low") <= measured) & (measured <= self.column("cycles_high"))))
+        return _mean((self.column("cycles_low") <= measured) & (measured <= self.column("cycles_high")))
 
     @property
     def bias(self) -> float:
         """The geometric mean of predicted / measured, less 1."""
-        return float(np.expm1(np.log1p(self.column("error")).mean()))
+        return float(np.expm1(_mean(np.log1p(self.column("error")))))
 
     @property
     def correlation(self) -> float | None:
@@ -84,7 +92,7 @@ class Validation:
     def to_dict(self) -> Record:
         figures = ("gpu", "model", "mape", "worst", "bias", "coverage", "correlation", "counter_errors")
         lists = ("kernels", "unpaired_traces", "unpaired_measurements", "notes")
-        return {name: getattr(self, name) for name in figures + lists}
+        return {name: getattr(self, name) for name in figures + ("watts_mape", "power") * bool(self.power) + lists}
 
     def __repr__(self) -> str:
         return f"<Validation of {len(self.kernels):,} launches on {self.gpu}: mean error {percent(self.mape, 1)}>"
@@ -93,6 +101,10 @@ class Validation:
         names = ("workload", "short_name", "measured_cycles", "predicted_cycles", "error", "bottleneck")
         caption = f"{self.gpu}: mean error {percent(self.mape, 1)}, worst {percent(self.worst, 1)}"
         return html_table({name: self.column(name) for name in names}, caption)
+
+
+def _mean(values: np.ndarray) -> float:
+    return float(values.mean()) if values.size else np.nan
 
 
 def validate(
@@ -118,32 +130,39 @@ def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases, notes:
         alone = prediction._replace(refusal=prediction.refusal[case : case + 1])
         require_launch(profile.take([index]), gpu.set(settings_of(row, gpu)), alone)
     measured = np.exp(cases.log_cycles) * float(gpu["clock"]) ** cases.clock_power
-    kernels = []
+    kernels, power = [], []
     for case, (index, row) in enumerate(pairing.pairs):
         kernel, settings = profile.kernels[index], settings_of(row, gpu)
         prediction = predictions[bool(cases.warm[case])]
         clock = settings.pop("clock", float(gpu["clock"]))
-        cycles, measured_cycles = float(prediction.cycles[case]), row.cycles or float(measured[case])
+        in_own_cycles = float(np.float32(clock) / prediction.clock[case])  # 1, unless a power limit lowered the clock
+        cycles, measured_cycles = float(prediction.cycles[case]) * in_own_cycles, row.cycles or float(measured[case])
         counters = {name: (value, float(getattr(prediction, name)[case])) for name, value in row.counters.items()}
-        kernels.append(
-            {
-                **_identity(kernel),
-                "workload": row.workload or folder_name(kernel.source),
+        record = {
+            **_identity(kernel),
+            "workload": row.workload or folder_name(kernel.source),
+            "clock": clock,
+            "settings": {key: value for key, value in settings.items() if value != gpu[key]},
+            "warm": bool(cases.warm[case]),
+            "measured_in": row.place,
+        }
+        if row.watts:
+            watts = float(prediction.watts[case])
+            record |= {"measured_watts": row.watts, "predicted_watts": watts, "watts_error": watts / row.watts - 1}
+            power.append(record)
+        if row.has_time:
+            times = {
                 "measured_cycles": measured_cycles,
                 "predicted_cycles": cycles,
-                "cycles_low": float(prediction.cycles_low[case]),
-                "cycles_high": float(prediction.cycles_high[case]),
+                "cycles_low": float(prediction.cycles_low[case]) * in_own_cycles,
+                "cycles_high": float(prediction.cycles_high[case]) * in_own_cycles,
                 "error": cycles / measured_cycles - 1,
                 "measured_seconds": row.seconds or measured_cycles / clock,
                 "predicted_seconds": cycles / clock,
-                "clock": clock,
-                "settings": {key: value for key, value in settings.items() if value != gpu[key]},
-                "warm": bool(cases.warm[case]),
                 "bottleneck": sorted(prediction.time_shares)[int(prediction.bottleneck[case])],
                 "counters": {name: {"measured": m, "predicted": p} for name, (m, p) in counters.items()},
-                "measured_in": row.place,
             }
-        )
+            kernels.append(record | times)
     return Validation(
         gpu.name,
         model_name(cases.model),
@@ -154,6 +173,7 @@ def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases, notes:
             for row in pairing.lone_rows
         ],
         notes,
+        power,
     )
 
 

@@ -1,18 +1,20 @@
 """What `--vary KEY=VALUES` means: keys that move together, and the values that they take."""
 
 import math
-from collections.abc import Iterable, Mapping, Sized
+from collections.abc import Callable, Iterable, Mapping, Sized
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from jaxmodel.errors import InputError
+from jaxmodel.hardware.buildable import ladder, rounded
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS, Key
 from jaxmodel.hardware.values import check_values, find_key, is_whole, parse_amount, parse_factor, parse_value
 
 Columns = dict[str, np.ndarray]  # designs: an array of values for each key
+Derive = Mapping[str, Callable[[Gpu], Any]]  # keys that follow from the others
 
 MOST_VALUES = 10**7  # on one axis
 
@@ -44,11 +46,26 @@ class Axis:
 
 
 def _within(key: Key, low: float, high: float, position: np.ndarray) -> np.ndarray:
-    if not is_whole(key) and not key.step:
+    if not (rungs := ladder(key)):
         return low + position * (high - low)
-    step = key.step if key.step and math.ceil(low / key.step) <= high // key.step else 1
-    first, last = math.ceil(low / step), high // step
-    return step * np.minimum(first + np.floor(position * (last - first + 1)), last)
+    first, last = rungs.within(low, high)
+    if first > last:  # the range is narrower than a rung
+        return np.round(low + position * (high - low))
+    return rungs.value(np.minimum(first + np.floor(position * (last - first + 1)), last)).astype(float)
+
+
+def with_derived(gpu: Gpu, designs: Columns, derive: Derive | None) -> Columns:
+    """The designs, and then each derived key in turn, rounded to a buildable value."""
+    count = len(next(iter(designs.values())))
+    for name, function in (derive or {}).items():
+        key = find_key(name)
+        if key.name in designs:
+            raise InputError(f"{key.name} is both varied and derived; keep one")
+        values = np.asarray(function(gpu.set({k: v for k, v in designs.items() if k in KEYS})), float)
+        if values.shape not in ((), (count,)) or not np.isfinite(values).all():
+            raise InputError(f"the function that derives {key.name} must give a finite number for each design")
+        designs = designs | {key.name: np.broadcast_to(rounded(key, values), count)}
+    return designs
 
 
 def parse_axes(gpu: Gpu, vary: Mapping[str, Any], ranges: bool) -> list[Axis]:

@@ -27,7 +27,8 @@ class Checkpoints:
     def __init__(self, folder: Path, study: Study) -> None:
         self.folder = folder
         self.restored = 0  # designs
-        options = source_version("**/*.py"), _model_key(study), study.warm, study.geomean, study.per_kernel
+        settings = study.warm, study.geomean, study.per_kernel, study.breakdown
+        options = source_version("**/*.py"), _model_key(study), settings
         self._study = xxhash.xxh3_128(repr(options).encode())
         for leaf in jax.tree.leaves((study.profile, study.gpu, study.weights)):
             self._study.update(np.asarray(leaf).tobytes())

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from jaxmodel.errors import InputError
+from jaxmodel.model.energy import PARTS
 from jaxmodel.model.prediction import bottleneck_names
 from jaxmodel.names import demangle
 from jaxmodel.profiles.profile import Profile
@@ -15,6 +16,7 @@ from jaxmodel.profiles.profile import Profile
 Weights = Sequence[float] | Mapping[str, float] | np.ndarray | None
 
 _RATES = "l1_hit_rate", "l2_hit_rate"
+_SHARES_OF_COST = "starved", "launching"
 
 
 class Totals:
@@ -22,7 +24,8 @@ class Totals:
 
     cost = sum(w t), or exp(sum(w log t) / sum(w)), whose ratio between designs is the mean speed-up   [seconds]
 
-    Hit rates weigh kernels by their sectors. The bottleneck is the key with the largest share of the cost.
+    `energy_cost` is the same of the joules. Hit rates weigh kernels by their sectors.
+    The bottleneck is the key with the largest share of the cost.
     """
 
     def __init__(self, geomean: bool, per_kernel: bool) -> None:
@@ -32,37 +35,54 @@ class Totals:
 
     def add(self, weights: np.ndarray, outputs: dict[str, Any]) -> None:
         """`outputs` holds arrays of [kernels, designs], and each hit rate paired with its sectors."""
-        sums, weights, seconds = self.sums, weights[:, None], np.float64(outputs["seconds"])
-        sums["weight"] += weights.sum(dtype=np.float64)
-        sums["cost"] += np.sum(weights * (np.log(seconds) if self.geomean else seconds), 0)
+        sums, weights = self.sums, weights[:, None]
+        seconds, joules = np.float64(outputs["seconds"]), np.float64(outputs["joules"])
+        counts_for = np.broadcast_to(weights if self.geomean else weights * seconds, seconds.shape)
+        sums["weight"] += counts_for.sum(0, dtype=np.float64)
+        for cost, name, figure in (("cost", "seconds", seconds), ("energy_cost", "joules", joules)):
+            sums[cost] += np.sum(weights * (np.log(figure) if self.geomean else figure), 0)
+            sums[name] += figure.sum(0)
+        for name in _SHARES_OF_COST:
+            sums[name] += np.sum(counts_for * outputs[name], 0)
+        self.distance = outputs["distance"][0]
         self.key_indices = np.array([*map(bottleneck_names().index, outputs["time_shares"])], np.int16)
         shares = np.array([*outputs["time_shares"].values()])
+        parts = {f"joules.{part}": outputs["energy"][part] for part in PARTS if part in outputs["energy"]}
+        self.summed = ["cycles", "seconds", "joules", *parts]
         if self.per_kernel:
-            kept = {name: outputs[name] for name in ("cycles", "seconds", "refusal")}
+            kept = {name: outputs[name] for name in ("cycles", "seconds", "joules", "refusal")} | parts
             kept |= {name: outputs[name][0] for name in _RATES} | {"bottleneck": self.key_indices[shares.argmax(0)]}
-            for name, values in kept.items():
+            for name, values in (kept | {"is_starved": outputs["starved"]}).items():
                 self.by_kernel[name].append(values)
             return
-        sums["cycles"] += outputs["cycles"].sum(0, dtype=np.float64)
-        sums["seconds"] += seconds.sum(0)
+        for name, values in (parts | {"cycles": outputs["cycles"]}).items():
+            sums[name] += values.sum(0, dtype=np.float64)
         sums["refusal"] = np.maximum(sums["refusal"], outputs["refusal"].max(0))
-        scale = np.broadcast_to(weights / outputs["cycles"] if self.geomean else weights, seconds.shape)
-        sums["shares"] += np.einsum("skd,kd->sd", shares, scale)
+        sums["shares"] += np.einsum("skd,kd->sd", shares, np.float32(counts_for / outputs["cycles"]))
         for name in _RATES:
             rate, sectors = outputs[name]
             sectors = np.where(np.isnan(rate), 0, np.maximum(sectors, 1))
             sums[name] += np.nansum(rate * sectors, 0)
             sums[f"{name} sectors"] += sectors.sum(0)
 
+    def whole(self) -> dict[str, np.ndarray]:
+        """The figures of the whole mix, whether or not the rest are by kernel."""
+        sums = self.sums
+        costs = {name: sums[name] for name in ("cost", "energy_cost")}
+        return (
+            {name: np.exp(cost / sums["weight"]) if self.geomean else cost for name, cost in costs.items()}
+            | {name: sums[name] / sums["weight"] for name in _SHARES_OF_COST}
+            | {"mean_watts": sums["joules"] / sums["seconds"], "distance": self.distance}
+        )
+
     def result(self) -> dict[str, np.ndarray]:
         sums = self.sums
-        cost = {"cost": np.exp(sums["cost"] / sums["weight"]) if self.geomean else sums["cost"]}
         if self.per_kernel:
-            return cost | {name: np.concatenate(parts).T for name, parts in self.by_kernel.items()}
+            return self.whole() | {name: np.concatenate(parts).T for name, parts in self.by_kernel.items()}
         with np.errstate(invalid="ignore"):
             rates = {name: sums[name] / sums[f"{name} sectors"] for name in _RATES}
-        whole = {"bottleneck": self.key_indices[sums["shares"].argmax(0)], "refusal": np.int8(sums["refusal"])}
-        return cost | {name: sums[name] for name in ("cycles", "seconds")} | rates | whole
+        blame = {"bottleneck": self.key_indices[sums["shares"].argmax(0)], "refusal": np.int8(sums["refusal"])}
+        return self.whole() | {name: sums[name] for name in self.summed} | rates | blame
 
 
 def shares_of_cost(seconds: np.ndarray, weights: np.ndarray, geomean: bool) -> np.ndarray:

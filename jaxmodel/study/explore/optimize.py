@@ -1,64 +1,122 @@
-"""The fastest design within an area budget.
+"""The best buildable design within budgets of area and power."""
 
-Designs are points of a unit cube, one axis for each entry of `vary`. Area never falls along an axis.
-"""
-
-from collections.abc import Mapping
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import jax
+import jax.numpy as jnp
 import numpy as np
 import pyarrow as pa
+from jax import Array
 
+from jaxmodel.compiled import persistent_jit, pinned
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.area import area
+from jaxmodel.hardware.buildable import corrections, ladder, rounded
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
+from jaxmodel.model.energy import is_power_key
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
-from jaxmodel.model.predict import ModelLike
-from jaxmodel.study.explore.axes import Axis, parse_axes
+from jaxmodel.model.predict import ModelFunction, ModelLike, predict
+from jaxmodel.model.prediction import Prediction
+from jaxmodel.profiles.profile import Profile
+from jaxmodel.profiles.schema import Arrays
+from jaxmodel.study.comparison import compare
+from jaxmodel.study.explore.axes import Axis, Columns, Derive, parse_axes, with_derived
+from jaxmodel.study.explore.cautions import Cautions
 from jaxmodel.study.explore.designs import at_positions
-from jaxmodel.study.explore.evaluate import Study
+from jaxmodel.study.explore.evaluate import TILE_PAIRS, Study, gpu_of
 from jaxmodel.study.explore.objective import Weights, kernel_weights, shares_of_cost
 from jaxmodel.study.explore.results import design_columns, rows
+from jaxmodel.study.explore.search import CANDIDATES, Judged, Search
+from jaxmodel.text import first_few
 
-CANDIDATES = 1024  # designs tried in a round
-ROUNDS = 16
-DESCENT_STEPS = 20
-BISECTIONS = 24
-AREA_PRICE = 1e-3  # in log time, for the whole budget: of two designs that are equally fast, the smaller wins
+Figure = Callable[[Prediction, Gpu], Any]  # one number, from a design and its prediction for every kernel
+
+# The powers of time and of energy in each objective.
+OBJECTIVES = {"time": (1, 0), "energy": (0, 1), "edp": (1, 1)}
+AREA_PRICE = 1e-3  # in the score, for the largest design: of two that are equally good, the smaller wins
+_USERS_PAIRS = 2**12  # of designs and kernels, in one call of a user's functions
+
+log = logging.getLogger("jaxmodel")
 
 
 def optimize(
     profile: ProfileLike,
     gpu: GpuLike,
     vary: Mapping[str, Any],
-    max_area: float,
+    max_area: float = math.inf,
     *,
+    max_power: float = math.inf,
+    minimize: str | Figure = "time",
+    constraints: Sequence[Figure] = (),
+    derive: Derive | None = None,
     weights: Weights = None,
     geomean: bool = False,
     starts: int = 8,
     seed: int = 0,
     model: ModelLike = "default",
     warm: bool = False,
+    on_tried: Callable[[pa.Table], object] | None = None,
 ) -> pa.Table:
-    """The fastest buildable design of at most `max_area` mm2, as one row with the columns of `sweep`.
+    """The best buildable design, as one row with the columns of `sweep` and the interval of its `speedup`.
 
-    `vary` maps keys to `(low, high)`, or to the text of `--vary`. The best of some random designs start gradient
-    descents, rounded to buildable values. Their best are then improved by trying designs around them, since the
-    steps that whole waves and blocks put in the time are invisible to a slope. `apply_design` makes the row a `Gpu`.
+    `apply_design` makes the row a `Gpu`.
+
+    Args:
+        profile, gpu, model, warm: As for `predict`. The keys that are not varied stay those of `gpu`.
+        vary: For each key to choose, `(low, high)`, some values, or the text of `--vary`.
+        max_area: In mm2.
+        max_power: For the kernels' mean watts. To hold every kernel to a limit by its clock, set `power.limit`.
+        minimize: "time", "energy", their product "edp", or a JAX function of a design's `Prediction` and `Gpu`.
+        constraints: More such functions, each of which must be at most 0.
+        derive: For keys that follow from the others, a function of the design's `Gpu`.
+        weights, geomean: How the kernels count towards time and energy, as for `sweep`.
+        starts, seed: The descents that the search begins with, and its random numbers.
+        on_tried: Called with the rows of each batch of designs that the search tries.
     """
+    if not callable(minimize) and minimize not in OBJECTIVES:
+        raise InputError(f"cannot minimize {minimize!r}: choose one of {', '.join(OBJECTIVES)}, or pass a function")
+    if not max_power > 0:
+        raise InputError(f"--max-power is {max_power:g}; it must be above 0")
     profile, gpu = loaded(profile, gpu)
-    starts = max(starts, 1)
     study = Study(profile, gpu, kernel_weights(profile, weights), model, warm, geomean, designs=2 * CANDIDATES)
-    search = _Search(study, [axis.sorted() for axis in parse_axes(gpu, vary, ranges=True)], max_area, seed)
-    points, scores = search.best(search.first_candidates(), starts)
-    if not np.isfinite(scores[0]):
-        raise InputError("no design was found within the budget on which every kernel can launch; widen --vary")
-    points, _ = search.best(np.vstack([points, search.descend(points[np.isfinite(scores)])]), 2 * ROUNDS)
-    for round_ in range(ROUNDS):
-        points, _ = search.best(np.vstack([points, search.neighbours(points)]), max(2 * (ROUNDS - 1 - round_), 1))
-    design = at_positions(search.axes, search.trimmed(points[0]))
-    return rows(study, design, study.evaluate(design), study.evaluate_own(list(design)))
+    space = _Space(gpu, [axis.sorted() for axis in parse_axes(gpu, vary, ranges=True)], derive)
+    smallest, largest = space.area(np.repeat([[0.0], [1.0]], len(space.axes), axis=1))
+    if not smallest <= max_area:
+        raise InputError(
+            f"the smallest design in these ranges takes an estimated {smallest:,.1f} mm2, over --max-area "
+            f"{max_area:g}; raise it, or lower the ranges"
+        )
+    own = study.evaluate_own(list(space.designs(np.zeros((1, len(space.axes))))))
+    users = _UsersFigures(study, minimize if callable(minimize) else None, constraints)
+    budget = min(max_area, max(largest, 1))
+
+    def judge(points: np.ndarray) -> Judged:
+        designs = space.designs(points)
+        outputs, areas = study.evaluate(designs), space.area(points)
+        if on_tried:
+            on_tried(rows(study, designs, outputs, own))
+        users_score, excesses = users(designs)
+        time_power, energy_power = (0, 0) if callable(minimize) else OBJECTIVES[minimize]
+        scores = users_score + time_power * np.log(outputs["cost"]) + energy_power * np.log(outputs["energy_cost"])
+        budgets = [areas / max_area - 1, outputs["mean_watts"] / max_power - 1]
+        return Judged(points, scores + AREA_PRICE * areas / budget, np.column_stack([*budgets, *excesses]))
+
+    best = Search(judge, space.area, max_area, len(space.axes), seed).run(max(starts, 1))
+    design = space.designs(best.points)
+    outputs = study.evaluate(design)
+    if not best.is_allowed[0]:
+        raise InputError(_why_none(best, float(outputs["mean_watts"][0]), max_power))
+    table = rows(study, space.without_unchanged(design), outputs, own)
+    if callable(minimize):
+        table = table.append_column("objective", pa.array(users.values(design)[0]))
+    Cautions(gpu).see(design, outputs).log("the best design")
+    if free := [] if derive or users.functions else space.free_keys():
+        log.warning(f"no area or power is charged for {first_few(free)}, so nothing holds the search back there")
+    return _with_interval(table, study, minimize, own, outputs)
 
 
 def apply_design(gpu: Gpu, table: pa.Table, row: int = 0, source: str = "chosen by optimize") -> Gpu:
@@ -67,95 +125,125 @@ def apply_design(gpu: Gpu, table: pa.Table, row: int = 0, source: str = "chosen 
     return gpu.set({name: float(values[0]) for name, values in design.items() if name in gpu.parameters}, source)
 
 
-class _Search:
-    def __init__(self, study: Study, axes: list[Axis], budget: float, seed: int) -> None:
-        self.study, self.axes, self.budget = study, axes, budget
-        self.random = np.random.default_rng(seed)
-        smallest, *largest = self.area(np.vstack([np.zeros(len(axes)), np.eye(len(axes))]))
-        if not smallest <= budget:
-            raise InputError(
-                f"the smallest design in these ranges takes an estimated {smallest:,.1f} mm2, over --max-area "
-                f"{budget:g}; raise it, or lower the ranges"
-            )
-        self.takes_area = np.array(largest) > smallest
-        self.budget = min(budget, self.area(np.ones((1, len(axes))))[0])
+class _Space:
+    """Designs as points of a unit cube, with an axis for each entry of `vary`."""
+
+    def __init__(self, gpu: Gpu, axes: list[Axis], derive: Derive | None) -> None:
+        self.gpu, self.axes, self.derive = gpu, axes, derive
+        self.varied = [name for axis in axes for name in axis.values]
+
+    def designs(self, points: np.ndarray) -> Columns:
+        designs = at_positions(self.axes, points)
+        for axis in self.axes:
+            for name, ends in axis.values.items():
+                if axis.is_range and not ladder(KEYS[name]):
+                    designs[name] = rounded(KEYS[name], designs[name]).clip(*ends)
+        designs = with_derived(self.gpu, designs, self.derive)
+        corrected = corrections(self.gpu.set(designs), designs)
+        return designs | {name: np.broadcast_to(values, len(points)) for name, values in corrected.items()}
 
     def area(self, points: np.ndarray) -> np.ndarray:
-        return np.broadcast_to(area(self.study.gpu.set(at_positions(self.axes, points))), len(points))
+        return np.broadcast_to(area(self.gpu.set(self.designs(points))), len(points))
 
-    def scores(self, points: np.ndarray) -> np.ndarray:
-        """Lower is better; infinite for a design that is too large or on which a kernel cannot launch."""
-        seconds = self.study.evaluate(at_positions(self.axes, points))["cost"].astype(np.float64)
-        areas = self.area(points)
-        allowed = (areas <= self.budget) & np.isfinite(seconds)
-        return np.where(allowed, np.log(seconds) + AREA_PRICE * areas / max(self.budget, 1), np.inf)
+    def without_unchanged(self, design: Columns) -> Columns:
+        """Less the keys that only a rule could have changed, and did not."""
+        asked = {*self.varied, *map(str.lower, self.derive or ())}
+        return {name: values for name, values in design.items() if name in asked or values[0] != self.gpu[name]}
 
-    def best(self, points: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-        """The best points that differ in score, best first."""
-        scores, index = np.unique(self.scores(points), return_index=True)
-        return points[index[:count]], scores[:count]
+    def free_keys(self) -> list[str]:
+        """Those that are amounts, and cost nothing. A clock costs power, and shared memory comes out of L1."""
+        smallest, *largest = self.area(np.vstack([np.zeros(len(self.axes)), np.eye(len(self.axes))]))
+        free = [name for axis, size in zip(self.axes, largest, strict=True) if size == smallest for name in axis.values]
+        is_choice = ("clock", "power.limit", "shared.max_size", "shared.carveout").__contains__
+        return [name for name in free if not (is_choice(name) or KEYS[name].choices or is_power_key(name))]
 
-    def spend(self, points: np.ndarray, direction: np.ndarray) -> np.ndarray:
-        """Move each point along its direction, forwards or back, to the largest design within the budget."""
-        direction = direction * self.takes_area
-        low, high = np.full((len(points), 1), -1.0), np.ones((len(points), 1))
-        for _ in range(BISECTIONS):
-            middle = (low + high) / 2
-            fits = self.area((points + middle * direction).clip(0, 1))[:, None] <= self.budget
-            low, high = np.where(fits, middle, low), np.where(fits, high, middle)
-        return (points + low * direction).clip(0, 1)
 
-    def first_candidates(self) -> np.ndarray:
-        points = self.random.random((2 * CANDIDATES, len(self.axes)))
-        return self.spend(points, np.ones_like(points))
+class _UsersFigures:
+    """A user's objective and constraints, each divided by its typical size so that they weigh alike."""
 
-    def descend(self, points: np.ndarray) -> np.ndarray:
-        """Every point on the paths of projected gradient descents, all taken at once, in shrinking steps.
+    def __init__(self, study: Study, objective: Figure | None, constraints: Sequence[Figure]) -> None:
+        self.study, self.has_objective = study, objective is not None
+        self.functions = (*([objective] if objective else []), *constraints)
+        self._pinned, self._typical = pinned(self.functions), np.zeros(0)
 
-        With g the gradient of log time and a that of area, a step follows -(g - a (g.a) / (a.a)).
-        """
-        path = []
-        for step in np.geomspace(0.2, 0.005, DESCENT_STEPS):
-            g, a = self.gradients(points)
-            direction = np.zeros_like(points)
-            for _ in range(2):  # the second time, without the axes that would leave the cube
-                free = ~((points <= 0) & (direction < 0) | (points >= 1) & (direction > 0))
-                price = -np.sum(free * g * a, 1, keepdims=True) / (np.sum(free * a * a, 1, keepdims=True) + 1e-30)
-                direction = -(g + np.maximum(price, 0) * a) * free
-            moved = (points + step * direction / (abs(direction).max(1, keepdims=True) + 1e-30)).clip(0, 1)
-            path.append(points := self.spend(moved, np.ones_like(moved)))
-        return np.vstack(path)
+    def values(self, designs: Columns) -> np.ndarray:
+        """[functions, designs]"""
+        study, values = self.study, np.array([*designs.values()], np.float32)
+        count, width = values.shape[1], int(np.clip(_USERS_PAIRS // len(study.profile), 1, TILE_PAIRS["small"]))
+        static = tuple(designs), study.model, study.warm, study.is_limited(designs), self._pinned
+        batches = (values.take(np.arange(start, start + width), 1, mode="clip") for start in range(0, count, width))
+        results = [_users_figures(study.profile.arrays, study.own_values, batch, *static) for batch in batches]
+        return np.concatenate(results, axis=1, dtype=np.float64)[:, :count]
 
-    def gradients(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Of log cost and of area, along the axes of the cube, at the buildable design of each point."""
-        study, designs = self.study, at_positions(self.axes, points)
-        by_key = []
-        for values in zip(*designs.values(), strict=True):
-            seconds, slopes = study.slopes(dict(zip(designs, values, strict=True)))
-            by_key.append(shares_of_cost(seconds, study.weights, study.geomean) @ slopes)
-        spans = [{name: np.ptp(values) for name, values in axis.values.items()} for axis in self.axes]
-        of_cost = np.array(by_key) @ np.array([[span.get(name, 0) for span in spans] for name in KEYS])
-        further = [designs | {name: designs[name] + span[name] for name in span} for span in spans]
-        of_area = np.transpose([area(study.gpu.set(moved)) - self.area(points) for moved in further])
-        return np.nan_to_num(of_cost), of_area
+    def __call__(self, designs: Columns) -> tuple[np.ndarray | float, list[np.ndarray]]:
+        """The score, and the excesses."""
+        if not self.functions:
+            return 0.0, []
+        values = self.values(designs)
+        if not self._typical.size:
+            medians = np.ma.median(abs(np.ma.masked_invalid(values)), axis=1).filled(1)
+            self._typical = np.where(medians > 0, medians, 1)[:, None]
+        scaled = list(values / self._typical)
+        return (scaled[0], scaled[1:]) if self.has_objective else (0.0, scaled)
 
-    def neighbours(self, points: np.ndarray) -> np.ndarray:
-        """Move a few axes by a little or a lot; then, for most, let one other axis or all settle the budget."""
-        random, shape = self.random, (CANDIDATES - len(points), len(self.axes))
-        moved = random.random(shape) < random.uniform(1 / shape[1], 1, (shape[0], 1)) ** 2
-        moved[np.arange(shape[0]), random.integers(shape[1], size=shape[0])] = True
-        sizes = 10 ** random.uniform(-2.5, -0.3, shape)
-        near = (random.choice(points, shape[0]) + moved * sizes * random.normal(size=shape)).clip(0, 1)
-        one_axis = np.eye(shape[1])[random.integers(shape[1], size=shape[0])]
-        kind = random.random((shape[0], 1))
-        near = self.spend(near, np.where(kind < 0.6, one_axis, kind < 0.8))
-        too_large = self.area(near)[:, None] > self.budget
-        return self.spend(near, np.broadcast_to(too_large, shape))
 
-    def trimmed(self, point: np.ndarray) -> np.ndarray:
-        """Give back, an axis at a time, the area that buys no time. The result is one row."""
-        for axis in np.flatnonzero(self.takes_area):
-            line = np.tile(point, (65, 1))
-            line[:, axis] *= np.linspace(1, 0, len(line))
-            point = line[np.argmin(self.scores(line))]
-        return point[None]
+def _evaluate_users(
+    arrays: Arrays,
+    own: Array,
+    values: Array,
+    keys: tuple[str, ...],
+    model: ModelFunction,
+    warm: bool,
+    limited: bool,
+    functions: tuple[Figure, ...],
+) -> Array:
+    def one(design: dict[str, Array]) -> Array:
+        gpu = gpu_of((dict(zip(KEYS, own, strict=True)) | design).values(), limited)
+        prediction = predict(Profile(arrays, ()), gpu, model=model, warm=warm)
+        figures = [jnp.asarray(function(prediction, gpu), float) for function in functions]
+        if any(figure.size != 1 for figure in figures):
+            raise InputError("an objective or a constraint must give one number, as prediction.seconds.sum() does")
+        return jnp.stack([figure.reshape(()) for figure in figures])
+
+    return jax.vmap(one, out_axes=1)(dict(zip(keys, values, strict=True)))
+
+
+_users_figures = persistent_jit(_evaluate_users, ("keys", "model", "warm", "limited", "functions"), quick=True)
+
+
+def _why_none(nearest: Judged, watts: float, max_power: float) -> str:
+    if not math.isfinite(watts):
+        return "no design was found within the budget on which every kernel can launch; widen --vary"
+    if watts > max_power:
+        return (
+            f"no design was found within --max-power {max_power:g}: the nearest draws {watts:,.0f} W; "
+            "raise it, or let --vary lower the clock or the SMs"
+        )
+    if not np.isfinite(nearest.scores[0]):
+        return "the objective is not finite on any design that was tried"
+    return "no design was found that meets the constraints; loosen them, or widen the ranges"
+
+
+def _with_interval(table: pa.Table, study: Study, minimize: str | Figure, own: Columns, best: Columns) -> pa.Table:
+    """Adds `speedup_low` and `speedup_high`, and says if the lead over the GPU as given is within the model's error."""
+    errors = {"speedup": math.nan, "energy_gain": math.nan}
+    if np.isfinite(own["cost"][0]):
+        design = apply_design(study.gpu, table)
+        kernels = compare(study.profile, study.gpu, design, model=study.model, warm=study.warm).kernels
+        for gain, figure in (("speedup", "seconds"), ("energy_gain", "joules")):
+            shares = shares_of_cost(np.array([k["after"][figure] for k in kernels]), study.weights, study.geomean)
+            errors[gain] = shares @ np.log([k[f"{gain}_high"] / k[gain] for k in kernels])
+    if not callable(minimize):
+        powers = np.array(OBJECTIVES[minimize])
+        lead = powers @ np.log([own[cost][0] / best[cost][0] for cost in ("cost", "energy_cost")])
+        if abs(lead) < (error := powers @ [*errors.values()]):
+            log.warning(
+                f"the best design's lead in {minimize} over {study.gpu.name}, {math.expm1(lead):+.1%}, is smaller than "
+                f"the model's error, {math.expm1(error):.1%}: it cannot tell which of the two is better"
+            )
+    speedup, place = own["cost"][0] / best["cost"][0], table.column_names.index("speedup") + 1
+    for name, sign in (("speedup_high", 1), ("speedup_low", -1)):
+        table = table.add_column(
+            place, name, pa.array([speedup * math.exp(sign * errors["speedup"])], from_pandas=True)
+        )
+    return table

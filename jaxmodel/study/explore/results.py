@@ -1,4 +1,4 @@
-"""A sweep's rows: their columns, the Pareto front, and the files that they stream to."""
+"""A sweep's rows: their columns, and the files that they stream to."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
@@ -12,21 +12,23 @@ from jaxmodel.errors import InputError
 from jaxmodel.hardware.area import area
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import is_whole
+from jaxmodel.model.energy import PARTS
 from jaxmodel.model.occupancy import REFUSALS
 from jaxmodel.model.prediction import bottleneck_names
 from jaxmodel.study.explore.axes import Columns
 from jaxmodel.study.explore.evaluate import Study
+from jaxmodel.study.explore.pareto import FIGURES, TIME_AND_AREA, pareto_front
 from jaxmodel.text import csv_text
 from jaxmodel.traces.arrays import to_arrow
 
 FORMAT = 1
 FORMAT_KEY = "format"  # Parquet keeps the version in its metadata, and CSV in a last column
 LABEL = "label"  # a column of a list of designs that is carried through
-COST_COLUMNS = ("geomean_seconds", "weighted_seconds", "seconds")
 RESULT_COLUMNS = {
-    *COST_COLUMNS,
-    *("cycles", "speedup", "l1_hit_rate", "l2_hit_rate", "bottleneck", "area", "cannot_launch"),
-    *("kernel", "kernel_id", "kernel_name"),
+    *(name for names in FIGURES.values() for name in names),
+    *("cycles", "speedup", "l1_hit_rate", "l2_hit_rate", "bottleneck", "starved", "distance", "cannot_launch"),
+    *("kernel", "kernel_id", "kernel_name", "speedup_low", "speedup_high", "objective"),
+    *(f"joules.{part}" for part in PARTS),
 }
 OVERVIEW_ROWS = 2**17
 
@@ -38,10 +40,11 @@ class Digest:
     designs: int
     axes: tuple[str, ...]
     expected_rows: int
+    figures: tuple[str, ...] = TIME_AND_AREA  # of the front
     rows: int = 0
     refused: int = 0  # rows that cannot launch
     restored: int = 0  # designs that an interrupted run had finished
-    front: pa.Table | None = field(default=None, repr=False)  # of time against area, unless the rows are by kernel
+    front: pa.Table | None = field(default=None, repr=False)  # unless the rows are by kernel
     _kept: list[pa.Table] = field(default_factory=list, repr=False)
 
     @property
@@ -55,13 +58,14 @@ class Digest:
         return pa.concat_tables([*self._kept, self.front] if thinned else self._kept)
 
     def see(self, table: pa.Table) -> pa.Table:
-        kernels = pc.max(table["kernel"]).as_py() + 1 if "kernel" in table.column_names else 1
+        kernels = (pc.max(table["kernel"]).as_py() or 0) + 1 if "kernel" in table.column_names else 1
         draws = np.random.default_rng(self.rows).random(len(table) // kernels)
         self._kept.append(table.filter(np.repeat(draws < OVERVIEW_ROWS / self.expected_rows, kernels)))
         self.rows += len(table)
         self.refused += table["seconds"].null_count
         if "kernel" not in table.column_names:
-            self.front = pareto_front(table if self.front is None else pa.concat_tables([self.front, table]))
+            so_far = table if self.front is None else pa.concat_tables([self.front, table])
+            self.front = pareto_front(so_far, self.figures)
         return table
 
 
@@ -78,8 +82,9 @@ def rows(study: Study, designs: Columns, outputs: Columns, own: Columns) -> pa.T
         columns["kernel_name"] = _names(kernel, [launch.name for launch in launches])
     refusal = outputs["refusal"].ravel().astype(np.int8)
     columns |= {name: _floats(outputs[name]) for name in ("cycles", "seconds")}
-    if not study.per_kernel and (study.geomean or np.any(study.weights != 1)):
-        columns["geomean_seconds" if study.geomean else "weighted_seconds"] = _floats(outputs["cost"])
+    mean = "" if study.per_kernel else "geomean" if study.geomean else "weighted" * bool(np.any(study.weights != 1))
+    if mean:
+        columns[f"{mean}_seconds"] = _floats(outputs["cost"])
     timed = "seconds" if study.per_kernel else "cost"
     columns["speedup"] = _floats(own[timed] / outputs[timed])
     for name in ("l1_hit_rate", "l2_hit_rate"):
@@ -88,6 +93,12 @@ def rows(study: Study, designs: Columns, outputs: Columns, own: Columns) -> pa.T
     varied = study.gpu.set({name: values for name, values in designs.items() if name != LABEL})
     columns["area"] = _floats(np.broadcast_to(area(varied), refusal.shape))
     columns["cannot_launch"] = _names(refusal - 1, REFUSALS[1:])
+    columns |= {"joules": _floats(outputs["joules"]), "watts": _floats(outputs["joules"] / outputs["seconds"])}
+    if mean:
+        columns[f"{mean}_joules"] = _floats(outputs["energy_cost"])
+    columns |= {name: _floats(values) for name, values in outputs.items() if name.startswith("joules.")}
+    columns["starved"] = _floats(outputs["is_starved" if study.per_kernel else "starved"])
+    columns["distance"] = _floats(np.repeat(outputs["distance"], repeats).astype(float).round(3))
     return pa.Table.from_arrays(list(columns.values()), list(columns), metadata={FORMAT_KEY: str(FORMAT)})
 
 
@@ -99,20 +110,6 @@ def design_columns(table: pa.Table) -> Columns:
             choices = KEYS[name].choices if name in KEYS else ()
             columns[name] = (pc.index_in(table[name], pa.array(choices)) if choices else table[name]).to_numpy()
     return columns
-
-
-def cost_column(table: pa.Table) -> str:
-    """The column of seconds that designs are ranked by."""
-    return next(name for name in COST_COLUMNS if name in table.column_names)
-
-
-def pareto_front(table: pa.Table) -> pa.Table:
-    """The rows that no other beats in both time and area, smallest first."""
-    areas, costs = table["area"].to_numpy(), np.nan_to_num(table[cost_column(table)].to_numpy(), nan=np.inf)
-    order = np.argsort(areas, kind="stable")
-    best_before = np.minimum.accumulate(np.concatenate([[np.inf], costs[order]]))[:-1]
-    order = order[costs[order] < best_before]
-    return table.take(order[np.diff(areas[order], append=np.inf) > 0])  # of equal areas, the last is the fastest
 
 
 def require_table_suffix(path: Path) -> None:

@@ -1,4 +1,4 @@
-"""How time answers each parameter: its slope, and the true effect of a step, of halving and of doubling."""
+"""How time and energy answer each parameter: their slopes, and the true effect of a step, halving and doubling."""
 
 import numpy as np
 import pyarrow as pa
@@ -8,6 +8,7 @@ from jaxmodel.hardware.values import is_whole
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.model.occupancy import STEPPED_KEYS
 from jaxmodel.model.predict import ModelLike, predict
+from jaxmodel.study.explore.cautions import THRESHOLDS, Cautions
 from jaxmodel.study.explore.evaluate import Study
 from jaxmodel.study.explore.objective import kernel_weights
 from jaxmodel.study.refusals import require_launch
@@ -32,13 +33,15 @@ def sensitivity(
     those it is that of a real step, to a quarter more. `halved` and `doubled` are the time after that change over the
     time before it: null where a kernel could not launch, or the value would be out of bounds. With `per_kernel`, the
     rows of the whole mix (`kernel` is null) are followed by those of each kernel (`kernel` is its index).
+    The same three follow for the joules and for the watts, as `joules_elasticity` and so on.
     """
     profile, gpu = loaded(profile, gpu)
     keys = [key for key in KEYS.values() if key.role == "design" or (constants and key.role == "constant")]
+    keys = [key for key in keys if key.name != "power.limit" or gpu.is_limited]  # it takes several passes
     names = [key.name for key in keys]
     values = np.array([float(gpu[name]) for name in names])
     study = Study(profile, gpu, kernel_weights(profile, None), model, warm, per_kernel=True, designs=2 * len(keys))
-    seconds, slopes = study.slopes({})
+    seconds, slopes = study.slopes()
     if np.isnan(seconds).any():
         require_launch(profile, gpu, predict(profile, gpu, model=study.model, warm=warm))
 
@@ -47,18 +50,24 @@ def sensitivity(
         [is_whole(key) for key in keys], np.floor(np.outer([0.5, 2], values) + 0.5), np.outer([0.5, 2], values)
     )
     stepped = np.where(is_stepped, [_a_step_up(key, value) for key, value in zip(keys, values, strict=True)], np.nan)
-    ratios = _ratios(study, keys, values, np.vstack([scaled, stepped]))
-    local = slopes[:, [*map(list(KEYS).index, names)]].T * values[:, None]
+    time_ratios, energy_ratios = _ratios(study, keys, values, np.vstack([scaled, stepped]))
 
-    def with_whole(by_kernel: np.ndarray) -> np.ndarray:
-        """[keys, kernels] to [whole and kernels, keys]. Kernels count by their time."""
-        whole = np.average(by_kernel, axis=1, weights=seconds)
-        return np.vstack([whole, by_kernel.T] if per_kernel else [whole])
+    def answers(own: np.ndarray, slopes: np.ndarray, ratios: np.ndarray) -> dict[str, np.ndarray]:
+        """[whole and kernels, keys] each, from the kernels' own seconds or joules, by which they count."""
 
-    local, halved, doubled, after_step = map(with_whole, (local, *ratios))
-    with np.errstate(all="ignore"):
-        of_step = np.where(abs(after_step - 1) > NOISE, np.log(after_step) / np.log(stepped / values), 0)
-    figures = {"elasticity": np.where(is_stepped, of_step, local), "halved": halved, "doubled": doubled}
+        def with_whole(by_kernel: np.ndarray) -> np.ndarray:
+            whole = np.average(by_kernel, axis=1, weights=own)
+            return np.vstack([whole, by_kernel.T] if per_kernel else [whole])
+
+        local = slopes[:, [*map(list(KEYS).index, names)]].T * values[:, None]
+        local, halved, doubled, after_step = map(with_whole, (local, *ratios))
+        with np.errstate(all="ignore"):
+            of_step = np.where(abs(after_step - 1) > NOISE, np.log(after_step) / np.log(stepped / values), 0)
+        return {"elasticity": np.where(is_stepped, of_step, local), "halved": halved, "doubled": doubled}
+
+    time, energy = answers(seconds, slopes, time_ratios), answers(*study.slopes(of_energy=True), energy_ratios)
+    power = {name: energy[name] - time[name] if name == "elasticity" else energy[name] / time[name] for name in time}
+    figures = time | {f"joules_{name}": energy[name] for name in time} | {f"watts_{name}": power[name] for name in time}
     figures = {name: figure.round(DIGITS) + 0.0 for name, figure in figures.items()}
 
     effect = np.nan_to_num(np.fmax(abs(figures["halved"] - 1), abs(figures["doubled"] - 1)))
@@ -77,13 +86,15 @@ def _a_step_up(key: Key, value: float) -> float:
 
 
 def _ratios(study: Study, keys: list[Key], values: np.ndarray, tried: np.ndarray) -> np.ndarray:
-    """[changes, keys, kernels]: the time with one key at its tried value, over the time as it is. NaN if impossible."""
+    """[2, changes, keys, kernels]: the seconds and the joules with one key at its tried value, over those of the GPU
+    as it is. NaN if impossible."""
     is_amount = np.array([not key.choices for key in keys])
     change, key = np.nonzero(is_amount & (tried >= [k.low for k in keys]) & (tried <= [k.high for k in keys]))
     designs = np.tile(values, (1 + len(key), 1))
     designs[1 + np.arange(len(key)), key] = tried[change, key]
-    columns = {k.name: column for k, column in zip(keys, designs.T, strict=True)}
-    seconds = study.evaluate(columns)["seconds"].astype(np.float64)
-    ratios = np.full((*tried.shape, len(study.profile)), np.nan)
-    ratios[change, key] = seconds[1:] / seconds[0]
+    outputs = study.evaluate({k.name: column for k, column in zip(keys, designs.T, strict=True)})
+    Cautions(study.gpu).see({}, {name: outputs[name][:1] for name in THRESHOLDS}).log(study.gpu.name)
+    figures = np.array([outputs["seconds"], outputs["joules"]], np.float64)
+    ratios = np.full((2, *tried.shape, len(study.profile)), np.nan)
+    ratios[:, change, key] = figures[:, 1:] / figures[:, :1]
     return ratios

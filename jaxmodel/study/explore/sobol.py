@@ -10,6 +10,7 @@ from jaxmodel.errors import InputError
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.model.predict import ModelLike
 from jaxmodel.study.explore.axes import parse_axes
+from jaxmodel.study.explore.cautions import Cautions
 from jaxmodel.study.explore.designs import at_positions
 from jaxmodel.study.explore.evaluate import Study, power_of_two
 from jaxmodel.study.explore.objective import kernel_weights
@@ -41,9 +42,13 @@ def sobol(
         raise InputError(f"--samples is {samples:,}; for {len(axes)} ranges it must be from 2 to {most:,}")
     study = Study(profile, gpu, kernel_weights(profile, None), model, warm, designs=samples * (len(axes) + 2))
 
+    cautions = Cautions(gpu)
+
     def seconds(positions: np.ndarray) -> np.ndarray:
         designs = at_positions(axes, positions.T)
-        cost = study.evaluate(designs)["cost"].astype(np.float64)
+        outputs = study.evaluate(designs)
+        cautions.see(designs, outputs)
+        cost = outputs["cost"].astype(np.float64)
         if np.isnan(cost).any():
             example = ", ".join(f"{name}={values[np.isnan(cost)][0]:.10g}" for name, values in designs.items())
             raise InputError(f"a kernel cannot launch with {example}; narrow the ranges of --vary")
@@ -51,5 +56,6 @@ def sobol(
 
     uniform = [stats.uniform()] * max(len(axes), 2)  # SciPy fails on a single dimension
     indices = stats.sobol_indices(func=seconds, n=power_of_two(samples), dists=uniform, rng=seed)
+    cautions.log()
     shares = {name: getattr(indices, name)[: len(axes)].clip(0, 1) for name in ("first_order", "total_order")}
     return pa.table({"key": [axis.name for axis in axes], **shares}).sort_by([("total_order", "descending")])

@@ -20,6 +20,7 @@ _HEADINGS = {
     "seconds": """gpu__time_duration.sum gpu__time_duration gpu__time_duration.avg gpu__time_duration.max duration
         avg average measured_time time seconds runtime run_time elapsed_time execution_time gpu_time elapsed
         kernel_time""",
+    "watts": "watts measured_watts power_draw measured_power avg_power average_power mean_power power",
     "shortest": "min minimum",
     "longest": "max maximum",
     "launches": "calls instances invocations",
@@ -73,6 +74,7 @@ UNITS: dict[str, dict[str, float]] = {
     "sm_cycles": _CYCLES,
     "seconds": _SECONDS,
     "clock": _HERTZ,
+    "watts": {"": 1, "w": 1, "watt": 1, "watts": 1, "mw": 1e-3, "kw": 1e3},
     **{name: {"%": 0.01, "pct": 0.01, "": 1} for name in _HEADINGS if name.endswith("_rate")},
     **{name: _SECTORS for name in _HEADINGS if name.endswith("_sectors")},
 }

@@ -36,6 +36,6 @@ def _read(path: str | os.PathLike[str]) -> list[Measurement]:
         lines = io.StringIO(text).readlines()
         header = find_header(lines)
         measurements = to_measurements(list(read_rows(lines, header)), header.separator, file)
-        if not any(measurement.has_time for measurement in measurements):
-            raise InputError("the table has no row with cycles or a time")
+        if not any(measurement.is_measured for measurement in measurements):
+            raise InputError("the table has no row with cycles or a time, or with watts")
         return measurements

@@ -118,6 +118,7 @@ def _measurement(row: Row, numbers: _Quantities, file: str) -> Measurement:
         seconds=values.get("seconds"),
         sm_cycles=values.get("sm_cycles"),
         clock=values.get("clock"),
+        watts=values.get("watts"),
         settings=settings,
         counters={counter: values[counter] for counter in COUNTERS if counter in values},
         warm=warm,

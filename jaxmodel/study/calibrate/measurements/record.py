@@ -24,6 +24,7 @@ class Measurement:
     seconds: float | None = None
     sm_cycles: float | None = None  # summed over all SMs
     clock: float | None = None  # Hz
+    watts: float | None = None  # of the whole card, while it runs this launch again and again
     workload: str = ""  # names the trace's folder
     settings: Mapping[str, str | float] = field(default_factory=dict)  # hardware keys that held for this launch
     counters: Mapping[str, float] = field(default_factory=dict)  # by COUNTERS
@@ -58,3 +59,7 @@ class Measurement:
     @property
     def has_time(self) -> bool:
         return (self.cycles or self.seconds or self.sm_cycles) is not None
+
+    @property
+    def is_measured(self) -> bool:
+        return self.has_time or self.watts is not None

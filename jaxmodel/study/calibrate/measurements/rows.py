@@ -30,7 +30,9 @@ class Row(NamedTuple):
 
 def _is_header(cells: list[str]) -> bool:
     fields = find_columns(cells).keys()
-    return bool(fields & {"name", "workload"}) and bool(fields & _TIMES or fields >= {"metric", "metric_value"})
+    return bool(fields & {"name", "workload"}) and bool(
+        fields & {*_TIMES, "watts"} or fields >= {"metric", "metric_value"}
+    )
 
 
 def find_header(lines: list[str]) -> Header:
@@ -40,8 +42,8 @@ def find_header(lines: list[str]) -> Header:
     if any(line.startswith('"ID",') for line in lines):
         raise InputError("no cycles or time were collected; run ncu with --metrics gpc__cycles_elapsed.max")
     raise InputError(
-        "no table of measurements found; it needs a header with a `kernel` or `workload` column, and one for `cycles` "
-        "or a time such as `time (us)`. Give ncu and nvprof their --csv option"
+        "no table of measurements found; it needs a header with a `kernel` or `workload` column, and one for `cycles`, "
+        "`watts` or a time such as `time (us)`. Give ncu and nvprof their --csv option"
     )
 
 
