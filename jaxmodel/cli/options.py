@@ -100,21 +100,29 @@ def _factor(text: str | float) -> float:
     return float(str(text).strip().lower().removeprefix("x").removesuffix("x"))
 
 
+def _checked_factor(factor: float) -> float:
+    if factor != 1:
+        from jaxmodel.profiles.scaling import check_factor
+
+        check_factor(factor)
+    return factor
+
+
 SCALE_HELP = "Time each kernel as if its grid and data were this many times as large."
+Scale = Annotated[float, typer.Option(metavar="FACTOR", parser=_factor, callback=_checked_factor, help=SCALE_HELP)]
 
 
 @dataclass(frozen=True)
 class Traces(TraceFiles):
     """The same, for a command that predicts."""
 
-    scale: Annotated[float, typer.Option(metavar="FACTOR", parser=_factor, help=SCALE_HELP)] = 1
+    scale: Scale = 1
 
     def profile(self, executor: "Executor | None" = None, warm: bool = True) -> "Profile":
         """Profile the traces under a progress bar, and warn of what makes a prediction less sure."""
-        from jaxmodel.profiles.scaling import check_factor, scaled
+        from jaxmodel.profiles.scaling import scaled
         from jaxmodel.reports.records import caveats
 
-        check_factor(self.scale)
         with progress_bar("Reading traces") as progress:
             profile = jm.profile(self.paths, warm=warm, progress=progress, executor=executor, **self.reading)
         for caveat in caveats(profile):

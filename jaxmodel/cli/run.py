@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.options import Model, Settings, split_assignment
+from jaxmodel.cli.options import Model, Scale, Settings, split_assignment
 from jaxmodel.cli.output import print_json, progress_bar, show, warn
 from jaxmodel.errors import InputError
 from jaxmodel.text import quantity
@@ -43,6 +43,7 @@ def command(
     warm: Annotated[
         bool | None, typer.Option("--warm/--cold", help="Whether L2 stays warm. Default: warm, or with --each cold.")
     ] = None,
+    scale: Scale = 1,
     model: Model = "default",
     flags: Annotated[
         list[str] | None,
@@ -84,14 +85,14 @@ def command(
         with progress_bar("Writing traces") as progress:
             jm.convert(run, output, progress=progress)
     if run.traces or not run.failure:
-        _report(run, chosen, model, warm, top, as_json)
+        _report(run, chosen, scale, model, warm, top, as_json)
     if run.interrupted:
         raise KeyboardInterrupt
     if run.failure:
         raise InputError(run.failure + f" (launches kept: {len(run):,})" * bool(run.traces))
 
 
-def _report(run: "Run", gpu: "Gpu", model: str, warm: bool, top: int, as_json: bool) -> None:
+def _report(run: "Run", gpu: "Gpu", scale: float, model: str, warm: bool, top: int, as_json: bool) -> None:
     from jaxmodel.reports.records import Summary, caveats, summarize
     from jaxmodel.study.running import copy_totals
 
@@ -101,7 +102,7 @@ def _report(run: "Run", gpu: "Gpu", model: str, warm: bool, top: int, as_json: b
             profile = jm.profile(run, progress=progress, warm=warm)
         for caveat in caveats(profile):
             warn(caveat)
-        summary = summarize(profile, gpu, model=model, warm=warm)
+        summary = summarize(jm.scale(profile, scale), gpu, model=model, warm=warm)
     if as_json:
         ending = {"launches": run.launches, "stopped": run.stopped or None, "failure": run.failure or None}
         print_json(summary.to_dict() | {"copies": copies} | ending)

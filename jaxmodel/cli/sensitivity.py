@@ -40,7 +40,7 @@ def command(
     table = jm.sensitivity(profile, gpu, per_kernel=True, constants=constants, **options)
     keys = len(table) // (1 + len(profile))
     whole, *kernels = (table.slice(start, keys).to_pylist() for start in range(0, len(table), keys))
-    summary = jm.summarize(profile, gpu, **options)
+    summary = jm.summarize(profile, gpu, advised=lambda rows: (), **options)
     if as_json:
         records = [
             {name: kernel[name] for name in ("source", "id", "name", "joules", "watts", "energy")} | _by_key(rows)

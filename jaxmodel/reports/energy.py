@@ -32,7 +32,7 @@ def energy_of(kernels: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
     """The `joules`, `watts` and `energy` of some launches of a `Summary`, together."""
     joules, seconds = (math.fsum(kernel[name] for kernel in kernels) for name in ("joules", "seconds"))
     parts = {part: math.fsum(kernel["energy"][part] for kernel in kernels) for part in ENERGY_MEANINGS}
-    return {"joules": joules, "watts": joules / seconds, "energy": parts}
+    return {"joules": joules, "watts": joules / seconds if seconds else 0.0, "energy": parts}
 
 
 def energy_sentence(figures: Mapping[str, Any], is_estimate: bool) -> str:

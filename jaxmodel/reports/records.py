@@ -49,7 +49,7 @@ class Summary:
 
     @property
     def watts(self) -> float:
-        return self.joules / self.seconds
+        return energy_of(self.kernels)["watts"]
 
     @property
     def cycles(self) -> float:

@@ -17,7 +17,6 @@ from jaxmodel.hardware.area import area
 from jaxmodel.hardware.buildable import corrections, ladder, rounded
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
-from jaxmodel.model.energy import is_power_key
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.model.predict import ModelFunction, ModelLike, predict
 from jaxmodel.model.prediction import Prediction
@@ -154,8 +153,8 @@ class _Space:
         """Those that are amounts, and cost nothing. A clock costs power, and shared memory comes out of L1."""
         smallest, *largest = self.area(np.vstack([np.zeros(len(self.axes)), np.eye(len(self.axes))]))
         free = [name for axis, size in zip(self.axes, largest, strict=True) if size == smallest for name in axis.values]
-        is_choice = ("clock", "power.limit", "shared.max_size", "shared.carveout").__contains__
-        return [name for name in free if not (is_choice(name) or KEYS[name].choices or is_power_key(name))]
+        paid_for = ("clock", "power.limit", "shared.max_size", "shared.carveout")
+        return [name for name in free if name not in paid_for and not KEYS[name].choices]
 
 
 class _UsersFigures:
