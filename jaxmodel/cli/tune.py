@@ -8,7 +8,7 @@ import typer
 
 import jaxmodel as jm
 from jaxmodel.cli.launching import Launching
-from jaxmodel.cli.options import Hardware, Json, Model, split_assignment
+from jaxmodel.cli.options import Hardware, Json, Model, Scale, split_assignment
 from jaxmodel.cli.output import print_json, progress_bar, show
 
 PARAM_HELP = "a,b,c or low:high:step; 32:256:x2 doubles. A macro, or a template argument if --kernel names it."
@@ -35,6 +35,7 @@ def command(
     cluster: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="Run on Dask: local, or a scheduler's address.")
     ] = None,
+    scale: Scale = 1,
     model: Model = "default",
     warm: Annotated[bool, typer.Option("--warm", help="Time each variant after a launch of itself.")] = False,
     top: Annotated[int, typer.Option(min=0, metavar="N", help="List the N best; 0 lists all.")] = 5,
@@ -51,7 +52,7 @@ def command(
     if len(values := dict(assignments)) < len(assignments):
         raise typer.BadParameter("a parameter is given twice; join its values with commas", param_hint="--param")
     options: dict[str, Any] = launching.keywords()
-    options |= {"params": values, "restrict": restrict or (), "samples": samples}
+    options |= {"params": values, "restrict": restrict or (), "samples": samples, "scale": scale}
     options |= {"variants": variants, "shared": shared, "check": check, "tolerance": tolerance, "output": output}
     gpu = hardware.load()
     with jm.cluster(cluster) if cluster else nullcontext() as executor, progress_bar("Tuning") as progress:

@@ -62,7 +62,7 @@ class Gpu:
             values[key.name] = value if is_array else parse_value(key, value, self[key.name])
         sources = {**self._sources, **dict.fromkeys(values, source)}
         limit = values.get("power.limit", float(self.is_limited))
-        is_limited = not isinstance(limit, float) or limit > 0
+        is_limited = isinstance(limit, jax.core.Tracer) or bool(np.any(limit > 0))
         return replace(self, _values={**self._values, **values}, _sources=sources, is_limited=is_limited)
 
     def __repr__(self) -> str:

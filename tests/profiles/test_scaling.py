@@ -22,7 +22,7 @@ def small_and_large(tmp_path_factory):
 @pytest.mark.parametrize("changes", [{}, {"l2.size": "32KiB"}, {"sms": 4, "l1.size": "36KiB"}, {"sms": 200}])
 def test_scaling_agrees_with_tracing_the_larger_grid(small_and_large, changes):
     small, large = small_and_large
-    scaled, traced = (jm.predict(profile, GPU.set(changes)) for profile in (jm.scale(small, 8), large))
+    scaled, traced = jax.device_get([jm.predict(each, GPU.set(changes)) for each in (jm.scale(small, 8), large)])
     for name in ("cycles", "joules", "l2_read_sectors", "dram_read_sectors", "global_store_sectors"):
         assert getattr(scaled, name)[0] == pytest.approx(getattr(traced, name)[0], rel=0.03), name
     assert scaled.cycles_high[0] / scaled.cycles[0] > traced.cycles_high[0] / traced.cycles[0]
@@ -43,7 +43,7 @@ def test_data_that_outgrows_a_warm_l2_misses_it(tmp_path):
     for launch in 1, 2:
         write_kernel(tmp_path, own_lines_twice, 40, id=launch)
     profile, gpu = jm.profile(tmp_path), GPU.set({"l2.size": "256KiB"})
-    fits, outgrows = (jm.predict(jm.scale(profile, factor), gpu, warm=True).dram_read_sectors for factor in (1, 64))
+    fits, outgrows = (jm.predict(jm.scale(profile, k), gpu, warm=True).dram_read_sectors.tolist() for k in (1, 64))
     assert fits[1] < 0.01 * fits[0] and outgrows[1] == pytest.approx(outgrows[0], rel=0.01)
 
 

@@ -61,7 +61,7 @@ def test_every_chart_is_drawn_with_the_models_figures(visit, folder):
     page = visit(folder / "page.html")
     marks = page.evaluate("""() => Object.fromEntries([...document.querySelectorAll(".chart")].map(
         (chart) => [chart.id, chart.querySelectorAll(".bars .point, .scatterlayer path").length]))""")
-    assert len(marks) == 17 and all(marks.values()), marks
+    assert len(marks) == 18 and all(marks.values()), marks
     profile, gpu = jm.profile(folder / "<b>app"), jm.gpu("a100")
     assert column(page, "gpus", 4)[0] == f"{float(jm.predict(profile, gpu).cycles.sum()):,.0f}"
     for position, curve in enumerate(page.evaluate("data.gpus[0].curves")):

@@ -40,8 +40,8 @@ def test_launches_pair_by_name_and_the_rest_count_in_the_whole(mix):
     assert [kernel["speedup"] for kernel in swapped.kernels] == [1, 1]
     fewer = jm.compare(mix, "h100", other_profile=mix.take([1]))
     assert [(launch["side"], launch["short_name"]) for launch in fewer.unpaired] == [("before", "gemm_tiled")]
-    seconds = jm.predict(mix, "h100").seconds
-    assert fewer.speedup == pytest.approx(seconds.sum() / seconds[1])
+    seconds = jm.predict(mix, "h100").seconds.tolist()
+    assert fewer.speedup == pytest.approx(sum(seconds) / seconds[1])
 
 
 def test_set_alone_makes_the_second_design():

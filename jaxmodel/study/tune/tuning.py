@@ -21,6 +21,7 @@ from jaxmodel.model.inputs import GpuLike, load_gpu
 from jaxmodel.model.predict import ModelLike, chosen_model, predict
 from jaxmodel.model.prediction import REFUSALS
 from jaxmodel.profiles.pipeline.many_traces import profile_of_packed
+from jaxmodel.profiles.scaling import check_factor, scaled
 from jaxmodel.study.explore.cluster import in_order
 from jaxmodel.study.explore.results import FORMAT, FORMAT_KEY, require_table_suffix, write_tables
 from jaxmodel.study.tune import space
@@ -70,6 +71,7 @@ def tune(
     gpu: GpuLike = devices.DEFAULT_GPU,
     model: ModelLike = "default",
     warm: bool = False,
+    scale: float = 1,
     shared: int | str = 0,
     variables: Mapping[str, Any] | None = None,
     defines: Mapping[str, object] | None = None,
@@ -96,11 +98,13 @@ def tune(
         check, tolerance: Whether results must agree with those of the first variant that runs, and to what share.
         output: A .csv or .parquet file to write too. Called again after an interruption, it then goes on.
         model, warm: As for `predict`. A warm variant is timed after a launch of itself.
+        scale: Time each variant as if its grid and data were this many times as large.
         executor: Where to run; see `cluster`. By default, on this machine's cores.
         progress: Called with the variants done, and their total.
     """
     toolkit.root()
     require_blocks(blocks)
+    check_factor(scale)
     if output is not None:
         require_table_suffix(output := Path(output))
         will_write(output)
@@ -123,7 +127,7 @@ def tune(
         outcomes = stack.enter_context(closing(_outcomes(template, chosen, setting, check, executor, kept, progress)))
         rows = []
         while batch := list(islice(outcomes, BATCH)):
-            rows += _rows(batch, hardware, model, warm)
+            rows += _rows(batch, hardware, model, warm, scale)
         if not any(row.get("seconds") for row in rows):
             raise InputError(f"no variant runs; for {described(chosen[0])}: {rows[0]['cannot_launch']}")
         table = _table(chosen, rows)
@@ -174,14 +178,13 @@ def _outcomes(
             yield outcome
 
 
-def _rows(outcomes: list[Outcome], gpu: Gpu, model: ModelLike, warm: bool) -> list[dict[str, Any]]:
+def _rows(outcomes: list[Outcome], gpu: Gpu, model: ModelLike, warm: bool, scale: float) -> list[dict[str, Any]]:
     rows: list[dict[str, Any]] = [{"cannot_launch": outcome.cannot_launch or None} for outcome in outcomes]
     ran = [(row, outcome, outcome.launch) for row, outcome in zip(rows, outcomes, strict=True) if outcome.launch]
     if not ran:
         return rows
-    result = predict(
-        profile_of_packed([(launch, outcome.profile) for _, outcome, launch in ran], warm), gpu, model, warm
-    )
+    profile = profile_of_packed([(launch, outcome.profile) for _, outcome, launch in ran], warm)
+    result = predict(scaled(profile, scale), gpu, model, warm)
     figures = np.column_stack([result.seconds, result.theoretical_occupancy, result.bottleneck, result.refusal])
     for (row, outcome, launch), (seconds, occupancy, bottleneck, refusal) in zip(ran, figures.tolist(), strict=True):
         row |= {"registers": launch.registers, "spill_bytes": outcome.spill_bytes, "shared_bytes": launch.shared_bytes}
