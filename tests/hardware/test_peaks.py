@@ -85,12 +85,17 @@ OPCODES = [
 WARPS, SHORT, LONG = 32, 32, 96
 
 
+def sources(opcode):
+    """A sparse warp-group product reaches its peak only with A in registers, beside its metadata."""
+    return (4, 8) if "GMMA.SP" in opcode else (4,)
+
+
 @pytest.fixture(scope="module")
 def warp_instructions_a_cycle():
     """Of one SM, by opcode. The difference of two lengths leaves the launch out."""
     profile = profile_of(
         *(
-            [[numbered([op(opcode, 16 + 4 * (i % 8), 4) for i in range(length)])] * WARPS]
+            [[numbered([op(opcode, 16 + 4 * (i % 8), *sources(opcode)) for i in range(length)])] * WARPS]
             for opcode in OPCODES
             for length in (SHORT, LONG)
         )

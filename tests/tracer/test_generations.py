@@ -28,10 +28,11 @@ def test_products_of_four_bits(run, random):
     assert (d == 1 + a @ b.T).all()
 
 
-def test_products_of_fp8(run, random):
+@pytest.mark.parametrize(("version", "opcode"), [(89, "QMMA"), (90, "HMMA")])
+def test_products_of_fp8(run, random, version, opcode):
     a, b, d = random.integers(-8, 8, (16, 32)), random.integers(-8, 8, (8, 32)), np.ones((16, 8), np.float32)
     packed = a.astype(ml_dtypes.float8_e4m3fn).view(np.uint32), b.astype(ml_dtypes.float8_e5m2).view(np.uint32)
-    assert "QMMA" in run(89, "fp8_product", *packed, d)
+    assert opcode in run(version, "fp8_product", *packed, d)
     assert (d == 1 + a @ b.T).all()
 
 

@@ -99,6 +99,18 @@ def test_a_sample_holds_whole_clusters(run):
     assert trace.sampled and len(blocks) == 8 and (blocks[1::2] == blocks[::2] + 1).all()
 
 
+def test_a_tensor_map_can_be_typed(run):
+    out = np.zeros((2, 8), np.float32)
+    run("load_2d", "map:2x8:swizzle32:arange:float32:4x16", 8, 1, 64, out)
+    assert (out == np.arange(64).reshape(4, 16)[1:3, 8:]).all()
+
+
+def test_tcgen05_is_refused_by_name():
+    source = '__global__ void k(int* x) { asm volatile("tcgen05.shift.cta_group::1.down [%0];" :: "r"(*x)); }'
+    with pytest.raises(InputError, match="does not support tcgen05"):
+        jm.trace(source, args=["zeros:int32:1"], gpu="b200")
+
+
 def test_faults_are_named(run):
     array, out = numbered(8, 8), np.zeros(64, np.uint32)
     for message, attempt in {
@@ -118,7 +130,12 @@ def test_faults_are_named(run):
 
 @pytest.mark.parametrize(
     ("kernel", "dtype", "version"),
-    [("sparse_halves", np.float16, 90), ("sparse_bytes", np.int8, 90), ("sparse_fp8", ml_dtypes.float8_e4m3fn, 120)],
+    [
+        ("sparse_halves", np.float16, 90),
+        ("sparse_group", np.float16, 90),
+        ("sparse_bytes", np.int8, 90),
+        ("sparse_fp8", ml_dtypes.float8_e4m3fn, 120),
+    ],
 )
 def test_sparse_products(run, kernel, dtype, version):
     """The layouts are those of CuTe's traits for these instructions."""
@@ -139,5 +156,7 @@ def test_sparse_products(run, kernel, dtype, version):
         by_lane = nibbles.transpose(1, 2, 0, 3)
     metadata = (by_lane.reshape(32, 8) << 4 * np.arange(8)).sum(axis=1).astype(np.uint32)
     d = np.ones((8, 4, 2, 2), np.int32 if dtype == np.int8 else np.float32)
-    run(kernel, registers(kept), registers(b), metadata, d, version=version)
+    in_group = kernel == "sparse_group"
+    right = jm.tensor_map(b.astype(dtype), b.shape, swizzle=64) if in_group else registers(b)
+    run(kernel, registers(kept), right, metadata, d, version=version, block=128 if in_group else 32)
     assert (d.transpose(2, 0, 1, 3).reshape(16, 8) == 1 + a.reshape(16, -1) @ b.T).all()

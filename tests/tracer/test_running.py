@@ -72,9 +72,13 @@ def test_a_program_sees_the_gpu_and_runs_its_code(calls, capfd, gpu, version, ex
     assert {trace.launch.sm_version for trace in jm.run([calls, "plain"], gpu)} == {version}
 
 
-@pytest.mark.parametrize("version", [100, 120])
-def test_blackwell(calls, version):
-    run = jm.run([calls, "plain"], jm.gpu("h100").set({"capability": version}))
+def test_a_program_makes_tensor_maps_and_launches_clusters():
+    assert [trace.launch.cluster for trace in jm.run([APPLICATIONS / "tiles.cu"], flags="-lcuda")] == [2, 2]
+
+
+@pytest.mark.parametrize(("gpu", "version"), [("b200", 100), ("rtx5090", 120)])
+def test_blackwell(calls, gpu, version):
+    run = jm.run([calls, "plain"], gpu)
     assert {trace.launch.sm_version for trace in run} == {version}
 
 

@@ -130,3 +130,21 @@ __global__ void short_of_bytes(const void* in, unsigned* out) {
 SPARSE(sparse_halves, "m16n8k32", "f32.f16.f16.f32" OPERANDS "1;", "f", float4)
 SPARSE(sparse_bytes, "m16n8k64", "s32.s8.s8.s32" OPERANDS "0;", "r", int4)
 SPARSE(sparse_fp8, "m16n8k64", "f32.e4m3.e4m3.f32" OPERANDS "0;", "f", float4)
+
+#if __CUDA_ARCH__ == 900
+// Four warps bring the same rows of A. B, of 8 x 32, comes through a map.
+__global__ void sparse_group(const uint4* a, MAP b, const unsigned* places, float4* d) {
+  begin(512);
+  if (!threadIdx.x) load_box(tile, &b, 0, 0, full);
+  full.wait(0);
+  uint4 x = a[threadIdx.x % 32];
+  float4 z = d[threadIdx.x % 32];
+  PTX("wgmma.fence.sync.aligned;"
+      "wgmma.mma_async.sp.sync.aligned.m64n8k32.f32.f16.f16 {%0,%1,%2,%3}, {%4,%5,%6,%7}, %8, %9, 1, 1, 1, 1, 0;"
+      "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+      : "+f"(z.x), "+f"(z.y), "+f"(z.z), "+f"(z.w)
+      : "r"(x.x), "r"(x.y), "r"(x.z), "r"(x.w), "l"(near(tile) >> 4 | 32ull << 32 | 2ull << 62), "r"(places[threadIdx.x % 32]));
+  __syncthreads();
+  if (threadIdx.x >= 96) d[threadIdx.x % 32] = z;
+}
+#endif
