@@ -96,7 +96,11 @@ def plot_search(
             point = (_values(pa.Table.from_pylist([best]), name) for name in (against, goal))
             chart.plot(*point, "o", color=ORANGE, markeredgecolor="black", label="best", zorder=4)
             _finish_scatter(chart, table, (against, goal), baseline, budgets)
-        charts[0].get_legend().remove()
+            chart.get_legend().remove()
+        marks = {
+            label: mark for chart in charts for mark, label in zip(*chart.get_legend_handles_labels(), strict=True)
+        }
+        drawing.legend([*marks.values()], [*marks], loc="outside lower center", ncols=5, frameon=False, scatterpoints=3)
         charts[1].set_ylabel("")
         drawing.suptitle(plain(title))
     return drawing
