@@ -22,6 +22,7 @@ def command(
     model: Model = "default",
     warm: MeasuredWarm = None,
     title: Annotated[str | None, typer.Option(metavar="TEXT", help="The page's heading.")] = None,
+    source: Annotated[bool, typer.Option(help="Whether the page quotes the costliest source lines.")] = True,
 ) -> None:
     """Write one HTML page that explains the prediction, and opens offline."""
     will_write(output)
@@ -31,6 +32,14 @@ def command(
     profile, chosen = load(traces, first, measured=rows, warm=warm)
     with progress_bar("Studying") as progress:
         jm.report(
-            profile, [chosen, *others], output, measured=rows, model=model, warm=warm, title=title, progress=progress
+            profile,
+            [chosen, *others],
+            output,
+            measured=rows,
+            model=model,
+            warm=warm,
+            title=title,
+            source=source,
+            progress=progress,
         )
     print(f"Wrote {plain(str(output))}")

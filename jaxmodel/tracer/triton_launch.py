@@ -62,8 +62,8 @@ def build(function: Any, grid: Any, args: Sequence[Any], keywords: Mapping[str, 
     from triton.runtime.jit import create_function_from_signature
 
     *wrappers, jitted = _layers(function)
-    if not hasattr(jitted, "params"):
-        raise InputError("give the function that @triton.jit returns, and its grid as grid=; unset TRITON_INTERPRET")
+    if not hasattr(jitted, "_pack_args"):
+        raise InputError("give the function that @triton.jit returns, of Triton 3.9 and without TRITON_INTERPRET")
     source, name = inspect.getsourcefile(jitted.fn) or "<program>", jitted.fn.__name__
     arrays = list(arrays_of((*args, *keywords.values())))
     target = GPUTarget("cuda", device.architecture.version, 32)

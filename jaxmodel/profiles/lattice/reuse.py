@@ -7,8 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import concatenate, encode, offsets, run_starts, stable_order, take
-from jaxmodel.profiles.demand.blocks import roomy_occupancy, warps_of
-from jaxmodel.profiles.demand.coalescing import LINE, SECTOR, STACK_OWNERS, STACK_SPAN
+from jaxmodel.profiles.demand.blocks import warps_of
+from jaxmodel.profiles.demand.coalescing import LINE, SECTOR, STACK_SPAN
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.lattice.strides import Lattice, coordinates
 from jaxmodel.profiles.reuse.accesses import Accesses
@@ -41,6 +41,8 @@ class LatticeCollector(ReuseCollector):
     def __init__(self, launch: Launch, fidelity: Fidelity, lattice: Lattice) -> None:
         super().__init__(launch, fidelity)
         self._lattice = lattice
+        sms, resident = self._anchors()
+        self._slots = int(sms[TODAYS_ANCHOR] * resident[TODAYS_ANCHOR])  # for blocks, on the whole chip
 
     def add(self, accesses: Accesses, code: Code, ticks: NDArray) -> None:
         if 0 <= self._lattice.template - self._blocks_seen < len(ticks):
@@ -49,9 +51,7 @@ class LatticeCollector(ReuseCollector):
 
     def finish(self, code: Code, scale: float, together: bool) -> ReuseResult:
         template, launch = _once_a_tick(self._template, code), self._launch
-        sms, resident = self._anchors()
-        waves = _WAVES * int(sms[TODAYS_ANCHOR] * resident[TODAYS_ANCHOR])
-        copies = min(max(waves, _COPIED_ACCESSES // max(len(template.line), 1)), launch.blocks)
+        copies = min(max(_WAVES * self._slots, _COPIED_ACCESSES // max(len(template.line), 1)), launch.blocks)
         families = self._families(template, code, np.arange(copies))
         while copies > 1 and sum(len(f.shifts) * len(f.accesses.line) for f in families) > _MOST_HASHED:
             families = self._families(template, code, np.arange(copies := copies // 2))
@@ -94,7 +94,7 @@ class LatticeCollector(ReuseCollector):
         """Shifts are rounded to whole sectors. Local memory moves with the slot that a block takes."""
         launch, lattice = self._launch, self._lattice
         steps = coordinates(blocks, launch) - lattice.origin
-        stacks = blocks % (STACK_OWNERS * roomy_occupancy(launch)) * (warps_of(launch) * STACK_SPAN)
+        stacks = blocks % self._slots * (warps_of(launch) * STACK_SPAN)
         rows, row = encode(template.code)
         motions = np.column_stack([lattice.strides[rows], code.space[rows] == Space.LOCAL])
         motions, motion = np.unique(motions, axis=0, return_inverse=True)

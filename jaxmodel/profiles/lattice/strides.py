@@ -53,7 +53,7 @@ def lattice_of(trace: Trace) -> Lattice | None:
     for chunk in trace.chunks():
         numbers = column(chunk.warps, "block")
         earlier, blocks = len(blocks), np.append(blocks, numbers[run_starts(numbers)])
-        if len(blocks) > MOST_BLOCKS:
+        if len(blocks) > MOST_BLOCKS or _has_bulk_copies(chunk):
             return None
         parts.append(_global_requests(chunk, earlier))
         rows = chunk.code.num_rows
@@ -66,6 +66,10 @@ def lattice_of(trace: Trace) -> Lattice | None:
     template = int(inside[by_size[len(inside) // 2]])
     strides = _strides(requests, places - places[template], inside, template, rows, fewest_blocks(trace.launch))
     return None if strides is None else Lattice(template, places[template], strides)
+
+
+def _has_bulk_copies(chunk: Chunk) -> bool:
+    return any(opcode.startswith(("UTMA", "UBLK")) for opcode in chunk.code["opcode"].unique().to_pylist())
 
 
 def _global_requests(chunk: Chunk, earlier_blocks: int) -> _Requests:

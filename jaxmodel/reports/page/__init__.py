@@ -14,6 +14,7 @@ from jaxmodel.hardware.specs import gpu as load_gpu
 from jaxmodel.model.inputs import ProfileLike, as_profile
 from jaxmodel.model.predict import ModelLike
 from jaxmodel.reports.page.content import content
+from jaxmodel.reports.page.what_if import CURVES
 from jaxmodel.study.calibrate.cases import Observed
 
 
@@ -27,22 +28,24 @@ def report(
     model: ModelLike = "default",
     warm: bool | None = None,
     title: str | None = None,
+    source: bool = True,
     progress: Callable[[int, int], None] | None = None,
 ) -> Path:
     """Write a page that explains the prediction on one GPU, or on several side by side. It opens offline.
 
-    `measured` is as for `validate`, and is compared with the first GPU.
+    `measured` is as for `validate`, and is compared with the first GPU. `source=False` leaves out the text of
+    source lines.
     """
     loaded = [load_gpu(gpu) for gpu in ([gpus] if isinstance(gpus, Gpu | str | Path) else gpus)]
     if not loaded:
         raise InputError("a report needs a GPU")
-    data = content(as_profile(profile), loaded, measured, model, warm, progress or (lambda done, total: None))
+    data = content(as_profile(profile), loaded, measured, model, warm, source, progress or (lambda done, total: None))
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent), autoescape=True, undefined=jinja2.StrictUndefined
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     page = environment.get_template("page.html").render(
-        data=data, title=title or data["subject"], plotly=get_plotlyjs(), version=version("jaxmodel")
+        data=data, curves=CURVES, title=title or data["subject"], plotly=get_plotlyjs(), version=version("jaxmodel")
     )
     with atomic(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

@@ -2,20 +2,36 @@
 
 const [BLUE, ORANGE, GREY] = ["#2a6fb0", "#e07b28", "#9aa0a6"];
 const SERIES = [BLUE, ORANGE, "#3d9970", "#8e5ea2", "#c0392b", "#17a2b8", "#7f6a4f"];
-const STACK_COLOURS = [GREY, "#3d9970", "#8fbce6", BLUE, "#f2c14e", "#d1495b", "#8e5ea2", "#d5d9dd"];
+const STACK_COLOURS = [GREY, "#3d9970", "#8fbce6", BLUE, "#f2c14e", "#d1495b", "#8e5ea2", "#9aa0a655"];
 
-function draw(id, traces, { xaxis, yaxis, ...layout } = {}) {
-  const axis = { automargin: true, gridcolor: "#edf0f2", zerolinecolor: "#c5cbd1", fixedrange: true, ticklabelstandoff: 5 };
+const NARROW = 640; // pixels
+
+// A colour of the style sheet, in the present theme.
+function themed(name) {
+  const probe = document.body.appendChild(element("span", { style: `color: var(--${name})` }));
+  const colour = getComputedStyle(probe).color;
+  probe.remove();
+  return colour;
+}
+
+// Sizes are always given. Plotly's own resizing takes the height from the holder, which has none while it redraws.
+function draw(id, traces, { xaxis, yaxis, height = 280, ...layout } = {}) {
+  const [ink, rule, faint, paper] = ["ink", "rule", "faint", "paper"].map(themed);
+  const axis = { automargin: true, gridcolor: rule, zerolinecolor: faint, fixedrange: true, ticklabelstandoff: 5 };
   const common = {
-    height: 280,
+    width: byId(id).clientWidth,
+    height,
     margin: { l: 10, r: 20, t: 10, b: 10 },
-    font: { family: "system-ui, sans-serif", size: 12, color: "#1f2429" },
-    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
+    font: { family: "system-ui, sans-serif", size: 12, color: ink },
+    paper_bgcolor: paper,
+    plot_bgcolor: paper,
+    legend: { orientation: "h", x: 0, xref: "container", y: 1, yanchor: "bottom", traceorder: "normal" },
     colorway: SERIES,
     xaxis: { ...axis, ...xaxis },
     yaxis: { ...axis, ...yaxis },
   };
-  Plotly.react(id, traces, { ...common, ...layout }, { displayModeBar: false, responsive: true });
+  byId(id).style.height = `${height}px`;
+  Plotly.react(id, traces, { ...common, ...layout }, { displayModeBar: false });
 }
 
 const DOWNWARD = { type: "category", autorange: "reversed" };
@@ -29,7 +45,12 @@ function bars(labels, values, format, options = {}) {
 
 const room = (values) => ({ range: [0, 1.18 * Math.max(1e-9, ...values)] });
 
+// Long names stand above their bars, where they take no room from them.
 function drawStacks(id, rows, parts) {
+  const width = byId(id).clientWidth;
+  const labels = rows.map((row) => literal(shortened(row.label, Math.floor(width / 7.5) - row.suffix.length) + row.suffix));
+  const above = width <= NARROW || rows.some((row) => 7 * (row.label + row.suffix).length > width / 3);
+  const place = { x: 0, xref: "paper", xanchor: "left", yanchor: "bottom", yshift: 6, showarrow: false };
   const positions = rows.map((_, position) => position);
   const traces = parts.map((part, index) => ({
     type: "bar",
@@ -44,16 +65,19 @@ function drawStacks(id, rows, parts) {
   }));
   draw(id, traces, {
     barmode: "stack",
-    height: 90 + 24 * rows.length,
+    bargap: above ? 0.62 : 0.2,
+    showlegend: false,
+    height: 50 + (above ? 40 : 24) * rows.length,
+    annotations: above ? labels.map((text, y) => ({ ...place, text, y })) : [],
     xaxis: { ticksuffix: "s", exponentformat: "SI", minexponent: 0 },
-    yaxis: { autorange: "reversed", tickvals: positions, ticktext: rows.map((row) => literal(row.label)), showgrid: false, zeroline: false },
+    yaxis: { range: [rows.length - 0.5, above ? -0.8 : -0.5], tickvals: above ? [] : positions, ticktext: labels, showgrid: false, zeroline: false },
   });
 }
 
-function drawStack(launch, meanings) {
-  const hovertext = Object.values(meanings).map((meaning, part) => `${number(launch.stack[part] * launch.cycles)} cycles ${meaning}`);
-  const trace = bars(Object.keys(meanings), launch.stack, percent, { marker: { color: STACK_COLOURS }, hovertext });
-  draw("stack", [trace], { xaxis: { tickformat: ".0%", ...room(launch.stack) }, yaxis: DOWNWARD });
+function drawStack(id, stack, cycles, meanings) {
+  const hovertext = Object.values(meanings).map((meaning, part) => `${number(stack[part] * cycles)} cycles ${meaning}`);
+  const trace = bars(Object.keys(meanings), stack, percent, { marker: { color: STACK_COLOURS }, hovertext });
+  draw(id, [trace], { xaxis: { tickformat: ".0%", ...room(stack) }, yaxis: DOWNWARD });
 }
 
 function drawEnergy(launch, meanings) {
@@ -176,6 +200,6 @@ function drawMeasured(rows) {
     marker: { color: BLUE, size: 7, opacity: 0.75 },
   };
   const axis = (text) => ({ type: "log", title: { text }, range: [low, high].map(Math.log10), dtick: "D2", tickformat: "~s", fixedrange: false });
-  const traces = [{ ...band, mode: "none", fill: "toself", fillcolor: "#e1e5e9", hoverinfo: "skip" }, points];
+  const traces = [{ ...band, mode: "none", fill: "toself", fillcolor: themed("rule"), hoverinfo: "skip" }, points];
   draw("scatter", traces, { height: 480, xaxis: axis("measured cycles"), yaxis: axis("predicted cycles") });
 }

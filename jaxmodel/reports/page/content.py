@@ -1,6 +1,8 @@
 """Everything that the page shows, as plain data."""
 
 import math
+import re
+from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from pathlib import PurePath
 from typing import Any
@@ -18,8 +20,8 @@ from jaxmodel.profiles.profile import Profile
 from jaxmodel.reports import accuracy
 from jaxmodel.reports.energy import ENERGY_MEANINGS
 from jaxmodel.reports.page import what_if
-from jaxmodel.reports.records import Record, summarize
-from jaxmodel.reports.wording import STACK_MEANINGS, occupancy_limiter, shape
+from jaxmodel.reports.records import Record, build_labels, build_of, summarize
+from jaxmodel.reports.wording import IDLE_SHOWN, STACK_MEANINGS, occupancy_limiter, place, shape
 from jaxmodel.study.caches.analysis import cache
 from jaxmodel.study.calibrate.cases import Observed
 from jaxmodel.study.calibrate.validation import validate
@@ -27,6 +29,7 @@ from jaxmodel.text import csv_text, plain
 
 MOST_INSTRUCTIONS = 5  # by each kind of cost
 MOST_RESOURCES = 8
+MOST_LINES = 10
 _HEADLINE = ("sms", "clock", "l1.size", "l2.size", "dram.bandwidth")
 _AS_IS = (
     "seconds",
@@ -50,20 +53,24 @@ def content(
     measured: Observed | None,
     model: ModelLike,
     warm: bool | None,
+    source: bool,
     progress: Callable[[int, int], None],
 ) -> Record:
     validation = None if measured is None else _measured(profile, gpus[0], measured, model, warm)
     warm = bool(warm)
-    summaries = [summarize(profile, gpu, model=model, warm=warm) for gpu in gpus]
-    sample = what_if.representatives(summaries[0].kernels)
+    first = summarize(profile, gpus[0], None, model, warm, lambda rows: what_if.representatives(rows).indices.tolist())
+    sample = what_if.representatives(first.kernels)
+    summaries = [
+        first,
+        *(summarize(profile, g, None, model, warm, lambda _: sample.indices.tolist()) for g in gpus[1:]),
+    ]
     studied = profile.take(sample.indices)
     views: list[Record] = []
-    keys: list[str] = []
     for number, (gpu, summary) in enumerate(zip(gpus, summaries, strict=True)):
         progress(2 * number + 1, 2 * len(gpus) + 1)
         seconds = sample.weights * [summary.kernels[index]["seconds"] for index in sample.indices]
         ranking, *rankings = what_if.rankings(studied, gpu, seconds, model, warm)
-        keys = keys or what_if.curve_keys(ranking)
+        rows = [summary.kernels[index] for index in sample.indices]
         progress(2 * number + 2, 2 * len(gpus) + 1)
         caches = cache(studied, gpu, warm=warm).kernels
         views.append(
@@ -76,11 +83,13 @@ def content(
                 "watts": summary.watts,
                 "power_is_estimate": summary.power_is_estimate,
                 "ranking": ranking,
+                "curve_keys": what_if.curve_keys(ranking, _main_bottleneck(summary.kernels)),
             }
             | {"launches": [_launch(kernel) for kernel in summary.kernels]}
-            | {"studies": [_study(studied, i, caches[i], rankings[i]) for i in range(len(studied))]}
-            | {"curves": what_if.curves(studied, gpu, keys, sample.weights, model, warm)}
+            | {"studies": [_study(studied, i, rows[i], caches[i], rankings[i], source) for i in range(len(studied))]}
         )
+    for gpu, view in zip(gpus, views, strict=True):
+        view["curves"] = what_if.curves(studied, gpu, _wanted_curves(views), sample.weights, model, warm)
     launches, kernels = _identities(summaries[0].kernels)
     subject = kernels[0]["short"] if len(kernels) == 1 else f"{len(launches):,} launches of {len(kernels):,} kernels"
     data = {
@@ -100,6 +109,23 @@ def content(
     return _rounded(data)
 
 
+def _main_bottleneck(kernels: list[Record]) -> str:
+    seconds: Counter[str] = Counter()
+    for kernel in kernels:
+        seconds[kernel["bottleneck"]] += kernel["seconds"]
+    return seconds.most_common(1)[0][0]
+
+
+def _wanted_curves(views: list[Record]) -> dict[str, set[int]]:
+    """Each GPU chooses its own keys, and the curves of all GPUs are drawn for those."""
+    wanted = defaultdict(set, {key: set[int]() for view in views for key in view["curve_keys"]})
+    for view in views:
+        for index, study in enumerate(view["studies"]):
+            for key in study["curve_keys"]:
+                wanted[key].add(index)
+    return wanted
+
+
 def _rounded(value: Any) -> Any:
     """Plain JSON values. Six digits are all that the model holds, and halve the page."""
     if isinstance(value, float):
@@ -113,17 +139,19 @@ def _rounded(value: Any) -> Any:
 
 def _identities(rows: list[Record]) -> tuple[list[Record], list[Record]]:
     """Launches, and the kernels that they name. The page travels, so it holds no full path."""
-    numbers: dict[str, int] = {}
+    numbers: dict[tuple, int] = {}
+    labels = build_labels(rows)
     kernels: list[Record] = []
     launches = []
     for row in rows:
-        if numbers.setdefault(row["name"], len(kernels)) == len(kernels):
-            short = plain(row["short_name"])
+        if numbers.setdefault(build_of(row), len(kernels)) == len(kernels):
+            short = plain(labels[build_of(row)])
             kernels.append({"short": short, "full": plain(demangle(row["name"])), "csv": csv_text(short)})
         launches.append(
             {
-                "kernel": numbers[row["name"]],
+                "kernel": numbers[build_of(row)],
                 "folder": plain(folder_name(row["source"])),
+                "folder_csv": csv_text(plain(folder_name(row["source"]))),
                 "file": plain(PurePath(row["source"]).name),
                 "grid": shape(row["grid"]),
                 "block": shape(row["block"]),
@@ -167,6 +195,9 @@ def _launch(kernel: Record) -> Record:
         "sentence": kernel["verdict"],
         "stack": [kernel["cycle_stack"][part] / kernel["cycles"] for part in STACK_MEANINGS],
         "energy": [round(kernel["energy"][part] / (kernel["joules"] or 1), 3) for part in ENERGY_MEANINGS],
+        "busy_stack": [kernel["busy_cycle_stack"][part] / kernel["cycles"] for part in STACK_MEANINGS]
+        if kernel["cycle_stack"]["idle"] >= IDLE_SHOWN * kernel["cycles"]
+        else None,
         "busy": _largest(kernel["utilization"], 1),
         "shares": _largest(kernel["time_shares"], kernel["cycles"]),
         "bytes": {level: [SECTOR * kernel[f"{way}_sectors"] for way in ways] for level, ways in levels.items()},
@@ -175,8 +206,15 @@ def _launch(kernel: Record) -> Record:
     }
 
 
-def _study(studied: Profile, index: int, caches: Record, ranking: list[Record]) -> Record:
+def _study(studied: Profile, index: int, kernel: Record, caches: Record, ranking: list[Record], source: bool) -> Record:
+    lines = [
+        {"place": plain(place(line)), "cycles": line["cycles"], "text": plain((source and line["text"]) or "")}
+        for line in kernel["lines"][:MOST_LINES]
+    ]
     return {
+        "fixes": [re.sub(r"(?<=\d) us\b", " µs", plain(fix["advice"])) for fix in kernel["fixes"] or ()],
+        "lines": lines,
+        "curve_keys": what_if.curve_keys(ranking, kernel["bottleneck"]),
         "curves": {level: {name: caches[level][name] for name in ("sizes", "miss_ratio")} for level in ("l1", "l2")},
         "instructions": _instructions(studied, index, caches["instructions"]),
         "ranking": ranking,
@@ -204,8 +242,11 @@ def _measured(profile: Profile, gpu: Gpu, measured: Observed, model: ModelLike, 
     if not validation.kernels:
         raise InputError("the page compares times, and these measurements hold only watts; give them to `validate`")
     fields = ("measured_cycles", "predicted_cycles", "error", "bottleneck")
+    launches = {(kernel.source, kernel.launch.id): index for index, kernel in enumerate(profile.kernels)}
     rows = [
-        {name: kernel[name] for name in fields} | {"label": plain(label), "settings": accuracy.conditions(kernel)}
+        {name: kernel[name] for name in fields}
+        | {"launch": launches[kernel["source"], kernel["id"]]}
+        | {"label": plain(label), "settings": accuracy.conditions(kernel)}
         for kernel, label in zip(validation.kernels, accuracy.labels(validation.kernels), strict=True)
     ]
     notes = [plain(note) for note in accuracy.pairing_notes(validation)]

@@ -15,6 +15,8 @@ const time = (seconds) => scaled(seconds * 1e9, ["ns", "µs", "ms", "s"], 1000);
 const energy = (joules) => scaled(joules * 1e9, ["nJ", "µJ", "mJ", "J"], 1000);
 const bytes = (count) => scaled(count, ["B", "KiB", "MiB", "GiB", "TiB"], 1024);
 
+const shortened = (text, most) => (text.length <= most ? text : `${text.slice(0, Math.max(most - 13, 4))}…${text.slice(-12)}`);
+
 const byId = (id) => document.getElementById(id);
 
 function element(tag, properties = {}, ...children) {

@@ -1,7 +1,10 @@
 // A sortable table that keeps one page of rows in the document, however many there are.
 // A column is {title, value(row), show(value, row), text}: `value` sorts, `show` formats, `text` aligns left.
+// Its `style` names classes: `long` text wraps, and narrow windows drop `minor` columns, and then `lesser` ones.
 
 const collator = new Intl.Collator("en", { numeric: true });
+
+const classesOf = (column) => `${column.text ? "text" : ""} ${column.style ?? ""}`;
 
 class Table {
   constructor(id, { pageSize = 15, onChoose = null, isChosen = () => false } = {}) {
@@ -29,18 +32,24 @@ class Table {
       this.holder.querySelectorAll("th button")[position].focus();
     };
     const ariaSort = this.sortedBy !== column.title ? "none" : this.descending ? "descending" : "ascending";
-    return element("th", { className: column.text ? "text" : "", ariaSort }, element("button", { onclick }, column.title));
+    return element("th", { className: classesOf(column), ariaSort }, element("button", { onclick }, column.title));
   }
 
   line(row) {
     const cells = this.columns.map((column) => {
       const value = column.value(row);
       const shown = (column.show ?? (column.text ? String : number))(value, row);
-      return element("td", { className: column.text ? "text" : "", title: column.tip?.(row) ?? "" }, shown);
+      return element("td", { className: classesOf(column), title: column.tip?.(row) ?? "" }, shown);
     });
     const line = element("tr", { className: this.isChosen(row) ? "chosen" : "" }, ...cells);
     const onclick = () => this.onChoose(row);
-    const onkeydown = (event) => event.key === "Enter" && onclick();
+    const onkeydown = (event) => {
+      const neighbour = { ArrowDown: line.nextElementSibling, ArrowUp: line.previousElementSibling }[event.key];
+      if (!neighbour && event.key !== "Enter" && event.key !== " ") return;
+      event.preventDefault();
+      if (neighbour) neighbour.focus();
+      else onclick();
+    };
     return this.onChoose ? Object.assign(line, { tabIndex: 0, onclick, onkeydown }) : line;
   }
 
@@ -48,6 +57,8 @@ class Table {
     const turn = (step) => () => {
       this.page += step;
       this.draw();
+      const buttons = [...this.holder.querySelectorAll(".controls button:enabled")];
+      buttons.at(step > 0 ? -1 : 0).focus();
     };
     return element(
       "div",

@@ -10,7 +10,7 @@ from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value, is_whole
 from jaxmodel.model.predict import ModelLike
 from jaxmodel.profiles.profile import Profile
-from jaxmodel.reports.records import Record
+from jaxmodel.reports.records import Record, most_telling
 from jaxmodel.reports.study_tables import telling_keys
 from jaxmodel.study.explore.evaluate import Study
 from jaxmodel.study.explore.sensitivity import sensitivity
@@ -37,8 +37,7 @@ def representatives(kernels: Sequence[Record]) -> Sample:
     order = np.lexsort((seconds, names))
     step = seconds.sum() / MOST_STUDIED
     hits = order[np.searchsorted(seconds[order].cumsum(), (np.arange(MOST_STUDIED) + 0.5) * step)]
-    longest = order[np.append(np.diff(names[order]) > 0, True)]
-    indices = np.union1d(hits, longest[np.argsort(-seconds[longest])][:MOST_STUDIED])
+    indices = np.union1d(hits, most_telling(list(kernels), MOST_STUDIED))
     return Sample(indices, (np.bincount(hits, minlength=len(kernels)) * step / seconds)[indices])
 
 
@@ -61,18 +60,21 @@ def rankings(profile: Profile, gpu: Gpu, seconds: np.ndarray, model: ModelLike, 
     ]
 
 
-def curve_keys(ranking: list[Record]) -> list[str]:
+def curve_keys(ranking: list[Record], bottleneck: str) -> list[str]:
     """The clock scales nearly everything, and fitted details are nobody's choice, so other keys come first."""
-    ranked = [row["key"] for row in ranking if row["key"] not in _ALWAYS]
+    ranked = [row["key"] for row in ranking]
     ranked.sort(key=lambda key: key == "clock" or (KEYS[key].fit and not key.endswith(("latency", "bandwidth"))))
-    return [*_ALWAYS, *ranked][:CURVES]
+    return [*dict.fromkeys(key for key in (bottleneck, *_ALWAYS, *ranked) if key in KEYS)][:CURVES]
 
 
 def curves(
-    profile: Profile, gpu: Gpu, keys: list[str], weights: np.ndarray, model: ModelLike, warm: bool
+    profile: Profile, gpu: Gpu, wanted: dict[str, set[int]], weights: np.ndarray, model: ModelLike, warm: bool
 ) -> list[Record]:
-    """Time against each key, from a quarter to four times its value, as a ratio to the time as it is."""
-    tried = {}
+    """Time against each key, from a quarter to four times its value, as a ratio to the time as it is.
+
+    `wanted` has the keys, each with the launches that show it.
+    """
+    keys, tried = list(wanted), {}
     for name in keys:
         key, values = KEYS[name], FACTORS * float(gpu[name])
         values = np.append(np.round(values) if is_whole(key) else values, float(gpu[name]))
@@ -89,7 +91,7 @@ def curves(
             "factors": values / float(gpu[name]),
             "labels": [format_value(KEYS[name], value, 4) for value in values],
             "whole": whole[start : start + len(values)],
-            "launches": (seconds[start : start + len(values)] / seconds[0]).T,
+            "launches": {at: seconds[start : start + len(values), at] / seconds[0, at] for at in wanted[name]},
         }
         for (name, values), start in zip(tried.items(), edges, strict=False)
     ]
