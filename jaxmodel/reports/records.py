@@ -217,9 +217,10 @@ def summarize(
         }
         for kernel, row in zip(profile.kernels, _rows(columns, len(profile)), strict=True)
     ]
+    sms = np.broadcast_to(gpu["sms"], len(kernels))
     for index, (kernel, row) in enumerate(zip(profile.kernels, kernels, strict=True)):
         of_key = partial(_main_causes, causes, launch=index)
-        row |= {"cause": next(iter(of_key(row["bottleneck"]))), "verdict": verdict(row, of_key)}
+        row |= {"cause": next(iter(of_key(row["bottleneck"]))), "verdict": verdict(row, sms[index], of_key)}
         row |= {
             "busy_cycle_stack": _busy_stack(row["cycle_stack"]),
             "lines": time_by_line(kernel.lines, row),

@@ -16,7 +16,8 @@ def tuning_view(results: pa.Table, gpu: str, top: int) -> list[RenderableType]:
     rows, names = results.to_pylist(), [name for name in results.column_names if name not in RESULTS]
     names = [name for name in names if len({row[name] for row in rows}) > 1] or names
     ranked = sorted((row for row in rows if row["rank"]), key=lambda row: row["rank"])
-    best, slowest = ranked[0]["seconds"], ranked[-1]["seconds"]
+    times = [row["seconds"] for row in ranked or rows if row["seconds"]]
+    best, slowest = min(times), max(times)
     title = f"{len(rows):,} variant{'s' * (len(rows) > 1)} on {gpu}: {quantity(best, 's')} to {quantity(slowest, 's')}"
     cells = [
         (

@@ -36,7 +36,7 @@ _FAULTS = {
 _LIMITS = {"sm.registers": "registers", "shared.max_size": "shared memory", "sm.max_blocks": "small blocks"}
 
 
-def verdict(kernel: Record, causes_of: Callable[[str], dict[str, float]]) -> str:
+def verdict(kernel: Record, sms: float, causes_of: Callable[[str], dict[str, float]]) -> str:
     """What takes the time, in a sentence or two. `causes_of(key)` gives the cycles of a key's main causes."""
     key, shares, cycles = kernel["bottleneck"], kernel["time_shares"], kernel["cycles"]
     idle, blocks = kernel["cycle_stack"]["idle"] / cycles, math.prod(kernel["grid"])
@@ -45,7 +45,7 @@ def verdict(kernel: Record, causes_of: Callable[[str], dict[str, float]]) -> str
         subject = _subject(key, causes)
         return f"{subject[0].upper()}{subject[1:]} {percent(sum(causes.values()) / cycles)} of the time."
     within = max((name for name in shares if name in KEYS and not name.startswith("launch.")), key=shares.get)
-    if key in KEYS and not shares.get("grid"):
+    if blocks > sms:
         reason = f"{blocks:,} blocks do not divide evenly among them"
     else:
         reason = f"the grid has only {blocks:,} block{'s' * (blocks > 1)}"

@@ -6,7 +6,8 @@ function writeAddress(isStep = true) {
   const fields = new URLSearchParams({ kernel: kernelOf(chosen).short, launch: launchesOf[data.launches[chosen].kernel].indexOf(chosen) + 1 });
   for (const id of MENUS) if (id === "gpu" || byId(id).selectedIndex > 0) fields.set(id, byId(id).value);
   if (byId("filter").value) fields.set("filter", byId("filter").value);
-  if (`#${fields}` !== location.hash) history[isStep ? "pushState" : "replaceState"](null, "", `#${fields}`);
+  if (`#${fields}` === location.hash || location.protocol === "about:") return; // a page in a frame's srcdoc has no address
+  history[isStep ? "pushState" : "replaceState"](null, "", `#${fields}`);
 }
 
 // `launch` counts within the kernel. What the address lacks, or this page does not have, is as when it opens.

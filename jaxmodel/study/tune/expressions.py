@@ -68,7 +68,7 @@ class Expression:
             body = ast.parse(re.sub(r"&&|\|\||!(?!=)", lambda sign: _FROM_C[sign[0]], text).strip(), mode="eval").body
         except (SyntaxError, ValueError, RecursionError, MemoryError):
             raise self._refusal("is no expression; write one such as 4096/TILE or TILE*BLOCK <= 1024") from None
-        self._parts = body.elts if isinstance(body, ast.Tuple) else [body]
+        self._parts = body.elts if isinstance(body, ast.Tuple) and body.elts else [body]
         self.names = _names(body)
         if unknown := sorted(self.names - set(parameters)):
             raise self._refusal(f"names {unknown[0]}, which is no parameter; they are {', '.join(parameters)}")

@@ -139,7 +139,9 @@ def _read(path: str | Path) -> Any:
         alone = [Header(index, ",", [name]) for index, line in enumerate(top) if _NAME.fullmatch(name := _bare(line))]
         if not (header := next(iter(headers + alone), None)):
             raise InputError("no line names the parameters; write a header, and then a row for each variant")
-        lines = islice(records(chain(top, stream), header), 1, MOST_VARIANTS + 2)
+        lines = list(islice(records(chain(top, stream), header), 1, MOST_VARIANTS + 2))
+        if len(lines) > MOST_VARIANTS:
+            raise InputError(f"has over {MOST_VARIANTS:,} rows, which is the limit")
         return [_row(header.headings, cells, line) for line, cells in lines]
 
 

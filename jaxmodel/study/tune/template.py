@@ -39,7 +39,8 @@ class Template:
         if twice := [name for name in names if name in {**call.options.defines, **call.keywords}]:
             raise InputError(f"{twice[0]} is both tuned and given a fixed value; keep one")
         call = call._replace(grid=parsed(call.grid, "the grid"), block=parsed(call.block, "the block"))
-        call = call._replace(shared=parsed(call.shared, "the shared memory"))
+        if isinstance(call.shared, str):
+            call = call._replace(shared=Expression(call.shared, names, "the shared memory"))
         self.call = resolved(
             call._replace(args=[*map(argument, call.args)] if isinstance(call.args, list | tuple) else call.args), seed
         )

@@ -1,7 +1,7 @@
 """Variants on all the cores, or on a cluster. The arrays go to each worker once, and not with every variant."""
 
 from collections.abc import Callable, Iterator
-from concurrent.futures import Executor, Future, ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
 from itertools import combinations
@@ -60,7 +60,10 @@ def trials(
             outcome: Outcome = submit(call).result()
             return outcome
 
-        yield submit, width
+        try:
+            yield submit, width
+        except BrokenExecutor:
+            raise InputError("a worker died, as when memory runs out; set LOKY_MAX_CPU_COUNT to use fewer") from None
 
 
 def finished(outcome: Outcome) -> Future:
