@@ -25,7 +25,7 @@ function draw(id, traces, { xaxis, yaxis, height = 280, ...layout } = {}) {
     font: { family: "system-ui, sans-serif", size: 12, color: ink },
     paper_bgcolor: paper,
     plot_bgcolor: paper,
-    legend: { orientation: "h", x: 0, xref: "container", y: 1, yanchor: "bottom", traceorder: "normal" },
+    legend: { orientation: "h", x: 0, y: 1, yanchor: "bottom", traceorder: "normal" },
     colorway: SERIES,
     xaxis: { ...axis, ...xaxis },
     yaxis: { ...axis, ...yaxis },

@@ -4,7 +4,7 @@ const significant = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 })
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const number = (value) => (value == null ? "–" : (Math.abs(value) >= 1000 ? whole : significant).format(value));
 const percent = (value, digits = 0) => (value == null ? "–" : `${(100 * value).toFixed(digits)}%`);
-const change = (value, digits = 1) => (value > 0 ? "+" : "") + percent(value, digits);
+const change = (value, digits = 1) => (Math.abs(value) < 0.005 / 10 ** digits && value != null ? percent(0, digits) : (value > 0 ? "+" : "") + percent(value, digits));
 const sum = (values) => values.reduce((total, value) => total + value, 0);
 
 function scaled(value, units, step) {
