@@ -60,6 +60,7 @@ def test_a_sample_of_a_huge_space_is_seeded_distinct_and_restricted():
         b"X,T\n8,float\n16,double\n",
         b'\xef\xbb\xbf"X"; "T" ;seconds\r\n8,0;float;1,5\r\n\r\n16;double;\r\n',
         "My variants\nX\tT\n8\tfloat\n16.0\tdouble".encode("utf-16"),
+        b"Variants,\nX,T\n8,float\n16,double\n",
     ],
 )
 def test_a_list_as_people_save_it(tmp_path, content):
@@ -82,3 +83,10 @@ def test_a_list_as_people_save_it(tmp_path, content):
 def test_a_bad_space_gets_one_line(parameters, restriction, cause):
     with pytest.raises(InputError, match=cause):
         variants(parameters, None, restriction, None, 0)
+
+
+@pytest.mark.parametrize("cell", ["n/a", "#REF!", '"1,024"', "1.024"])
+def test_a_cell_that_a_spreadsheet_spoilt_is_refused(tmp_path, cell):
+    (tmp_path / "list.csv").write_text(f"X,Y\n8,1\n{cell},2\n")
+    with pytest.raises(InputError, match="line 3: X is"):
+        variants({}, tmp_path / "list.csv", [], None, 0)

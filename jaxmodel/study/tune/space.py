@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from jaxmodel.errors import InputError
 from jaxmodel.files import will_read
-from jaxmodel.study.tables.records import Header, find_headers, open_text, records
+from jaxmodel.study.tables.records import Header, find_headers, open_text, split_rows
 from jaxmodel.study.tune.expressions import Expression
 
 Variant = dict[str, Any]
@@ -134,15 +134,34 @@ def _read(path: str | Path) -> Any:
             raise InputError(f"{path}: is missing, or no Parquet file") from None
     with open_text(path) as stream:
         top = list(islice(stream, _TITLE_LINES))
-        headers = find_headers(enumerate(top), lambda headings: all(map(_NAME.fullmatch, filter(None, headings))))
-        headers = [header for header in headers if header.separator != " " or re.search(r"\d", "".join(top[1:2]))]
-        alone = [Header(index, ",", [name]) for index, line in enumerate(top) if _NAME.fullmatch(name := _bare(line))]
-        if not (header := next(iter(headers + alone), None)):
-            raise InputError("no line names the parameters; write a header, and then a row for each variant")
-        lines = list(islice(records(chain(top, stream), header), 1, MOST_VARIANTS + 2))
+        header = _header(top)
+        with split_rows(chain(top, stream), header, labelled=True) as reader:
+            numbered = ((header.lines_above + reader.line_num, [*map(str.strip, cells)]) for cells in reader)
+            lines = list(islice((line for line in numbered if any(line[1])), 1, MOST_VARIANTS + 2))
         if len(lines) > MOST_VARIANTS:
             raise InputError(f"has over {MOST_VARIANTS:,} rows, which is the limit")
-        return [_row(header.headings, cells, line) for line, cells in lines]
+        rows = {line: _row(header.headings, cells, line) for line, cells in lines}
+        _require_whole_numbers(rows)
+        return list(rows.values())
+
+
+def _header(top: list[str]) -> Header:
+    """The first of the lines that hold the most names, and nothing else. A title has fewer, or spaces between them."""
+    found = find_headers(enumerate(top), lambda headings: all(map(_NAME.fullmatch, filter(None, headings))))
+    found = [h for h in found if h.separator != " " or re.match(r"\s*-?\d", "".join(top[h.lines_above + 1 :][:1]))]
+    found += [Header(index, ",", [name]) for index, line in enumerate(top) if _NAME.fullmatch(name := _bare(line))]
+    if not found:
+        raise InputError("no line names the parameters; write a header, and then a row for each variant")
+    return max(found, key=lambda header: sum(map(bool, header.headings)))
+
+
+def _require_whole_numbers(rows: dict[int, Variant]) -> None:
+    """Among whole numbers, `n/a`, `1,024` or `1.024` is a spreadsheet's doing, and no value for a macro."""
+    of_numbers = {name for row in rows.values() for name, value in row.items() if isinstance(value, int)}
+    for line, row in rows.items():
+        for name in of_numbers:
+            if isinstance(row[name], str) or re.fullmatch(r"[1-9]\d*\.\d{3}", str(row[name])):
+                raise InputError(f"line {line}: {name} is {row[name]!r}, among whole numbers; write plain digits")
 
 
 def _bare(line: str) -> str:
