@@ -16,7 +16,7 @@ RATES = Path(__file__).resolve().parents[2] / "shared/programs/tensor/kernels.cs
 OPERATIONS = 2 * 4096**3
 
 
-def main(folder: str, megahertz: str = "1650") -> None:
+def main(folder: str, megahertz: str = "1700") -> None:
     with RATES.open(encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if row["origin"] == "D"]
     steps = {int(row["kernel"].split()[0]): row for row in rows}

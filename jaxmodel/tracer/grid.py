@@ -2,6 +2,7 @@
 
 A large grid first runs unrecorded, which is cheaper and gives each block's length and the memory touched.
 Memory is then put back, and ever larger samples are recorded until one agrees with those; the last is the whole grid.
+A very large grid whose code proves it regular needs neither.
 """
 
 import logging
@@ -13,11 +14,12 @@ from typing import Any
 import numpy as np
 
 from jaxmodel.names import short_name
+from jaxmodel.profiles.lattice.strides import lattice_of
 from jaxmodel.tracer.engine import Execution, Program
 from jaxmodel.tracer.loader import Image
 from jaxmodel.tracer.memory import Allocation
-from jaxmodel.tracer.passes import Passes, Progress
-from jaxmodel.tracer.sampling import footprint, snapshot, stretches
+from jaxmodel.tracer.passes import MOST_COUNTED_BLOCKS, Passes, Progress
+from jaxmodel.tracer.sampling import few_blocks, footprint, regularity, snapshot, stretches
 from jaxmodel.traces.schema import Trace
 
 # Costs are in recorded warp instructions, or in the time and memory of that many.
@@ -26,6 +28,8 @@ SAMPLE_COST = 48_000_000  # of the first sample
 WHOLE_COST = 200_000_000  # a smaller grid is simply recorded
 MOST_COST = 3_000_000_000  # beyond this, a sample in doubt is better than the wait
 MOST_COUNTED = 10_000_000_000  # warp instructions that run just to check a sample
+REGULAR_COST = 1_000_000_000  # from here, a grid that is provably regular is not counted
+PROBED_COST, LEAST_PROBES = 150_000_000, 32  # of the blocks that show how many of such a grid's leave early
 LEAST_WAVES = 4  # of a sample: with fewer, its blocks would not share L2 as the grid's do
 GROWTH = 4  # from one sample to the next
 LARGEST_SHARE = 0.4  # of the grid, beyond which a sample saves too little
@@ -70,6 +74,9 @@ def record(
     if has_heap or not snapshot.fits(image.memory) or {*exposed} & {*snapshot.written(image.memory)}:
         return _doubted(passes.trace(range(launch.blocks), gaps=results, budget=MOST_COST), image)
     start = snapshot.Snapshot(image.memory.allocations)
+    if not results and cost > REGULAR_COST and (trace := _regular_sample(passes, cost)):
+        return trace
+    start.restore(image.memory)
     work = passes.count_work(least=MOST_COST / 2, most=inf if results else MOST_COUNTED)
     end = snapshot.Snapshot(snapshot.written(image.memory) if results else ())
     trace = _first_trusted(passes, work, least, start)
@@ -77,6 +84,22 @@ def record(
         start.restore(image.memory)
         end.restore(image.memory)
     return trace
+
+
+def _regular_sample(passes: Passes, cost: float) -> Trace | None:
+    """A few blocks, if the code proves that none is longer, and if their addresses lie a stride apart."""
+    program, launch = passes.program, passes.launch
+    if program.blocks_interact or launch.cluster > 1 or launch.blocks > MOST_COUNTED_BLOCKS:
+        return None
+    if (exits := regularity.varying_exits(program)) is None:
+        return None
+    count = max(int(PROBED_COST * launch.blocks / cost), LEAST_PROBES) if exits else LEAST_PROBES
+    probed = few_blocks.spread(launch)[:count]
+    passes.execution.run(np.setdiff1d([launch.blocks - 1], probed))  # an array that is too small shows there
+    if (sample := few_blocks.representatives(few_blocks.probe(passes.execution, probed), launch)) is None:
+        return None
+    trace = passes.trace(sample)
+    return trace if regularity.holds_a_full_block(trace, exits) and lattice_of(trace) else None
 
 
 def _first_trusted(passes: Passes, work: np.ndarray, least: int, start: snapshot.Snapshot) -> Trace:

@@ -124,6 +124,23 @@ def test_a_small_sample_reads_no_more_than_the_arrays_hold(cubin, tmp_path):
     assert read == pytest.approx(4 * SIDE * THREADS * 64, rel=0.05)
 
 
+def test_only_a_provably_regular_grid_goes_uncounted(cubin, gpu, monkeypatch):
+    def trace(kernel, shape, *arguments, **options):
+        return jm.trace(cubin("sampling"), kernel, shape, THREADS, arguments, gpu=gpu, **options)
+
+    def is_few(trace):
+        return sum(len(chunk.warps) for chunk in trace.chunks()) <= 64
+
+    monkeypatch.setattr("jaxmodel.tracer.grid.REGULAR_COST", 0)
+    table, out = f"ones:float:{SIDE * THREADS * 64}", f"zeros:float:{BLOCKS * THREADS}"
+    few, whole = (trace("columns", (SIDE, SIDE), table, out, SIDE, blocks=blocks) for blocks in (None, "all"))
+    assert is_few(few)
+    assert figures(few, gpu) == pytest.approx(figures(whole, gpu), rel=0.05)
+    assert not is_few(trace("columns", (SIDE, SIDE), table, out, SIDE // 2))
+    assert not is_few(trace("one_long_block", BLOCKS, out))
+    assert not is_few(trace("rows", (SIDE, SIDE), LENGTHS["even"].astype(np.int32), table, SIDE, out))
+
+
 def test_a_drained_queue_is_not_scaled_up(cubin):
     owners = np.full(9000, -1, np.int32)
     assert not jm.trace(cubin("programs"), "work_queue", 600, 1024, ["zeros:int:1", 9000, owners]).sampled

@@ -14,6 +14,7 @@ from jaxmodel.profiles.arrays import concatenate, latest, run_starts, stable_ord
 from jaxmodel.profiles.constants import GROUP_WARPS
 from jaxmodel.profiles.critical_path.dependences import COST, FREE, NO_MEETING, Edges, Steps, edges_of, within_warps
 from jaxmodel.profiles.critical_path.longest import Graph, levels
+from jaxmodel.profiles.critical_path.meetings import completed
 from jaxmodel.profiles.isa.code import LAST_COPY, LAST_MMA, Code
 from jaxmodel.profiles.isa.opcodes import NO_PIPE, Role, is_store
 from jaxmodel.traces.schema import REMOTE
@@ -31,7 +32,7 @@ class Jobs(NamedTuple):
 
 def coupled_paths(block: Steps, code: Code, corners: NDArray, typical: int) -> list[Edges]:
     """The longest path at each row of costs. Its edges name the steps that their nodes stem from."""
-    graph = _Builder(block, code)
+    graph = _Builder(block._replace(meeting=completed(block, code)), code)  # it may be from before any coupling showed
     alone = graph.ordered([_queued(jobs, block.warp[jobs.step], jobs.step) for jobs in graph.queues])
     times = alone.times(corners[typical])
     turns = [_turns(jobs, block.warp, times, corners[typical]) for jobs in graph.queues]
@@ -148,7 +149,7 @@ class _Builder:
         return jobs
 
     def _meetings(self) -> None:
-        role, meeting, size = self.role, self.block.meeting.astype(np.int64), len(self.role)
+        role, meeting, size = self.role, self.block.meeting, len(self.role)
         meets = meeting != NO_MEETING
         arrivals = np.flatnonzero(meets & ~np.isin(role, (Role.AWAIT_PHASE, Role.CLUSTER_BARRIER)))
         phases, first, phase = np.unique(meeting[arrivals] & ~REMOTE, return_index=True, return_inverse=True)

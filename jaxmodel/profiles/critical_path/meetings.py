@@ -64,7 +64,7 @@ def meetings_of(chunk: Chunk, code: Code) -> Meetings:
 
 def completed(block: Steps, code: Code) -> NDArray:
     """The `meeting` of each step of a whole block, with those added that the trace leaves out."""
-    meeting, role, on = block.meeting.copy(), code.role[block.code], block.mask > 0
+    meeting, role, on = block.meeting.astype(np.int64), code.role[block.code], block.mask > 0
     if len(unknown := np.flatnonzero(meeting >> PHASE_SHIFT == UNKNOWN_PHASE)):
         meeting[unknown] = _inferred(block, code, unknown)
 

@@ -30,6 +30,15 @@ __global__ void idle(float* out) {
   if (spin(500) < 0) *out = 1;
 }
 
+__global__ void columns(const float* table, float* out, int live) {
+  if (blockIdx.x >= live) return;
+  float sum = 0;
+  for (int i = 0; i < 64; i++) sum += table[(blockIdx.x * 64 + i) * 32 + threadIdx.x];
+  out[(blockIdx.y * gridDim.x + blockIdx.x) * 32 + threadIdx.x] = sum;
+}
+
+__global__ void one_long_block(float* out) { out[blockIdx.x * 32 + threadIdx.x] = spin(blockIdx.x == 777 ? 90000 : 150); }
+
 #ifndef __CUDACC_RTC__
 #include <cstdio>
 #include <vector>
