@@ -12,7 +12,7 @@ from jaxmodel.profiles.demand.coalescing import LINE, SECTOR
 from jaxmodel.profiles.pipeline.one_trace import build
 from jaxmodel.profiles.reuse.anchors import Fidelity
 from jaxmodel.profiles.reuse.stack import to_bins
-from jaxmodel.profiles.schema import L2_FIELDS, TODAYS_ANCHOR
+from jaxmodel.profiles.schema import TODAYS_ANCHOR, L2Misses
 from jaxmodel.tracer.loader import Image
 from jaxmodel.tracer.memory import PAGE, GlobalMemory
 from jaxmodel.traces.schema import Trace
@@ -46,11 +46,11 @@ class Touched(NamedTuple):
 def shows_the_reuse(trace: Trace, blocks: int, image: Image) -> bool:
     """`trace` holds a sample of so many blocks. The whole grid has run, and has left its marks in memory."""
     reuse = build(trace, Fidelity()).arrays.reuse
-    missed = dict(zip(L2_FIELDS, SECTOR * reuse.l2[TODAYS_ANCHOR, 0].T, strict=True))  # bytes, by the capacity of L2
-    reads, memory = missed["read_missed"] + missed["atomic_missed"], image.memory
+    missed = L2Misses(*SECTOR * reuse.l2[TODAYS_ANCHOR, 0].T)  # bytes, by the capacity of L2
+    reads, memory = missed.read + missed.atomic, image.memory
     overflows = reads[to_bins(np.array(image.device.l2_bytes / 2 / LINE))] > (1 + TOLERANCE) * reads[-1]
     if overflows and blocks < WAVES_IF_L2_OVERFLOWS * image.resident:
         return False
     stacks = int(reuse.in_flight[TODAYS_ANCHOR]) * image.launch.threads * image.kernel.stack_bytes
     read, written = Touched.of(memory, memory.read), Touched.of(memory, memory.written)
-    return read.agrees(reads[-1], 0) and written.agrees(missed["dirtied"][-1], stacks)
+    return read.agrees(reads[-1], 0) and written.agrees(missed.dirtied[-1], stacks)
