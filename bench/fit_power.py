@@ -26,7 +26,7 @@ from jaxmodel.hardware.specs import SPECS, inherit, shipped_gpu
 from jaxmodel.model.energy import is_power_key, voltage, watts
 
 POWER_KEYS = [name for name in KEYS if is_power_key(name)]
-NOISE = 0.06  # of a measurement, in the logarithm
+NOISE = 0.03  # of a measurement, in the logarithm
 VOLTAGE_NOISE = 0.007  # of the whole curve of an A100's volts
 SHARED_WIDTH = 0.7  # of the prior of a key that all cards share
 # What differs between chips, and between the cards of one chip; with the widths of their priors.
@@ -118,7 +118,7 @@ class PowerFit:
             jacobian[self.card == card] = slopes[self.card == card] @ effect
         return errors, jacobian
 
-    def solve(self, weights):
+    def solve(self, weights, start=None):
         """The loss is quadratic within NOISE, and linear beyond."""
         root = np.sqrt(weights)
 
@@ -132,9 +132,9 @@ class PowerFit:
             residuals = np.concatenate([root * errors / NOISE / softened, volts, x])
             return residuals, np.vstack([(root * slope / NOISE)[:, None] * jacobian, volts_jacobian, np.eye(len(x))])
 
-        start = np.zeros(self.effect.shape[-1])
+        start = np.zeros(self.effect.shape[-1]) if start is None else start
         return least_squares(
-            lambda x: terms(tuple(x))[0], start, lambda x: terms(tuple(x))[1], ftol=1e-4, tr_solver="lsmr"
+            lambda x: terms(tuple(x))[0], start, lambda x: terms(tuple(x))[1], ftol=1e-6, tr_solver="lsmr"
         ).x
 
 
@@ -146,13 +146,16 @@ def weights(rows):
     return np.array([_WEIGHTS[row.series] * _OTHER_DESIGNS.get(row.gpu, 1) / alike[group(row)] for row in rows])
 
 
-def held_out_errors(fit):
-    """Each row's error under a fit that saw no kernel of its program, on any card, at any clock, in any table."""
+def held_out_errors(fit, x):
+    """Each row's error under a fit that saw no kernel of its program, on any card, at any clock, in any table.
+
+    Each is solved from `x`, which only saves steps.
+    """
     programs, by_row = np.array([row.program for row in fit.rows]), weights(fit.rows)
     errors = np.full(len(programs), np.nan)
     for program in sorted(set(programs) - {""}):
         left_out = programs == program
-        errors[left_out] = np.expm1(fit.linearize(fit.solve(by_row * ~left_out))[0][left_out])
+        errors[left_out] = np.expm1(fit.linearize(fit.solve(by_row * ~left_out, x))[0][left_out])
     return errors
 
 
@@ -164,6 +167,8 @@ def print_errors(rows, fitted, held_out):
     for (name, card), own in series.items():
         errors = abs(held_out[own])
         print(f"{name:10}{card:11}{len(own):6}{abs(fitted[own]).mean():9.1%}{errors.mean():10.1%}{errors.max():8.0%}")
+    programs = np.array([row.gpu in ("p100", "v100", "gv100") for row in rows])
+    print(f"four of five within a factor exp({np.quantile(abs(np.log1p(held_out[programs])), 0.8):.2f})")
     theirs = {
         (row["variant"], row["measured_w"][:5]): abs(float(row["accelwattch_w"]) / float(row["measured_w"]) - 1)
         for row in power_evidence.read(power_evidence.POWER / "accelwattch.csv")
@@ -214,7 +219,7 @@ def main():
     options = parser.parse_args()
     fit = PowerFit(power_evidence.rows(options.traces))
     x = fit.solve(weights(fit.rows))
-    print_errors(fit.rows, np.expm1(fit.linearize(x)[0]), held_out_errors(fit))
+    print_errors(fit.rows, np.expm1(fit.linearize(x)[0]), held_out_errors(fit, x))
     if options.write:
         fitted = {
             card: {key: float(f"{value:.4g}") for key, value in zip(POWER_KEYS, values, strict=True)}

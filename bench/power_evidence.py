@@ -19,6 +19,7 @@ CLOCKED |= {"V100": ("v100", 80, 1024)}
 ROOFLINE = {"A100-SXM4-40GB": ("a100", 1555e9), "A40": ("a40", 696e9), "L40": ("l40", 864e9)}
 ROOFLINE |= {"GH200": ("h200", 4023e9)}
 IDLE = {"yz8": "a100", "netsres117": "a100", "h100": "h100"}
+THINNING = 11  # of the two GeForce cards' 2,430 rows, one in so many is used
 IMAD_SHARE = 0.35  # of integer instructions, assumed: counters do not tell the two pipes apart
 WITH_REGISTERS = 0.85  # of the lanes that issue: the rest branch, or their predicate is off. About that in our traces.
 LAUNCH_GAP = 5e-6  # s between the launches of a loop, which a profiler's times leave out. Assumed.
@@ -52,8 +53,10 @@ def _program(name):
 
 def across_clocks():
     """Before Volta, a load's transactions count twice, and `sm_efficiency` is missing but for what the grid tells."""
-    for row in read(POWER / "clocks.csv"):
+    for index, row in enumerate(read(POWER / "clocks.csv")):
         gpu, sms, bus = CLOCKED[row["gpu"]]
+        if gpu.startswith("gtx") and index % THINNING:
+            continue
         count = defaultdict(float, {name: float(text) for name, text in list(row.items())[6:] if text})
         blocks = np.prod([int(size) for size in row["grid_block"].split(")")[0].strip("(").split()])
         shared = count["shared_load_transactions"] + count["shared_store_transactions"]

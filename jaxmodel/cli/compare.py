@@ -7,7 +7,7 @@ import typer
 
 import jaxmodel as jm
 from jaxmodel.cli.options import GPU_HELP, Hardware, Json, Model, Plot, Settings, Traces, Warm, changes_in, load
-from jaxmodel.cli.output import print_json, show, warn
+from jaxmodel.cli.output import closing_notes, print_json, show, warn
 
 
 def command(
@@ -45,6 +45,7 @@ def command(
     if changes:
         second = replace(second, name=f"{second.name} with {' '.join(map('='.join, changes.items()))}")
     other_profile = replace(traces, paths=others).profile(warm=warm) if others else None
+    closing_notes[:] = dict.fromkeys(closing_notes)  # both sides may have left the same
     comparison = jm.compare(profile, first, second, other_profile=other_profile, model=model, warm=warm)
     for note in comparison.notes:
         warn(note)

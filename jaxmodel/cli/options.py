@@ -127,6 +127,8 @@ class Traces(TraceFiles):
             profile = jm.profile(self.paths, warm=warm, progress=progress, executor=executor, **self.reading)
         for caveat in caveats(profile):
             warn(caveat)
+        if self.scale != 1:
+            closing_notes.append(f"each grid is taken as {self.scale:g} copies of the traced one, which share no data")
         return scaled(profile, self.scale)
 
 
