@@ -165,7 +165,7 @@ def print_errors(rows, fitted, held_out):
     for index, row in enumerate(rows):
         series[row.series, row.gpu].append(index)
     for (name, card), own in series.items():
-        errors = abs(held_out[own])
+        errors = abs((fitted if name == "idle" else held_out)[own])  # idle watts are never left out
         print(f"{name:10}{card:11}{len(own):6}{abs(fitted[own]).mean():9.1%}{errors.mean():10.1%}{errors.max():8.0%}")
     programs = np.array([row.gpu in ("p100", "v100", "gv100") for row in rows])
     print(f"four of five within a factor exp({np.quantile(abs(np.log1p(held_out[programs])), 0.8):.2f})")
