@@ -7,6 +7,7 @@ from pathlib import Path
 import jax
 
 import jaxmodel as jm
+from jaxmodel.model.columns import of_kind
 from jaxmodel.model.terms import context_of
 from jaxmodel.model.timing import block, grid
 from jaxmodel.model.timing.placement import place
@@ -22,7 +23,8 @@ def steps(kernel: Arrays, gpu: jm.Gpu) -> list[dict[str, jax.Array]]:
     context = context_of(kernel, gpu, False)
     terms, placement, paths, caches = jm.Model().terms(context), place(context), kernel.paths, context.caches
     stations = [term for term in terms if isinstance(term, jm.Station)]
-    price, shared = block.event_cycles([term for term in terms if isinstance(term, jm.Delay)]), resources(stations)
+    ones = jax.numpy.ones(len(terms))
+    price, shared = block.prices(*of_kind(jm.Delay, terms, ones)), resources(*of_kind(jm.Station, terms, ones))
     path = block.critical_path(paths.mean, paths.waits[0], caches.l1_miss_waits, price)
     head = grid.head_cycles(path, price, context)
     figures = {
@@ -32,8 +34,8 @@ def steps(kernel: Arrays, gpu: jm.Gpu) -> list[dict[str, jax.Array]]:
         "3 | blocks on the busiest SM, `B`": placement.blocks_an_sm,
         "3 | waves, `W`": placement.waves,
         "4 | sectors from DRAM": caches.traffic.dram_read_sectors,
-        "5 | a miss": price["l1_miss"],
-        "6 | the busiest sub-core's work, `b`": placement.load["subcore"] * shared[0].busy,
+        "5 | a miss": price.l1_miss,
+        "6 | the busiest sub-core's work, `b`": placement.load["subcore"] * shared.busy[0],
         **{
             f"6 | that of the resource `{name}`": sum(
                 placement.load[s.scope] * s.cycles for s in stations if s.resource == name
@@ -48,7 +50,7 @@ def steps(kernel: Arrays, gpu: jm.Gpu) -> list[dict[str, jax.Array]]:
         "11 | in step": grid.in_step_cycles(path, head, price, shared, placement, context),
         "13 | `launch.lockstep`": gpu["launch.lockstep"],
         "13 | fixed": sum(term.cycles for term in terms if isinstance(term, jm.Fixed)),
-        "13 | **cycles**": grid.kernel_cycles(terms, context, placement),
+        "13 | **cycles**": grid.kernel_cycles(terms, ones, context, placement),
     }
     return [{label: value} for label, value in figures.items()]
 

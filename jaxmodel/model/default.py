@@ -1,6 +1,6 @@
 """The default model: the terms of some mechanisms, the time that they add up to, and who answers for that time."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
@@ -9,7 +9,8 @@ from jax import Array
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.blame import blame, utilization
-from jaxmodel.model.cycle_stack import cycle_stack
+from jaxmodel.model.columns import by_kind
+from jaxmodel.model.cycle_stack import cycle_stack, starting_blocks
 from jaxmodel.model.interval import half_width, weaknesses
 from jaxmodel.model.mechanisms import MECHANISMS
 from jaxmodel.model.prediction import Prediction, prediction
@@ -35,7 +36,7 @@ class Model:
             if not isinstance(term, Delay | Station | Fixed):
                 raise InputError(f"a mechanism returns terms (Delay, Station or Fixed), not {type(term).__name__}")
             term.check()
-        return jax.tree.map(lambda value: jnp.asarray(value, float), terms)
+        return by_kind(terms)
 
     def __call__(self, kernel: Arrays, gpu: Gpu, warm: bool) -> Prediction:
         context = context_of(kernel, gpu, warm)
@@ -57,30 +58,21 @@ class Model:
         return result._replace(cycles_low=result.cycles / factor, cycles_high=result.cycles * factor, weaknesses=weak)
 
 
-def _cycles_and_shares(terms: list[Term], context: Context, placement: Placement) -> tuple[Array, list[Array]]:
+def _cycles_and_shares(terms: list[Term], context: Context, placement: Placement) -> tuple[Array, Array]:
     """Stretching every term stretches the time alike, so by Euler's theorem these shares add up to it (equation 14):
 
     share of a term = d(cycles) / d(its stretch)   [cycles]
     """
-
-    def stretched(term: Term, factor: Array) -> Term:
-        longer = replace(term, cycles=term.cycles * factor)
-        return replace(longer, queue=longer.queue * factor) if isinstance(longer, Station) else longer
-
-    def cycles_with(factors: list[Array]) -> Array:
-        return kernel_cycles(list(map(stretched, terms, factors)), context, placement)
-
-    cycles, shares = jax.value_and_grad(cycles_with)([jnp.ones(())] * len(terms))
-    return cycles, [greater(share, 0) for share in shares]
+    cycles, shares = jax.value_and_grad(kernel_cycles, argnums=1)(terms, jnp.ones(len(terms)), context, placement)
+    return cycles, greater(shares, 0)
 
 
 def _achieved_occupancy(
-    cycles: Array, terms: list[Term], shares: list[Array], context: Context, placement: Placement
+    cycles: Array, terms: list[Term], shares: Array, context: Context, placement: Placement
 ) -> Array:
     """The mean warps on an SM that has work, over its slots. A slot is empty while its next block starts."""
     grid = context.kernel.grid
     fixed = sum(term.cycles for term in terms if isinstance(term, Fixed))
-    starting = sum(s for t, s in zip(terms, shares, strict=True) if t.stack == "launch" and not isinstance(t, Fixed))
     blocks = greater(grid.blocks / context.gpu["sms"], 1) / placement.waves
-    running = 1 - ratio(starting, cycles - fixed)
+    running = 1 - ratio(starting_blocks(terms, shares), cycles - fixed)
     return blocks * running * grid.warp_balance * grid.warps / context.gpu["sm.max_warps"]

@@ -2,13 +2,15 @@
 
 from collections.abc import Mapping
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KIB, MIB
-from jaxmodel.model.caches import caches
-from jaxmodel.model.smooth import greater, lesser, ratio, total
+from jaxmodel.model.caches import misses_by_level
+from jaxmodel.model.smooth import greater, largest, ratio, total
 from jaxmodel.model.terms import Context
 
 # What the fitted cards, and the ways that they were set up, span.
@@ -66,27 +68,20 @@ def half_width(weaknesses: Mapping[str, Array], gpu: Gpu) -> Array:
 
 def distance_from_measured(gpu: Gpu) -> Array:
     """The root of the sum of the squared octaves by which keys lie outside MEASURED_RANGES."""
-    outside = [
-        jnp.log2(greater(greater(gpu[key] / high, low / greater(gpu[key], low / 16)), 1))
-        for key, (low, high) in MEASURED_RANGES.items()
-    ]
-    return jnp.sqrt(sum(octaves**2 for octaves in outside) + 1e-12)
+    values = jnp.array([gpu[key] for key in MEASURED_RANGES], float)
+    low, high = np.array([*MEASURED_RANGES.values()]).T
+    octaves = jnp.log2(greater(greater(values / high, low / greater(values, low / 16)), 1))
+    return jnp.sqrt((octaves**2).sum() + 1e-12)
 
 
 def _at_cache_edge(context: Context) -> Array:
     """The share of L1's or of L2's misses that would come or go if the caches were a little smaller or larger."""
     kernel, gpu, warm, occupancy, _ = context
-    smaller, larger = (
-        caches(
-            kernel,
-            gpu.set({"l2.size": jnp.asarray(gpu["l2.size"] * factor)}),
-            occupancy._replace(l1_size=occupancy.l1_size * factor),
-            warm,
-        ).traffic
-        for factor in (1 / _CACHE_EDGE, _CACHE_EDGE)
-    )
-    kept = lesser(
-        ratio(larger.l2_read_sectors, smaller.l2_read_sectors, 1.0),
-        ratio(larger.dram_read_sectors, smaller.dram_read_sectors, 1.0),
-    )
-    return greater(1 - kept, 0)
+
+    def misses(factor: Array) -> Array:
+        resized = gpu.set({"l2.size": gpu["l2.size"] * factor}), occupancy._replace(l1_size=occupancy.l1_size * factor)
+        _, l2 = misses_by_level(kernel, *resized, warm)
+        return jnp.stack([l2.reads, l2.fetched])
+
+    smaller, larger = jax.vmap(misses)(jnp.array([1 / _CACHE_EDGE, _CACHE_EDGE]))
+    return greater(largest(1 - ratio(larger, smaller, 1.0)), 0)

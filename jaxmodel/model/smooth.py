@@ -31,10 +31,10 @@ def ratio(part: Number, whole: Number, empty: float = 0.0) -> Array:
     return jnp.where(whole > 0, part / jnp.where(whole > 0, whole, 1), empty)
 
 
-def norm(values: list[Array], power: int) -> Array:
-    """A smooth maximum that is never below the true one: (sum of x^power)^(1 / power), for a power of two."""
-    scale = jax.lax.stop_gradient(reduce(jnp.maximum, values, jnp.asarray(TINY)))
-    powers = total((value / scale) ** power for value in values)
+def norm(values: Array, power: int) -> Array:
+    """A smooth maximum of the last axis, never below the true one: (sum of x^power)^(1 / power), for a power of 2."""
+    scale = jax.lax.stop_gradient(values).max(axis=-1, initial=TINY)
+    powers = ((values / scale[..., None]) ** power).sum(axis=-1)
     root = jnp.where(powers > 0.5, powers, 1)  # all were 0, where a root has no slope
     for _ in range(power.bit_length() - 1):
         root = jnp.sqrt(root)

@@ -7,7 +7,7 @@ from trace_text import one_warp as text_of
 
 import jaxmodel as jm
 from jaxmodel.model.prediction import REFUSALS
-from jaxmodel.model.timing.queueing import Queue, time_with_queues
+from jaxmodel.model.timing.queueing import Queues, time_with_queues
 from jaxmodel.reports.wording import bottleneck_sentence
 
 GPU = jm.gpu("h200").set({"launch.latency": 0, "launch.drain": 0, "icache.preload": "1MiB"})
@@ -117,7 +117,7 @@ def test_the_queueing_equation_is_solved(seed):
     bursts, others, own = 10 ** np.random.default_rng(seed).uniform(1, 4, (3, 4))
     alone, busy = own.max(), others + own
     root = brentq(lambda t: t - alone - sum(others * bursts / (bursts + t - busy)), busy.max() * (1 - 1e-9), 1e7)
-    assert float(time_with_queues(alone, list(map(Queue, busy, others, bursts)))) == pytest.approx(root, rel=1e-3)
+    assert float(time_with_queues(alone, Queues(busy, others, bursts))) == pytest.approx(root, rel=1e-3)
 
 
 def test_a_grid_that_leaves_most_sms_idle_is_blamed_itself():

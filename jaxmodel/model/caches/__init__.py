@@ -34,14 +34,17 @@ class Caches(NamedTuple):
     remote_reads: Array  # sectors that one partition of L2 reads from another
 
 
+def misses_by_level(kernel: Arrays, gpu: Gpu, occupancy: Occupancy, warm: bool) -> tuple[L1, L2]:
+    l1 = l1_misses(kernel, gpu, occupancy.l1_size, around_placement(kernel.reuse, gpu["sms"], occupancy.resident))
+    in_flight = lesser(gpu["sms"] * occupancy.resident, kernel.grid.blocks)
+    return l1, l2_misses(kernel, gpu, l1, in_flight, l2_capacity(kernel.reuse, gpu, distinct_l2_size(gpu)), warm)
+
+
 def caches(kernel: Arrays, gpu: Gpu, occupancy: Occupancy, warm: bool) -> Caches:
     reuse, partitions = kernel.reuse, gpu["l2.partitions"]
+    l1, l2 = misses_by_level(kernel, gpu, occupancy, warm)
     anchors = around_placement(reuse, gpu["sms"], occupancy.resident)
-    in_flight = lesser(gpu["sms"] * occupancy.resident, kernel.grid.blocks)
     whole, partition = (l2_capacity(reuse, gpu, size) for size in (distinct_l2_size(gpu), gpu["l2.size"] / partitions))
-
-    l1 = l1_misses(kernel, gpu, occupancy.l1_size, anchors)
-    l2 = l2_misses(kernel, gpu, l1, in_flight, whole, warm)
     second_reads, remote_share = second_partition_reads(l2, partitions), 1 - 1 / partitions
     warm_share = left_by_earlier(reuse, whole, warm)
     return Caches(

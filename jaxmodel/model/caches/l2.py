@@ -97,7 +97,7 @@ def write_backs(reuse: Reuse, gpu: Gpu, dirtied: Array, cache: Capacity, warm: b
     room = lesser(gpu["l2.dirty_share"] * gpu["reference_l2_size"], gpu["l2.size"]) / SECTOR
 
     def in_room(sectors: Array) -> Array:
-        return sectors - (norm([sectors, room], WRITE_BACK_NORM) - room)  # a smooth minimum
+        return sectors - (norm(jnp.stack([sectors, room]), WRITE_BACK_NORM) - room)  # a smooth minimum
 
     if not warm:
         left = in_room(at_capacity(reuse.left_dirty[:, None], ONLY_TABLE, cache)[0])

@@ -5,11 +5,12 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
+from jaxmodel.model.columns import column, sums
 from jaxmodel.model.constants import OVERLAP_NORM
-from jaxmodel.model.smooth import largest, norm, total
+from jaxmodel.model.smooth import largest, norm
 from jaxmodel.model.terms import EVENTS, Context, Delay
 from jaxmodel.model.timing.placement import Placement
-from jaxmodel.model.timing.resources import Resource
+from jaxmodel.model.timing.resources import Resources
 from jaxmodel.profiles.critical_path.dependences import MEMORY, PATH_EVENTS
 
 
@@ -21,12 +22,24 @@ class Path(NamedTuple):
     misses: Array  # its waits that pass L1
 
 
-def event_cycles(delays: list[Delay]) -> dict[str, Array]:
-    """The price of each of EVENTS: the sum of its delays."""
-    return {event: total(d.cycles for d in delays if d.event == event) for event in EVENTS}
+class Prices(NamedTuple):
+    """The cycles of each of EVENTS."""
+
+    on_path: Array  # [PATH_EVENTS]
+    l1_hit: Array
+    l1_miss: Array
+    straggle: Array
+    block: Array
+    turnover: Array
 
 
-def critical_path(counts: Array, waits: Array, miss_share: Array, price: dict[str, Array]) -> Path:
+def prices(delays: list[Delay], stretch: Array) -> Prices:
+    """An event costs the sum of its delays, each multiplied by its `stretch`."""
+    cycles = sums(column(delay.cycles for delay in delays) * stretch, (delay.event for delay in delays), EVENTS)
+    return Prices(cycles[: len(PATH_EVENTS)], *(cycles[EVENTS.index(event)] for event in Prices._fields[1:]))
+
+
+def critical_path(counts: Array, waits: Array, miss_share: Array, price: Prices) -> Path:
     """A path is convex in the latency of memory, so it is priced for hits and for misses, and then mixed (equation 7).
 
     path(wait) = max over corners of (sum over events of count x price), with a wait on memory at that price
@@ -38,9 +51,9 @@ def critical_path(counts: Array, waits: Array, miss_share: Array, price: dict[st
         miss_share: m, the share of waits that pass L1.
         price: Cycles, by event.
     """
-    without_levels = (counts * jnp.stack([price[event] for event in PATH_EVENTS])).sum(axis=1) + price["block"]
-    if_hits, if_misses = (largest(without_levels + counts[:, MEMORY] * price[end]) for end in ("l1_hit", "l1_miss"))
-    mean_wait = price["memory"] + miss_share * price["l1_miss"] + (1 - miss_share) * price["l1_hit"]
+    without_levels = (counts * price.on_path).sum(axis=1) + price.block
+    if_hits, if_misses = largest(without_levels + counts[:, MEMORY] * jnp.stack([price.l1_hit, price.l1_miss])[:, None])
+    mean_wait = price.on_path[MEMORY] + miss_share * price.l1_miss + (1 - miss_share) * price.l1_hit
     return Path(miss_share * if_misses + (1 - miss_share) * if_hits, waits * mean_wait, waits * miss_share)
 
 
@@ -53,8 +66,8 @@ def burst_share(context: Context) -> Array:
 def time_alone(
     path: Path,
     size: Array | float,
-    price: dict[str, Array],
-    resources: list[Resource],
+    price: Prices,
+    resources: Resources,
     placement: Placement,
     context: Context,
     rivals: Array | float = 1.0,
@@ -77,11 +90,11 @@ def time_alone(
     """
     grid, in_phase = context.kernel.grid, context.kernel.paths.in_phase
     log_racers = (1 - in_phase) * jnp.log(grid.warps) + jnp.log(rivals)
-    straggling = price["straggle"] * jnp.sqrt(path.misses * log_racers + 1e-6)
+    straggling = price.straggle * jnp.sqrt(path.misses * log_racers + 1e-6)
     sat_out = in_phase * path.waiting
     # A warp that has a unit to itself has already paid for it along its path.
     is_shared = {"subcore": grid.warps > context.gpu["sm.subcores"], "sm": grid.warps > 1, "chip": True}
-    inner = [resource for resource in resources if not resource.at_start]
-    own_work = [size * r.beside_path * placement.lone_load[r.scope] * is_shared[r.scope] for r in inner]
-    exposed = size * burst_share(context) * sum(resource.exposed for resource in inner)
-    return sat_out + norm([path.cycles - sat_out + straggling + exposed, *own_work], OVERLAP_NORM)
+    is_inner = ~resources.at_start
+    own_work = size * resources.beside_path * resources.each(placement.lone_load) * resources.each(is_shared) * is_inner
+    exposed = size * burst_share(context) * (resources.exposed * is_inner).sum()
+    return sat_out + norm(jnp.append(own_work, path.cycles - sat_out + straggling + exposed), OVERLAP_NORM)

@@ -1,71 +1,75 @@
 """Stations, gathered into the resources that they share."""
 
-from collections import defaultdict
 from typing import NamedTuple
 
+import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxmodel.errors import InputError
+from jaxmodel.model.columns import column, sums
 from jaxmodel.model.constants import PIPES_NORM
-from jaxmodel.model.smooth import norm, total
+from jaxmodel.model.smooth import Number, norm
 from jaxmodel.model.terms import EVENLY, Station
 
+SUBCORE = ("subcore", False, "")  # the scope, `at_start` and name of the one resource that a sub-core is
 
-class Resource(NamedTuple):
-    """What a mean block asks of one resource. All in cycles."""
 
-    scope: str
-    at_start: bool
+class Resources(NamedTuple):
+    """What a mean block asks of each resource, in cycles. The sub-core comes first."""
+
+    scopes: tuple[str, ...]
+    at_start: np.ndarray
     busy: Array
     beside_path: Array  # the part of that which the block's own path does not hold
     burst: Array  # if all the block's warps came at once
     exposed: Array  # the same
     queue: Array  # for each wait beyond L1, at half load
-    by_stage: Array  # [STAGES]
+    by_stage: Array  # [STAGES, resources]
+
+    def each(self, by_scope: dict[str, Number] | dict[str, Array]) -> Array:
+        """For each resource, the value of its scope."""
+        return column(by_scope[scope] for scope in self.scopes)
 
     def blocks(self, load: dict[str, Array]) -> Array:
-        """Those of a `Placement`'s load that cost time here. The first block's start is part of the launch."""
-        return load[self.scope] - self.at_start
+        """Those of a `Placement`'s load that cost time at each. The first block's start is part of the launch."""
+        return self.each(load) - self.at_start
 
 
-def resources(stations: list[Station]) -> list[Resource]:
+def resources(stations: list[Station], stretch: Array) -> Resources:
     """Stations of one resource add up. A sub-core's pipes work side by side behind one scheduler, so together they are
     one resource, a little slower than the busiest (equation 6):
 
     busy = (sum over pipes of busy^p)^(1/p)   [cycles]
+
+    Each station's cycles and queue are first multiplied by its `stretch`.
     """
-    by_name = defaultdict(list)
-    for station in stations:
-        by_name[station.resource].append(station)
-    gathered = [_summed(name, sharers) for name, sharers in by_name.items()]
-    pipes = [resource for resource in gathered if resource.scope == "subcore"]
-    rest = [resource for resource in gathered if resource.scope != "subcore"]
-    if not pipes:
-        return rest
-    busy = norm([pipe.busy for pipe in pipes], PIPES_NORM)
-    subcore = Resource(
-        scope="subcore",
-        at_start=False,
-        busy=busy,
-        beside_path=busy,
-        burst=norm([pipe.burst for pipe in pipes], PIPES_NORM),
-        exposed=total(pipe.exposed for pipe in pipes),
-        queue=total(pipe.queue for pipe in pipes),
-        by_stage=busy * EVENLY,
-    )
-    return [subcore, *rest]
+    for name in {station.resource for station in stations}:
+        if len({(s.scope, s.at_start) for s in stations if s.resource == name}) > 1:
+            raise InputError(f"the stations of the resource {name!r} differ in `scope` or `at_start`; give all one")
+    places = [SUBCORE if s.scope == "subcore" else (s.scope, s.at_start, s.resource) for s in stations]
+    pipes = [s.resource if s.scope == "subcore" else None for s in stations]
+    distinct = list(dict.fromkeys([SUBCORE, *places]))
 
+    def field(name: str) -> Array:
+        return column(getattr(station, name) for station in stations)
 
-def _summed(name: str, sharers: list[Station]) -> Resource:
-    if len({(station.scope, station.at_start) for station in sharers}) > 1:
-        raise InputError(f"the stations of the resource {name!r} differ in `scope` or `at_start`; give them all one")
-    return Resource(
-        scope=sharers[0].scope,
-        at_start=sharers[0].at_start,
-        busy=total(station.cycles for station in sharers),
-        beside_path=total(station.cycles * (1 - station.on_path) for station in sharers),
-        burst=total(station.cycles * station.burstiness for station in sharers),
-        exposed=total(station.cycles * station.exposed * (1 - station.on_path) for station in sharers),
-        queue=total(station.queue for station in sharers),
-        by_stage=total(station.cycles * station.stages for station in sharers),
+    cycles = field("cycles") * stretch
+    beside_path, burst = cycles * (1 - field("on_path")), cycles * field("burstiness")
+    is_subcore = np.arange(len(distinct)) == 0
+
+    def gathered(values: Array, of_subcore: Array) -> Array:
+        return jnp.where(is_subcore, of_subcore, sums(values, places, distinct))
+
+    by_pipe = sums(jnp.stack([cycles, burst]), pipes, sorted(set(filter(None, pipes))))
+    subcore_busy, subcore_burst = norm(by_pipe, PIPES_NORM)
+    return Resources(
+        scopes=tuple(scope for scope, _, _ in distinct),
+        at_start=np.array([at_start for _, at_start, _ in distinct]),
+        busy=gathered(cycles, subcore_busy),
+        beside_path=gathered(beside_path, subcore_busy),
+        burst=gathered(burst, subcore_burst),
+        exposed=sums(beside_path * field("exposed"), places, distinct),
+        queue=sums(field("queue") * stretch, places, distinct),
+        by_stage=gathered(cycles * field("stages").T, subcore_busy * EVENLY[:, None]),
     )

@@ -1,0 +1,51 @@
+"""Terms side by side, as arrays. An equation over a column compiles once, and not once for each term."""
+
+from collections.abc import Hashable, Iterable, Sequence
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.typing import ArrayLike
+
+from jaxmodel.model.terms import Delay, Fixed, Station, Term
+
+Kind = TypeVar("Kind", bound=Term)
+
+
+def by_kind(terms: Sequence[Term]) -> list[Term]:
+    """In the order that `of_kind` needs."""
+    return [term for kind in (Fixed, Delay, Station) for term in terms if isinstance(term, kind)]
+
+
+def of_kind(kind: type[Kind], terms: Sequence[Term], values: Array) -> tuple[list[Kind], Array]:
+    """The terms of one kind, and their part of `values`, which has an entry for each of `terms`."""
+    chosen = [term for term in terms if isinstance(term, kind)]
+    first = next((index for index, term in enumerate(terms) if isinstance(term, kind)), 0)
+    return chosen, values[first : first + len(chosen)]
+
+
+def column(values: Iterable[ArrayLike]) -> Array:
+    """The values along a new first axis. One that is given several times enters the compiled code once."""
+    values = list(values)
+    distinct = {id(value): value for value in values}
+    stacked = jnp.array(list(distinct.values()), float)
+    if len(distinct) == len(values):
+        return stacked
+    rows = np.array([list(distinct).index(id(value)) for value in values])
+    return stacked.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def sums(values: Array, labels: Iterable[Hashable], groups: Iterable[Hashable]) -> Array:
+    """[..., groups] for each group, the sum of the values that bear its label. Those lie along the last axis."""
+    labels, groups = list(labels), list(groups)
+    membership = np.array([[label == group for group in groups] for label in labels], np.float32)
+    return jnp.dot(values, membership.reshape(len(labels), len(groups)), precision=jax.lax.Precision.HIGHEST)
+
+
+def sums_by(values: Array, labels: Iterable[Hashable]) -> dict:
+    """The same, for each distinct label."""
+    labels = list(labels)
+    groups = list(dict.fromkeys(labels))
+    return dict(zip(groups, jnp.unstack(sums(values, labels, groups)), strict=True))
