@@ -3,12 +3,12 @@
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.typing import ArrayLike
 
+from jaxmodel.model.smooth import dot
 from jaxmodel.model.terms import Delay, Fixed, Station, Term
 
 Kind = TypeVar("Kind", bound=Term)
@@ -37,11 +37,16 @@ def column(values: Iterable[ArrayLike]) -> Array:
     return stacked.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
-def sums(values: Array, labels: Iterable[Hashable], groups: Iterable[Hashable]) -> Array:
-    """[..., groups] for each group, the sum of the values that bear its label. Those lie along the last axis."""
+def membership(labels: Iterable[Hashable], groups: Iterable[Hashable]) -> np.ndarray:
+    """[labels, groups] 1 where they are equal."""
     labels, groups = list(labels), list(groups)
-    membership = np.array([[label == group for group in groups] for label in labels], np.float32)
-    return jnp.dot(values, membership.reshape(len(labels), len(groups)), precision=jax.lax.Precision.HIGHEST)
+    ones = np.array([[label == group for group in groups] for label in labels], np.float32)
+    return ones.reshape(len(labels), len(groups))
+
+
+def sums(values: Array, labels: Iterable[Hashable], groups: Iterable[Hashable]) -> Array:
+    """[groups] for each group, the sum of the values that bear its label."""
+    return dot(values, membership(labels, groups))
 
 
 def sums_by(values: Array, labels: Iterable[Hashable]) -> dict:

@@ -5,6 +5,7 @@ from functools import reduce
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 Number = Array | float
@@ -69,8 +70,16 @@ def maximum(values: list[Array]) -> Array:
 
 
 def largest(values: Array) -> Array:
-    """The maximum along the last axis, with a slope as safe as that of `greater`."""
-    return jnp.where(jnp.arange(values.shape[-1]) == values.argmax(axis=-1)[..., None], values, 0).sum(axis=-1)
+    """The maximum along the last axis. All that are within rounding of it share its slope, which is thus never lost."""
+    frozen = jax.lax.stop_gradient(values)
+    top = frozen.max(axis=-1)
+    is_top = frozen >= (top - 1e-6 * jnp.abs(top))[..., None]
+    return snap(top, jnp.where(is_top, values, 0).sum(axis=-1) / is_top.sum(axis=-1, dtype=values.dtype))
+
+
+def dot(first: Array | np.ndarray, second: Array | np.ndarray) -> Array:
+    """In full precision, which is not the default on a GPU."""
+    return jnp.dot(first, second, precision=jax.lax.Precision.HIGHEST)
 
 
 def between(x: Number, anchors: Array) -> tuple[Array, Array]:

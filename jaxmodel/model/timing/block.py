@@ -7,7 +7,7 @@ from jax import Array
 
 from jaxmodel.model.columns import column, sums
 from jaxmodel.model.constants import OVERLAP_NORM
-from jaxmodel.model.smooth import largest, norm
+from jaxmodel.model.smooth import dot, largest, norm
 from jaxmodel.model.terms import EVENTS, Context, Delay
 from jaxmodel.model.timing.placement import Placement
 from jaxmodel.model.timing.resources import Resources
@@ -51,7 +51,7 @@ def critical_path(counts: Array, waits: Array, miss_share: Array, price: Prices)
         miss_share: m, the share of waits that pass L1.
         price: Cycles, by event.
     """
-    without_levels = (counts * price.on_path).sum(axis=1) + price.block
+    without_levels = dot(price.on_path, counts.T) + price.block
     if_hits, if_misses = largest(without_levels + counts[:, MEMORY] * jnp.stack([price.l1_hit, price.l1_miss])[:, None])
     mean_wait = price.on_path[MEMORY] + miss_share * price.l1_miss + (1 - miss_share) * price.l1_hit
     return Path(miss_share * if_misses + (1 - miss_share) * if_hits, waits * mean_wait, waits * miss_share)

@@ -7,10 +7,11 @@ import numpy as np
 from jax import Array
 
 from jaxmodel.errors import InputError
-from jaxmodel.model.columns import column, sums
+from jaxmodel.model.columns import column, membership
 from jaxmodel.model.constants import PIPES_NORM
-from jaxmodel.model.smooth import Number, norm
-from jaxmodel.model.terms import EVENLY, Station
+from jaxmodel.model.smooth import Number, dot, norm, total
+from jaxmodel.model.terms import EVENLY, SCOPES, Station
+from jaxmodel.profiles.schema import STAGES
 
 SUBCORE = ("subcore", False, "")  # the scope, `at_start` and name of the one resource that a sub-core is
 
@@ -29,7 +30,7 @@ class Resources(NamedTuple):
 
     def each(self, by_scope: dict[str, Number] | dict[str, Array]) -> Array:
         """For each resource, the value of its scope."""
-        return column(by_scope[scope] for scope in self.scopes)
+        return total(by_scope[scope] * (np.array(self.scopes) == scope) for scope in SCOPES)
 
     def blocks(self, load: dict[str, Array]) -> Array:
         """Those of a `Placement`'s load that cost time at each. The first block's start is part of the launch."""
@@ -54,22 +55,20 @@ def resources(stations: list[Station], stretch: Array) -> Resources:
     def field(name: str) -> Array:
         return column(getattr(station, name) for station in stations)
 
-    cycles = field("cycles") * stretch
-    beside_path, burst = cycles * (1 - field("on_path")), cycles * field("burstiness")
-    is_subcore = np.arange(len(distinct)) == 0
-
-    def gathered(values: Array, of_subcore: Array) -> Array:
-        return jnp.where(is_subcore, of_subcore, sums(values, places, distinct))
-
-    by_pipe = sums(jnp.stack([cycles, burst]), pipes, sorted(set(filter(None, pipes))))
-    subcore_busy, subcore_burst = norm(by_pipe, PIPES_NORM)
+    cycles, burstiness, of_resource = field("cycles") * stretch, field("burstiness"), membership(places, distinct)
+    of_pipe, is_subcore = membership(pipes, sorted(set(filter(None, pipes)))), np.arange(len(distinct)) == 0
+    subcore_busy = norm(dot(cycles, of_pipe), PIPES_NORM)
+    subcore_burst = norm(dot(cycles * burstiness, of_pipe), PIPES_NORM)
+    beside_path = cycles * (1 - field("on_path"))
+    in_stage = field("stages").reshape(-1, STAGES, 1) * of_resource[:, None]  # [stations, STAGES, resources]
+    by_stage = dot(cycles, in_stage.reshape(len(stations), STAGES * len(distinct))).reshape(STAGES, -1)
     return Resources(
         scopes=tuple(scope for scope, _, _ in distinct),
         at_start=np.array([at_start for _, at_start, _ in distinct]),
-        busy=gathered(cycles, subcore_busy),
-        beside_path=gathered(beside_path, subcore_busy),
-        burst=gathered(burst, subcore_burst),
-        exposed=sums(beside_path * field("exposed"), places, distinct),
-        queue=sums(field("queue") * stretch, places, distinct),
-        by_stage=gathered(cycles * field("stages").T, subcore_busy * EVENLY[:, None]),
+        busy=jnp.where(is_subcore, subcore_busy, dot(cycles, of_resource)),
+        beside_path=jnp.where(is_subcore, subcore_busy, dot(beside_path, of_resource)),
+        burst=jnp.where(is_subcore, subcore_burst, dot(cycles * burstiness, of_resource)),
+        exposed=dot(beside_path * field("exposed"), of_resource),
+        queue=dot(field("queue") * stretch, of_resource),
+        by_stage=jnp.where(is_subcore, subcore_busy * EVENLY[:, None], by_stage),
     )
