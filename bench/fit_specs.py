@@ -36,6 +36,7 @@ WITH_PROGRAMS = ("h200", "h100", "a100", "a10", "rtx3080")  # the others have on
 NOT_FITTED = (
     *("launch.warm_latency", "sm.branch_latency", "sm.jump_latency", "sm.predicate_latency", "sm.special_latency"),
     *("sm.cluster_latency", "l1.scatter", "l2.scatter", "l2.far_latency", "l2.dirty_share"),
+    "pipes.fp64.conversion_slots",
 )
 # What differs between cards, and what else differs between families. Any other key is the same on all.
 CARD_KEYS = (
@@ -45,7 +46,7 @@ CARD_KEYS = (
     *("dram.spread", "dram.queue", "dram.mixed_queue", "dram.scatter"),
 )
 FAMILY_KEYS = (
-    *("launch.interval", "icache.latency", "pipes.fp64.latency", "pipes.fp64.conversion_slots", "shared.latency"),
+    *("launch.interval", "icache.latency", "pipes.fp64.latency", "shared.latency"),
     *("pipes.constant.latency", "l1.latency", "l1.usable", "l1.in_flight", "l1.in_order", "crossbar.request_rate"),
     *("crossbar.write_bandwidth", "l2.double_atomic_cost", "l2.partial_line_interval"),
     *("l2.partial_sector_interval", "l2.request_interval", "l2.spread"),

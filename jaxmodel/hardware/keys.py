@@ -76,6 +76,9 @@ _TABLE = [
     Key("clock", "Hz", 1e7, 1e11, 1.98e9, "Core clock."),
     _label("reference_clock", "Hz", 1e7, 1e11, 1.98e9, "The clock in whose cycles DRAM's delays are counted."),
     _label("reference_l2_latency", "cycles", 1, 1e5, 270, "The `l2.latency` that is part of `dram.latency`."),
+    _label(
+        "reference_distance", "fraction", 0, 64, 0, "Octaves by which a calibrated card lies outside the fitted ones."
+    ),
     _label("reference_l2_size", "bytes", 16 * KIB, 64 * GIB, 60 * MIB, "The L2 of which `l2.dirty_share` is a share."),
     _label(
         "capability", "count", 10, 200, 90, "Compute capability, 90 for 9.0. It selects the driver's carve-outs.", 1
@@ -183,9 +186,9 @@ _TABLE = [
     Key("host.bandwidth", "B/s", 1e6, 1e15, 25e9, "What the link to the host delivers, each way.", fit=True),
     _interval("base", 0.2, "for any kernel"),
     _interval("memory", 0.15, "if all the time goes to memory beyond L1"),
-    _interval("atomics", 0.3, "if all the time goes to atomics"),
-    _interval("imbalance", 0.2, "if one warp or block does all the work"),
-    _interval("cache_edge", 0.3, "if all misses hang on a cache's exact size"),
+    _interval("atomics", 0.4, "if all the time goes to atomics"),
+    _interval("imbalance", 0.4, "if one warp or block does all the work"),
+    _interval("cache_edge", 0.8, "if all misses hang on a cache's exact size"),
     _interval("sample", 0.05, "if hardly any block was traced"),
     _interval("coupled", 0.15, "where warps use TMA, `wgmma`, mbarriers or named barriers"),
     _interval("distance", 0.1, "for each octave beyond the cards that were measured"),

@@ -67,11 +67,12 @@ def half_width(weaknesses: Mapping[str, Array], gpu: Gpu) -> Array:
 
 
 def distance_from_measured(gpu: Gpu) -> Array:
-    """The root of the sum of the squared octaves by which keys lie outside MEASURED_RANGES."""
+    """The root of the sum of the squared octaves by which keys lie outside MEASURED_RANGES, less that of the card
+    which the spec was calibrated on."""
     values = jnp.array([gpu[key] for key in MEASURED_RANGES], float)
     low, high = np.array([*MEASURED_RANGES.values()]).T
     octaves = jnp.log2(greater(greater(values / high, low / greater(values, low / 16)), 1))
-    return jnp.sqrt((octaves**2).sum() + 1e-12)
+    return greater(jnp.sqrt((octaves**2).sum() + 1e-12) - gpu["reference_distance"], 0)
 
 
 def _at_cache_edge(context: Context) -> Array:

@@ -62,7 +62,7 @@ def test_a_lone_warp_takes_its_critical_path(model, cycles):
     assert cycles(model, CHAIN, {"pipes.fp32.latency": 11}) == 9 * 11 + 1
     assert cycles(model, CHAIN * 2000) == 19_999 * 4 + 1
     assert cycles(model, read_lines([0])) == 500 + 1
-    assert cycles(model, read_lines([0]), {"clock": 2e9}) == 200 + 2 * 300 + 1
+    assert cycles(model, read_lines([0]), {"clock": 2e9, "l2.clock": 2e9}) == 200 + 2 * 300 + 1
     assert cycles(model, read_lines([0, 0, 0, 0])) == 500 + 3 * (1 + 30) + 1
 
 

@@ -16,8 +16,9 @@ _RANGES = st.builds(lambda first, count: range(first, first + count), st.integer
 
 
 def with_l2(lines, dirty_share=1):
+    sizes = {"l2.size": 128 * lines, "reference_l2_size": 128 * lines}
     return jm.gpu("v100").set(
-        {"l2.size": 128 * lines, "l2.scatter": 0, "l2.partitions": 1, "dram.fetch": 32, "l2.dirty_share": dirty_share}
+        sizes | {"l2.scatter": 0, "l2.partitions": 1, "dram.fetch": 32, "l2.dirty_share": dirty_share}
     )
 
 

@@ -5,12 +5,13 @@ import numpy as np
 
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
+from jaxmodel.model.interval import distance_from_measured
 from jaxmodel.study.calibrate.cases import Cases
 
 COVERAGE = 0.8
 TRUSTED_ROWS = 20  # the start's interval weighs as much as this many measurements
 
-# These two do not rest on a card's measurements.
+# These do not rest on a card's measurements.
 ASSUMED = ("interval.coupled", "interval.sample", "interval.distance")
 
 
@@ -19,6 +20,8 @@ def with_own_interval(gpu: Gpu, cases: Cases, log_errors: np.ndarray, data: str)
 
     stretch = (the 80th percentile of |error| / half-width)^(n / (n + TRUSTED_ROWS))
     """
+    distance = float(distance_from_measured(gpu.set({"reference_distance": 0})))
+    gpu = gpu.set({"reference_distance": round(distance, 3)}, f"the card of {data}")
     predictions = jax.device_get(cases.predict(gpu))
     if not predictions[cases.modes[0]].weaknesses:  # the model does not use these keys
         return gpu
