@@ -86,6 +86,11 @@ def test_an_epilogue_overlaps_the_other_groups_tile(products):
     assert in_turn == pytest.approx(20 * 2 * tile, rel=0.1)  # each hand-over drains the tensor cores
 
 
+def test_a_product_is_done_only_when_all_its_warps_are(run):
+    run("freed_early", 128, out := np.zeros(128, np.float32), 1000)
+    assert (out == 16).all()
+
+
 def test_a_wait_is_one_look_in_the_trace(run):
     trace = run("pipeline", 64, np.ones(32 * 50, np.float32), np.zeros(2, np.float32), 50, 2, 0, 99)
     (chunk,) = trace.chunks()

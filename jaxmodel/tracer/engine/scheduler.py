@@ -31,7 +31,7 @@ from jaxmodel.traces.opcodes import BULK_BYTES
 from jaxmodel.traces.schema import LANES
 
 TURN_STEPS = 2048  # a turn ends at the first jump after so many instructions, which keeps its log in the CPU's cache
-QUIET_ROUNDS = 1024  # in which others run but write nothing, before a wait at an mbarrier times out
+QUIET_ROUNDS = 1024  # in which others run but write nothing, before a sleep times out
 _GOLDEN_FRACTION = 0x9E3779B9  # of 2^32
 
 
@@ -176,12 +176,12 @@ def _end_round(machine: Struct, first: Struct) -> None:
     with when(any_is(State.AT_CLUSTER_BARRIER)):
         seen.value |= _open_cluster_barrier(machine).astype(U32) << State.RUNNING
     stuck = ~any_is(State.RUNNING, State.YIELDED)
-    with when(any_is(State.AT_MBARRIER)):
-        _wake_at_mbarriers(machine, first, stuck)
+    with when(any_is(State.ASLEEP)):
+        _wake_sleepers(machine, first, stuck)
     with when(seen.value == 1 << State.DONE):
         Array(machine.counts, U64)[first.position // machine.members] = steps.value
         first.busy, machine.finished = 0, machine.finished + 1
-    with when(stuck & any_is(State.AT_BARRIER, State.AT_CLUSTER_BARRIER, State.STUCK) & ~any_is(State.AT_MBARRIER)):
+    with when(stuck & any_is(State.AT_BARRIER, State.AT_CLUSTER_BARRIER, State.STUCK) & ~any_is(State.ASLEEP)):
         _stop(Status.DEADLOCK)
     with when(any_is(State.YIELDED)):
         for warp in _cluster_warps(machine):
@@ -201,14 +201,14 @@ def _open_cluster_barrier(machine: Struct) -> Value:
     return opened.value
 
 
-def _wake_at_mbarriers(machine: Struct, first: Struct, stuck: Value) -> None:
+def _wake_sleepers(machine: Struct, first: Struct, stuck: Value) -> None:
     """They look again if memory has changed. A wait times out, as on a GPU, if nothing else seems able to end it."""
     changed = first.writes_seen != machine.writes
     timed_out = ~changed & (stuck | (first.quiet_rounds >= QUIET_ROUNDS))
     first.writes_seen, first.quiet_rounds = machine.writes, where(changed | timed_out, 0, first.quiet_rounds + 1)
     with when(changed | timed_out):
         for warp in _cluster_warps(machine):
-            with when(warp.state == State.AT_MBARRIER):
+            with when(warp.state == State.ASLEEP):
                 warp.state, warp.timed_out = State.RUNNING, timed_out
 
 

@@ -11,7 +11,7 @@ from jaxmodel.tracer.machine import moving
 from jaxmodel.tracer.machine.addressing import lane_addresses, locate, locate_in_cluster, record
 from jaxmodel.tracer.machine.lanes import first_lane, to_mask
 from jaxmodel.tracer.machine.recording import note_meeting
-from jaxmodel.tracer.machine.state import RANK_SHIFT, State, Status
+from jaxmodel.tracer.machine.state import RANK_SHIFT
 from jaxmodel.tracer.machine.warp import Warp
 from jaxmodel.tracer.native.flow import each_bit, when
 from jaxmodel.tracer.native.storage import load, spill, store
@@ -81,11 +81,8 @@ def _arrive(
 def _wait(i: Instruction, w: Warp, addresses: Value, pointers: Value) -> None:
     """The warp sleeps until the phase has ended, so that a trace holds one look and not a loop of them."""
     ended = moving.gather(w, pointers, 8)[1::2] >> 31 != w.word(i.values[-1]) >> 31
-    waiting, timed_out = w.mask & ~to_mask(ended), w.state.timed_out != 0
-    w.state.timed_out = 0
-    with when((waiting != 0) & ~timed_out):
-        w.state.state = State.AT_MBARRIER
-        w.stop(Status.TURN_OVER)
+    waiting = w.mask & ~to_mask(ended)
+    w.sleep_while(waiting != 0)
     record(w, addresses, w.mask, Space.SHARED)
     with when(waiting == 0):
         _note(w, spill(pointers)[first_lane(w.mask)], spill(addresses)[first_lane(w.mask)], w.mask == 0, back=1)

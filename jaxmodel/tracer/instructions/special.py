@@ -87,7 +87,7 @@ def set_register_count(i: Instruction, w: Warp) -> None:
 
 # Memory is always coherent here, and copies and products finish at once.
 @implements(
-    "NOP YIELD NANOSLEEP DEPBAR LDGDEPBAR MEMBAR ERRBAR CGAERRBAR FENCE CCTL CCTLL CCTLT WARPGROUP PMTRIG "
+    "NOP YIELD NANOSLEEP DEPBAR LDGDEPBAR MEMBAR ERRBAR CGAERRBAR FENCE CCTL CCTLL CCTLT PMTRIG "
     "ACQBULK PREEXIT UTMACMDFLUSH UTMACCTL UTMAPF UBLKPF",
     ".*",
 )

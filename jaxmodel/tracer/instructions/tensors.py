@@ -15,11 +15,11 @@ from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.instructions.transfers import transposed
 from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.lanes import LANE, LANE_NUMBERS
-from jaxmodel.tracer.machine.state import Status
+from jaxmodel.tracer.machine.state import WARP, Status
 from jaxmodel.tracer.machine.tensor_maps import swizzled
 from jaxmodel.tracer.machine.warp import Warp, note_stray
 from jaxmodel.tracer.native.flow import each, when
-from jaxmodel.tracer.native.storage import Array, Variable, load, pinned, spill
+from jaxmodel.tracer.native.storage import Array, Struct, Variable, load, pinned, spill
 from jaxmodel.tracer.native.values import (
     F32,
     F64,
@@ -33,6 +33,7 @@ from jaxmodel.tracer.native.values import (
     constant,
     interleave,
     intrinsic,
+    minimum,
     where,
 )
 from jaxmodel.traces.schema import LANES, Space
@@ -196,6 +197,8 @@ def warpgroup_product(i: Instruction, w: Warp) -> None:
     d, *sources = [operand for operand in i.values if operand.kind != "name"]
     if d.number == ZERO:  # it only closes a group
         return
+    w.state.products += 1
+    w.machine.writes += 1
     a = sources.pop(0) if sources[0].kind == "R" else None
     matrices, c, *sparsity = sources
     (a_kind, b_kind, c_kind), (_, columns, depth) = _kinds(i), map(int, _shape(i).split("x"))
@@ -214,3 +217,16 @@ def warpgroup_product(i: Instruction, w: Warp) -> None:
     for across in each(columns // 8):
         right = _from_shared(w, descriptor, across.astype(U32) * 8, tiles, "tnspB" in flags)
         _accumulate(i, w, _product(left, _planes(right, b_kind, False)), c, c_kind, 2 * across, *keep)
+
+
+@implements("WARPGROUP", "ARRIVE DEPBAR LE")
+def await_products(i: Instruction, w: Warp) -> None:
+    """A product is done only when all four warps have done their parts: one of them may then free its operands."""
+    if "DEPBAR" not in i:
+        return
+    rank, behind = w.state.rank.astype(U64), Variable(w.mask == 0)
+    for other in each(minimum((rank | 3) + 1, w.machine.warps.astype(U64)), start=rank & -4):
+        behind.value |= (
+            Struct(w.state.address + (other - rank) * w.machine.warp_bytes, WARP).products < w.state.products
+        )
+    w.sleep_while(behind.value)

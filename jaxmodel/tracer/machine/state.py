@@ -56,7 +56,7 @@ class State(IntEnum):
     STUCK = 3
     DONE = 4
     AT_CLUSTER_BARRIER = 5
-    AT_MBARRIER = 6  # it looks again once memory has changed
+    ASLEEP = 6  # at an mbarrier, or for its warp group: it looks again once something has been written
 
 
 # An instruction, ready to run. Its form's handler finds register numbers and immediates in the slots.
@@ -107,7 +107,8 @@ WARP = layout(
     let_grid_pass="u4",  # likewise the other blocks
     tally="u4",  # what the latest BAR.RED found
     cluster_arrivals="u4",
-    timed_out="u4",  # whether its wait at an mbarrier ends, though the phase has not
+    products="u4",  # of its warp group, that it has done its part of
+    timed_out="u4",  # whether its sleep ends, though what it awaits has not come
 )
 REGISTERS = whole_lines(WARP.itemsize)  # R0 and the rest follow the warp, from this offset
 

@@ -229,6 +229,13 @@ class Warp:
                 self.state.state = State.YIELDED
                 self.stop(Status.TURN_OVER)
 
+    def sleep_while(self, waiting: Value) -> None:
+        """This instruction runs only once `waiting` is false, or the scheduler has given up on that."""
+        timed_out, self.state.timed_out = self.state.timed_out != 0, 0
+        with when(waiting & ~timed_out):
+            self.state.state = State.ASLEEP
+            self.stop(Status.TURN_OVER)
+
     def stop(self, status: Status) -> None:
         """Return to the scheduler, with this instruction still to do."""
         self.state.pc, self.machine.turn_end = self.record.index, self.step.address

@@ -78,3 +78,18 @@ __global__ void products(MAP a, MAP b, float* out, int rounds, int tiles, int ep
   }
   for (int n = 0; n < 8; n++) out[8 * threadIdx.x + n] = d[n] + idle;
 }
+
+// The first warp overwrites the operands as soon as its own wait is over, though the last one comes late.
+__global__ void freed_early(float* out, int lateness) {
+  __shared__ __align__(1024) unsigned ones[64 * 32];
+  for (int i = threadIdx.x; i < 64 * 32; i += 128) ones[i] = 0x3c003c00;
+  PTX("fence.proxy.async;");
+  __syncthreads();
+  float d[4] = {chain(0, threadIdx.x / 96 * lateness)};
+  u64 tile = near(ones) >> 4 | 64ull << 32 | 1ull << 62;
+  PTX("wgmma.fence.sync.aligned; wgmma.mma_async.sync.aligned.m64n8k16.f32.f16.f16 {%0,%1,%2,%3}, %4, %4, 1, 1, 1, 0, 0;"
+      "wgmma.commit_group.sync.aligned; wgmma.wait_group.sync.aligned 0;"
+      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "l"(tile) : "memory");
+  for (int i = threadIdx.x; threadIdx.x < 32 && i < 64 * 32; i += 32) ((volatile unsigned*)ones)[i] = 0;
+  out[threadIdx.x] = d[0];
+}
