@@ -75,7 +75,7 @@ def test_a_narrow_product_waits_for_its_operands(products):
     one, two = products(1, 1000), products(2, 1000)
     assert cycles(one) - LATENCY == pytest.approx(4000 * 20, rel=0.03)
     assert cycles(two) - LATENCY == pytest.approx(8000 * 20, rel=0.03)
-    assert jm.summarize(two, "h100").kernels[0]["cause"].startswith(("tensor cores reading", "accesses that need"))
+    assert jm.summarize(two, jm.gpu("h100").set({"sms": 1})).kernels[0]["bottleneck"] == "l1.bandwidth"
     assert cycles(two, pipes__tensor__lanes=256) - LATENCY == pytest.approx(8000 * 64, rel=0.03)
 
 
