@@ -115,7 +115,7 @@ def test_a_sweep_says_which_designs_are_starved_or_far(mix, caplog):
     table = jm.sweep(mix.take([0]), GPU, {"sms": [16, 50, 51, 4 * MEASURED_RANGES["sms"][1]]}, model="toy")
     assert table["starved"].to_pylist() == [0, 0, 1, 1] and table["distance"].to_pylist() == [0, 0, 0, 2]
     assert "2 of 4 designs are starved of blocks" in caplog.text
-    assert "1 of 4 designs are far from every card that was measured: up to 4.0 times beyond them" in caplog.text
+    assert "1 of 4 designs are far from every card that was measured: up to 2.0 octaves beyond them" in caplog.text
 
 
 def test_the_front_does_not_depend_on_chunks(mix, small_chunks):

@@ -70,7 +70,7 @@ class Cautions:
             f"do not fill the SMs once; {remedy}",
             "launching": f"held back by short kernels: {up_to}{percent(most['launching'])} of the time goes to "
             f"starting and ending launches; {remedy}",
-            "distance": f"far from every card that was measured: {up_to}{2 ** most['distance']:.1f} times beyond them, "
+            "distance": f"far from every card that was measured: {up_to}{most['distance']:.1f} octaves beyond them, "
             f"in {first_few(self._far_keys)}; expect larger errors there",
         }
         return [
