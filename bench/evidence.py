@@ -112,7 +112,9 @@ def _how_it_differs(kernel, row):
     for name in ("grid", "block"):
         if prod(map(int, row[name].split("x"))) != prod(getattr(kernel.launch, name)):
             return f"another {name}"
-    ratio = kernel.thread_instructions / float(row["thread_inst"] or "nan")
+    if not row["thread_inst"]:  # some rows outside the core have a time and no counters
+        return ""
+    ratio = kernel.thread_instructions / float(row["thread_inst"])
     return "" if abs(ratio - 1) <= SAME_LAUNCH else f"{ratio:.2f} times the instructions"
 
 

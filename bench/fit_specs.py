@@ -103,7 +103,7 @@ def joint_fit(runs):
     factors += [(key, family, OWN_WIDTH) for key in CARD_KEYS + FAMILY_KEYS for family in FAMILIES]
     factors += [(key, (card,), OWN_WIDTH) for key in CARD_KEYS for family in FAMILIES for card in family if family[1:]]
     factors = [(key, cards, min(width, KNOWN_WIDTH) if key in WELL_KNOWN else width) for key, cards, width in factors]
-    factors += [("host.bandwidth", (card,), SHARED_WIDTH) for card in CARDS]  # it depends on the machine
+    factors += [("host.bandwidth", (card,), 4 * SHARED_WIDTH) for card in CARDS]  # it depends on the machine
     return JointFit(runs, starts, factors)
 
 

@@ -9,6 +9,7 @@ from jaxmodel.model.latencies import at_clock
 from jaxmodel.model.smooth import clamp, greater, lesser, ratio
 from jaxmodel.model.terms import Context, Station, Term
 from jaxmodel.profiles.demand.coalescing import LINE, SECTOR
+from jaxmodel.profiles.isa.opcodes import Access
 from jaxmodel.profiles.reuse.sampling import LINES_A_GRANULE
 from jaxmodel.profiles.schema import LINE_SIZES
 
@@ -17,7 +18,8 @@ _FETCHES_A_GRANULE = LINES_A_GRANULE * LINE // (2 * SECTOR)
 
 def terms(context: Context) -> Iterator[Term]:
     """With a share r of reads, mixing = 4 r (1 - r) is 0 for a pure stream, and 1 for as many writes as reads. A
-    stream takes a granule in one visit to its page, and scattered accesses need up to seven more for as many bytes.
+    stream takes a granule in one visit to its page, and scattered accesses need up to seven more for as many bytes; or
+    twice that, where DRAM serves single sectors and the loads ask for those.
 
     busy = bytes x (1 + turnaround x mixing + scatter x further visits) / sustained bytes a cycle   [cycles]
     """
@@ -26,6 +28,8 @@ def terms(context: Context) -> Iterator[Term]:
     stale = 0.0 if context.warm else stale_write_backs(context)
     mixing = 4 * ratio(read * (written + stale), (read + written + stale) ** 2)
     further_visits = greater(kernel.reuse.page_openings * _FETCHES_A_GRANULE - 1, 0)
+    sectors_a_line = ratio(kernel.demand.sectors[Access.LOAD], kernel.demand.lines[Access.LOAD], 4.0)
+    further_visits *= greater(2 * SECTOR / greater(gpu["dram.fetch"], SECTOR * sectors_a_line), 1)
     lost = gpu["dram.turnaround"] * mixing + gpu["dram.scatter"] * further_visits
     bytes_a_cycle = gpu["dram.bandwidth"] * gpu["dram.efficiency"] / gpu["clock"]
     sector_cycles = SECTOR * (1 + lost) / bytes_a_cycle / kernel.grid.blocks

@@ -17,7 +17,7 @@ def terms(context: Context) -> Iterator[Term]:
     again and again stays in the ALU, and is quicker; but when granules with c such operations each fall on S slices
     at random, the busiest slice gets about
 
-    max(hottest granule, sqrt(2 ln S x sum of c^2 / S)) operations.
+    max(hottest granule, sum of c / S + sqrt(2 ln S x sum of c^2 / S)) operations.
 
     And floating-point operations on one address must await each other's results.
     """
@@ -41,6 +41,6 @@ def terms(context: Context) -> Iterator[Term]:
     yield station("mean slice", atomics.operations.sum() / slices, "l2.modify_interval", "atomics in L2")
 
     by_chance = weighted(atomics.granule_norm) * jnp.sqrt(2 * jnp.log(slices) / slices + 1e-9)
-    busiest = greater(weighted(atomics.hottest_granule), by_chance)
+    busiest = greater(weighted(atomics.hottest_granule), weighted(atomics.operations) / slices + by_chance)
     yield station("busiest slice", busiest, "l2.hot_atomic_interval", "atomics that contend for a few lines")
     yield station("one address", atomics.hottest_sector, "l2.atomic_interval", "atomics that contend for one address")
