@@ -70,11 +70,12 @@ def maximum(values: list[Array]) -> Array:
 
 
 def largest(values: Array) -> Array:
-    """The maximum along the last axis. All that are within rounding of it share its slope, which is thus never lost."""
+    """The maximum along the last axis. All that are within rounding of it share its slope."""
     frozen = jax.lax.stop_gradient(values)
     top = frozen.max(axis=-1)
     is_top = frozen >= (top - 1e-6 * jnp.abs(top))[..., None]
-    return snap(top, jnp.where(is_top, values, 0).sum(axis=-1) / is_top.sum(axis=-1, dtype=values.dtype))
+    tied = jnp.maximum(is_top.sum(axis=-1, dtype=values.dtype), 1)  # fused code can round a difference near 0 apart
+    return snap(top, jnp.where(is_top, values, 0).sum(axis=-1) / tied)
 
 
 def dot(first: Array | np.ndarray, second: Array | np.ndarray) -> Array:
