@@ -1,8 +1,13 @@
 import os
+from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+# The tests run each compiled program once or twice, so optimising it would take most of their time.
+_OLD_EMITTER = " --xla_cpu_use_fusion_emitters=false" * (version("jaxlib").startswith("0.10."))
+os.environ.setdefault("XLA_FLAGS", f"--xla_backend_optimization_level=0{_OLD_EMITTER}")
 
 settings.register_profile(
     "quick", derandomize=True, deadline=None, max_examples=25, database=None, suppress_health_check=list(HealthCheck)

@@ -15,7 +15,8 @@ from jaxmodel.model.predict import MODELS
 
 def test_quick_code_predicts_as_ordinary_code_does():
     profile, gpu = jm.profile(["example:saxpy", "example:bfs_frontier"]), jm.gpu("h100")
-    ordinary = jax.jit(lambda gpu: jm.predict(profile, gpu).cycles)(gpu)
+    optimised = {"xla_backend_optimization_level": 3}
+    ordinary = jax.jit(lambda gpu: jm.predict(profile, gpu).cycles, compiler_options=optimised)(gpu)
     np.testing.assert_allclose(jm.predict(profile, gpu).cycles, ordinary, rtol=1e-5)
 
 

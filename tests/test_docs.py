@@ -50,6 +50,7 @@ def anchors(page):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "bash", "python")], ids=lambda page: page.name)
+@pytest.mark.slow
 def test_the_examples_run(page, tmp_path, monkeypatch):
     """In order, in an empty folder. What cannot run there is fenced as `sh` or `py`."""
     examples = blocks(page, "bash", "python")

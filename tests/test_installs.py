@@ -42,6 +42,7 @@ def cycles(output):
     return json.loads(output.splitlines()[0])["cycles"]
 
 
+@pytest.mark.slow
 def test_jax_s_checks_of_a_user_s_program_change_nothing(tmp_path):
     assert cycles(output_of(tmp_path, PREDICT, **CHECKS)) == pytest.approx(run(*PREDICT.split()).json["cycles"])
 

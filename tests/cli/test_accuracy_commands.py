@@ -85,6 +85,7 @@ def test_tables_that_do_not_fit_the_traces(traces, tmp_path, text, message):
     assert result.code == 1 and re.search(message, result.err)
 
 
+@pytest.mark.slow
 def test_calibrate_writes_a_spec_that_predicts_the_measurements(traces, profile, tmp_path):
     hidden = {"launch.latency": 1.4 * GPU["launch.latency"], "dram.latency": 1.2 * GPU["dram.latency"]}
     file = table(tmp_path / "m.csv", "workload,cycles", ((f"w{i}", c) for i, c in enumerate(cycles(profile, **hidden))))
@@ -108,6 +109,7 @@ def test_a_profilers_count_of_sms_goes_into_the_spec(profile, tmp_path):
     assert jm.calibrate(profile, GPU, file, ["launch.latency"], folds=0).gpu["sms"] == 68
 
 
+@pytest.mark.slow
 def test_five_hidden_parameters_are_recovered_from_noisy_cycles(shared):
     # The quickest micro kernels to profile, among them one that isolates each parameter.
     folders = sorted(
@@ -207,6 +209,7 @@ def test_choosing_launches_keeps_each_row_with_its_own(tmp_path):
 
 @pytest.mark.parametrize("keys", ["own", None])
 @pytest.mark.parametrize(("key", "factor"), [("launch.latency", 3), ("launch.latency", 1 / 3), ("dram.latency", 3)])
+@pytest.mark.slow
 def test_five_rows_find_a_key_that_is_three_times_off(profile, key, factor, keys):
     five = profile.take(range(5))
     result = jm.calibrate(five, GPU, cycles(five, **{key: factor * GPU[key]}), keys and [key], folds=0)

@@ -63,11 +63,12 @@ def test_a_gpu_is_a_pytree_that_compiles_once():
     assert jax.vmap(lambda sms: rate(jm.gpu("a100").set({"sms": sms})))(jnp.array([1.0, 2.0])).tolist() == [64, 128]
 
 
-def test_area_is_linear_in_its_coefficients_and_never_falls():
+def test_area_is_linear_in_its_coefficients_and_grows_with_hardware():
     gpu = jm.gpu("h100")
     free = gpu.set({name: 0 for name in KEYS if name.startswith("area.")} | {"area.scale": 2, "area.l2": 3})
     assert jm.area(free) == 2 * 3 * 50 * (128 + 4) / 128  # with its tags
-    assert all(slope >= 0 for slope in jax.tree.leaves(jax.grad(jm.area)(gpu)))
+    falling = {name for name, slope in jax.grad(jm.area)(gpu).parameters.items() if not slope >= 0}
+    assert falling == {"l1.line", "l2.line"}  # longer lines need fewer tags
 
 
 def test_a_spec_changes_its_base(tmp_path):

@@ -9,7 +9,6 @@ from kernels import numbered, op, profile_of
 import jaxmodel as jm
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.model.mechanisms import launch
-from jaxmodel.reports.wording import bottleneck_sentence
 from jaxmodel.study.explore.evaluate import Study
 
 BLOCKS, SMS, MILLION = 8, 2, 1e6
@@ -45,7 +44,7 @@ def test_each_kind_of_term_takes_its_time_and_its_blame(profile, gpu):
     for kernel, times in zip(kernels, (1, 2, BLOCKS / SMS, BLOCKS), strict=True):
         assert kernel["cycles"] == pytest.approx(times * MILLION, rel=0.01)
         assert kernel["cycle_stack"]["sync"] == pytest.approx(times * MILLION, rel=0.01)
-        assert kernel["bottleneck"] == "toll.cycles" and bottleneck_sentence(kernel).endswith(": the toll.")
+        assert kernel["bottleneck"] == "toll.cycles" and kernel["verdict"].startswith("The toll takes")
 
 
 def plain_model(kernel, gpu, warm):

@@ -8,7 +8,6 @@ from trace_text import one_warp as text_of
 import jaxmodel as jm
 from jaxmodel.model.prediction import REFUSALS
 from jaxmodel.model.timing.queueing import Queues, time_with_queues
-from jaxmodel.reports.wording import bottleneck_sentence
 
 GPU = jm.gpu("h200").set({"launch.latency": 0, "launch.drain": 0, "icache.preload": "1MiB"})
 
@@ -124,7 +123,7 @@ def test_a_grid_that_leaves_most_sms_idle_is_blamed_itself():
     profile = profile_of([[numbered([op("FFMA", 2, 2)] * 2000)]] * 24)
     kernel = jm.summarize(profile, GPU.set({"sms": 108})).kernels[0]
     assert kernel["bottleneck"] == "grid"
-    assert bottleneck_sentence(kernel).startswith("The grid is too small: with 24 blocks, SMs idle for 7")
+    assert kernel["verdict"].startswith("SMs idle for 7") and "the grid has only 24 blocks" in kernel["verdict"]
     assert bottleneck(profile, sms=24) == "pipes.fp32.latency"
 
 

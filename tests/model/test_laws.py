@@ -101,6 +101,7 @@ def test_more_room_slows_a_kernel_only_through_a_cause_that_shows(profile, gpu):
     check_more_room(profile, gpu)
 
 
+@pytest.mark.slow
 def test_a_small_change_of_a_key_makes_a_small_change_of_time(profile, gpu):
     """Keys that decide how many blocks an SM holds, or how many waves there are, act in steps."""
     before = predict(profile, gpu).cycles
@@ -144,11 +145,13 @@ def applications(shared):
     return jm.profile([path for path in (shared / "corpus/traces").iterdir() if not path.name.startswith("micro_")])
 
 
+@pytest.mark.slow
 def test_the_laws_hold_on_the_applications(applications):
     check_more_room(applications, jm.gpu("h100"))
     check_the_bottleneck(applications, jm.gpu("h100"))
 
 
+@pytest.mark.slow
 def test_one_more_sm_costs_no_application_over_two_percent(applications):
     study = Study(applications, jm.gpu("h100"), np.ones(len(applications)), per_kernel=True)
     cycles = study.evaluate({"sms": np.arange(8.0, 1025)})["cycles"]
@@ -164,6 +167,7 @@ def test_a_larger_cache_never_lowers_its_own_hit_rate(profile, gpu, factor, kibi
         assert not (getattr(after, f"{level}_hit_rate") < getattr(before, f"{level}_hit_rate") - ROUNDING).any(), level
 
 
+@pytest.mark.slow
 def test_slopes_lie_between_the_one_sided_differences(profile):
     gpu = jm.gpu("h200").set({"sms": 3, "l2.size": "256KiB", "dram.bandwidth": "60GB/s"})
     each = jax.tree.map(lambda leaf: np.full(len(profile), leaf, np.float32), gpu)
@@ -179,6 +183,7 @@ def test_slopes_lie_between_the_one_sided_differences(profile):
         assert ((sides.min(0) - 0.01 <= elasticity) & (elasticity <= sides.max(0) + 0.01)).all(), name
 
 
+@pytest.mark.slow
 def test_vmap_over_designs_equals_one_at_a_time(profile):
     few, gpu, counts = profile.take([0, 1, 2]), jm.gpu("a100"), np.array([1.0, 5.0, 108.0])
     together = jax.vmap(lambda sms: jm.predict(few, gpu.set({"sms": sms})).cycles)(counts)

@@ -143,6 +143,7 @@ def test_ppt_gpu_hit_rates_follow_it(tmp_path, gpu, ways):
 
 
 @pytest.mark.parametrize("model", MODELS)
+@pytest.mark.slow
 def test_slopes_are_finite_and_match_differences(model, tmp_path):
     profile = jm.profile(["example:bfs_frontier", write_kernel(tmp_path, [compute()])])
     gpu = jm.gpu("a100")

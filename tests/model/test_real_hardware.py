@@ -7,6 +7,8 @@ import pytest
 
 import jaxmodel as jm
 
+pytestmark = pytest.mark.slow  # they profile the whole corpus
+
 
 def table(path):
     with open(path, newline="") as file:

@@ -12,7 +12,7 @@ import jaxmodel as jm
 from jaxmodel.disk_cache import Shelf
 from jaxmodel.profiles import cache as store
 from jaxmodel.profiles.pipeline.chunk_pass import one_pass
-from jaxmodel.profiles.pipeline.many_traces import _workers
+from jaxmodel.profiles.pipeline.many_traces import process_pool
 from jaxmodel.profiles.pipeline.one_trace import build
 from jaxmodel.profiles.reuse.anchors import Fidelity
 
@@ -81,7 +81,7 @@ def test_two_runs_share_a_cache_and_workers_agree_with_one_process(trace):
 
 def test_a_worker_that_grows_is_not_taken_for_leaking():
     grow = "import os, time; os.held = bytes([1]) * 320_000_000; time.sleep(1.1)"  # loky looks once a second
-    with _workers(1) as pool:
+    with process_pool(1) as pool:
         first = pool.submit(os.getpid).result()
         pool.submit(exec, grow).result()
         assert pool.submit(os.getpid).result() == first

@@ -120,6 +120,7 @@ def test_every_chart_is_drawn_with_the_models_figures(visit, folder):
     assert "3 measured" in page.inner_text("#measured .verdict")
 
 
+@pytest.mark.slow
 def test_controls(visit, folder):
     page = visit(folder / "page.html")
     assert column(page, "launches", 1) == ["1", "2", "4", "3"]
@@ -145,6 +146,7 @@ def test_names_stay_text_and_paths_stay_home(visit, folder):
     assert len(rows) == 8 and rows[2]["kernel"] == "'" + FORMULA
 
 
+@pytest.mark.slow
 def test_charts_keep_their_places_when_a_row_is_chosen_and_the_window_resized(visit, builds):
     page = visit(builds[1])
     page.click("#launches tbody tr")
@@ -160,6 +162,7 @@ def test_charts_keep_their_places_when_a_row_is_chosen_and_the_window_resized(vi
         assert boxes(page, "#launches th:has-text('bottleneck')")[0]["right"] <= width
 
 
+@pytest.mark.slow
 def test_keys_lead_through_the_table_and_on_to_the_what_if_values(visit, folder):
     page = visit(folder / "page.html")
     page.focus("#launches tbody tr")
@@ -175,6 +178,7 @@ def test_keys_lead_through_the_table_and_on_to_the_what_if_values(visit, folder)
     assert row[1] == "a100" and float(row[3].removesuffix("%")) == pytest.approx(100 * (after / before - 1), abs=0.06)
 
 
+@pytest.mark.slow
 def test_the_address_holds_what_is_chosen(visit, folder):
     def shown():
         return (
@@ -196,6 +200,7 @@ def test_the_address_holds_what_is_chosen(visit, folder):
         assert shown() == (launch, "a100", "a100")
 
 
+@pytest.mark.slow
 def test_what_if_curves_are_the_chosen_launchs_and_hold_its_bottleneck(visit, builds):
     page = visit(builds[1], "#kernel=transpose%3Cfloat%3E+%28%231%29")
     kernel = jm.summarize(builds[0], "h100").kernels[0]
@@ -210,11 +215,13 @@ def test_what_if_curves_are_the_chosen_launchs_and_hold_its_bottleneck(visit, bu
     assert page.inner_text("#what-if-name") == "What if: the whole application"
 
 
+@pytest.mark.slow
 def test_source_can_be_kept_off_the_page(builds, tmp_path):
     page = jm.report(builds[0].take([0]), "h100", tmp_path / "page.html", source=False).read_text(encoding="utf-8")
     assert "transpose.cu:13" in page and "tile[x]" not in page
 
 
+@pytest.mark.slow
 def test_it_opens_on_the_heaviest_kernel_and_keeps_builds_and_gpus_apart(visit, builds):
     page = visit(builds[1])
     assert column(page, "launches", 1)[0] == "1" and page.inner_text("#launch-name").startswith(LIBRARY[:40])
@@ -227,6 +234,7 @@ def test_it_opens_on_the_heaviest_kernel_and_keeps_builds_and_gpus_apart(visit, 
     assert [row["kernel"] for row in downloaded(page)] == ["transpose<float> (#1)", "transpose<float> (#2)"] * 2
 
 
+@pytest.mark.slow
 def test_a_measured_row_has_units_and_opens_its_launch(visit, folder):
     page = visit(folder / "page.html", "#gpu=h100")
     assert page.locator("#errors th").all_inner_texts()[1:3] == ["measured cycles", "predicted cycles"]
@@ -234,6 +242,7 @@ def test_a_measured_row_has_units_and_opens_its_launch(visit, folder):
     assert page.inner_text("#launch-name").startswith("saxpy, launch 4") and page.input_value("#gpu") == "a100"
 
 
+@pytest.mark.slow
 def test_the_dark_theme_follows_the_system_or_the_menu(visit, folder):
     page = visit(folder / "page.html")
     page.emulate_media(color_scheme="dark")
@@ -243,6 +252,7 @@ def test_the_dark_theme_follows_the_system_or_the_menu(visit, folder):
     assert page.evaluate("byId('stack').layout.paper_bgcolor") == "rgb(255, 255, 255)"
 
 
+@pytest.mark.slow
 def test_five_thousand_launches(visit, folder):
     many = jm.profile(folder / "<b>app").take(np.arange(5000) % 4)
     kernels = tuple(replace(k, launch=replace(k.launch, id=i + 1)) for i, k in enumerate(many.kernels))

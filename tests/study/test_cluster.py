@@ -32,6 +32,7 @@ def test_nothing_listens_beyond_loopback(executor):
     assert {connection.laddr.ip for connection in sockets} == {"127.0.0.1"}
 
 
+@pytest.mark.slow
 def test_results_equal_local_ones_even_if_a_worker_is_killed(executor, mix, tmp_path, monkeypatch):
     monkeypatch.setattr(sweeps, "CHUNK_PAIRS", 1)
     gpu, vary = jm.gpu("a100"), {"sms": range(1, 5001)}

@@ -74,6 +74,7 @@ def test_a_bad_sweep_is_refused_before_traces_are_read(tmp_path, monkeypatch, op
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_sensitivity_agrees_with_predict(tmp_path):
     result = run("sensitivity", *KERNELS, "--json", "--plot", tmp_path / "plot.png").json
     own, doubled = (run("predict", *KERNELS, "--set", f"sms={sms}", "--json").json for sms in ("x1", "x2"))

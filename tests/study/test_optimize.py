@@ -50,6 +50,7 @@ GRID = {"sms": range(8, 257, 4), "clock": np.arange(600e6, 2001e6, 25e6)}
 
 
 @pytest.mark.parametrize("minimize", ["time", "energy", "edp"])
+@pytest.mark.slow
 def test_under_a_power_cap_it_matches_a_whole_grid(mix, minimize):
     def figure(table):
         seconds, joules = table["seconds"].to_numpy(), table["joules"].to_numpy()

@@ -14,6 +14,7 @@ FILL = "__global__ void fill(int* out) { out[threadIdx.x] = __CUDA_ARCH__; }"
 
 
 @pytest.mark.parametrize("version", ARCHITECTURES)
+@pytest.mark.slow
 def test_launch_constants_and_address_spaces(cubin, version):
     gpu, out = jm.gpu("h100").set({"capability": version, "sms": 7}), np.full(18, -1, np.int32)
     arguments = [out, (60, 61, 62, 63), 1]

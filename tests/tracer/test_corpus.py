@@ -59,6 +59,7 @@ def first_block(trace):
 
 
 @pytest.mark.parametrize("name", sorted(set(LAUNCHES) - UNLIKE))
+@pytest.mark.slow
 def test_first_block_equals_the_corpus_trace(run, shared, name):
     if not version("nvidia-cuda-nvcc").startswith("13.0."):
         pytest.skip("the corpus was compiled by nvcc 13.0")

@@ -25,6 +25,7 @@ def ints(*shape):
     return np.zeros(shape, np.int32)
 
 
+@pytest.mark.slow
 def test_64_bit_indices(run, random):
     matrix, out = random.random((37, 29)), np.zeros((29, 37))
     run("strided_64", 3, 50, matrix, out, 37, 29)
@@ -220,6 +221,7 @@ def test_pointers_stored_in_memory(run):
 
 
 @pytest.mark.parametrize("kernel", ["copy_then_arrive", "pipelined_copy"])
+@pytest.mark.slow
 def test_copies_that_arrive_at_barriers(cubin, kernel):
     out = ints(64)
     jm.trace(cubin("libraries"), kernel, 1, 64, [T, out])

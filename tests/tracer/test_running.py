@@ -171,10 +171,12 @@ def test_the_time_limit_ends_a_hang(calls, capfd, case):
 
 
 @pytest.mark.parametrize(("number", "case"), [(signal.SIGINT, "kernel_hangs"), (signal.SIGKILL, "host_hangs")])
+@pytest.mark.slow
 def test_a_signal_leaves_nothing_behind(calls, tmp_path, number, case):
     (scratch := tmp_path / "scratch").mkdir()
     arguments = [sys.executable, "-m", "jaxmodel", "run", "-o", tmp_path / "kept", "--", calls, case]
     environment = os.environ | {"TMPDIR": str(scratch)}
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and so would its children
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, text=True, env=environment) as process:
         pid = int(process.stdout.readline())
         process.send_signal(number)

@@ -20,7 +20,7 @@ BLOCKS = SIDE * SIDE
 @pytest.fixture(scope="module")
 def gpu():
     """So small that these grids have many waves, and overflow L2."""
-    return jm.gpu("h100").set({"sms": 4, "sm.max_blocks": 8, "l2.size": "1MiB"})
+    return jm.gpu("h100").set({"sms": 4, "sm.max_blocks": 8, "l2.size": "1MiB", "reference_l2_size": "1MiB"})
 
 
 @pytest.fixture(autouse=True)

@@ -31,12 +31,13 @@ NUMBA = f"""
 def test_source_ptx_and_cubin_agree():
     from jaxmodel.tracer.compile import compiler
 
-    module, digests = compiler.build(SCALE, ARCHITECTURES[90]), set()
+    module, runs = compiler.build(SCALE, ARCHITECTURES[90]), []
     for program, factor in ((SCALE, 3), (module.ptx, 3), (module.cubin, 3.0)):
         x = np.arange(32, dtype=np.float32)
-        digests.add(jm.trace(program, "scale", args=[x, factor]).digest())
+        (chunk,) = jm.trace(program, "scale", args=[x, factor]).chunks()
+        runs.append((chunk.code["opcode"], chunk.code["line"], chunk.steps, chunk.addresses, chunk.patterns))
         assert (x == 3 * np.arange(32)).all()
-    assert len(digests) == 1
+    assert runs[0] == runs[1] == runs[2]
 
 
 def test_source_gives_the_types_of_an_unmangled_kernel():

@@ -47,37 +47,37 @@ BEHAVIOUR = {
 }
 # What its queues and policies amount to: from `bench/simulated.py --fit`.
 FITTED = {
-    "launch.turnover": 71.8,
-    "launch.lockstep_waits": 3.15,
-    "sm.predicate_latency": 5.32,
-    "sm.release_latency": 15.1,
+    "launch.turnover": 54.6,
+    "launch.lockstep_waits": 12,
+    "sm.predicate_latency": 5.36,
+    "sm.release_latency": 14.9,
     "sm.bank_conflict": 1.01,
-    "sm.barrier_latency": 2.17,
-    "sm.queue": 1.37,
-    "sm.crowding": 0.3,
-    "l1.fill_cost": 0.3,
-    "l2.spread": 25,
-    "l1.scatter": 0.643,
-    "l1.queue": 0.404,
-    "crossbar.request_rate": 0.26,
-    "crossbar.queue": 0.342,
-    "l2.jitter": 108,
-    "l2.queue": 18.7,
-    "l2.scatter": 0.742,
-    "l2.write_cost": 1.94,
-    "l2.dirty_share": 0.609,
-    "dram.efficiency": 0.933,
-    "dram.spread": 79.9,
-    "dram.head_start": 0.233,
-    "dram.queue": 41.8,
-    "dram.mixed_queue": 114,
-    "dram.turnaround": 0.0821,
-    "dram.scatter": 1.52,
+    "sm.barrier_latency": 2.21,
+    "sm.queue": 0.991,
+    "sm.crowding": 0.557,
+    "l1.fill_cost": 0.319,
+    "l2.spread": 24.7,
+    "l1.scatter": 0.648,
+    "l1.queue": 0.378,
+    "crossbar.request_rate": 0.995,
+    "crossbar.queue": 0.387,
+    "l2.jitter": 96.5,
+    "l2.queue": 19.5,
+    "l2.scatter": 0.698,
+    "l2.write_cost": 1.23,
+    "l2.dirty_share": 0.578,
+    "dram.efficiency": 0.941,
+    "dram.spread": 107,
+    "dram.head_start": 0.236,
+    "dram.queue": 67.8,
+    "dram.mixed_queue": 99.2,
+    "dram.turnaround": 0.0817,
+    "dram.scatter": 0.152,
 }
 USABLE = {  # shares of what the options state, from the same fit
-    "l1.mshrs": 0.489,  # the model holds one for an unloaded latency, and the simulator for a loaded one
-    "pipes.alu.lanes": 0.555,  # its one integer pipe also serves multiplies, conversions and shuffles
-    "pipes.xu.lanes": 0.782,
+    "l1.mshrs": 0.426,  # the model holds one for an unloaded latency, and the simulator for a loaded one
+    "pipes.alu.lanes": 0.519,  # its one integer pipe also serves multiplies, conversions and shuffles
+    "pipes.xu.lanes": 0.785,
 }
 
 # What an option that is set does away with.
