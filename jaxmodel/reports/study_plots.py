@@ -281,7 +281,7 @@ def plot_sensitivity(
         slopes.set_xlabel(f"elasticity: d log {of} / d log value")
         effects.set_xlabel(f"change in {of}")
         effects.xaxis.set_major_formatter(lambda change, _: f"{change:+.0%}" if change else "0")
-        effects.legend(frameon=False, loc="lower right")
+        effects.figure.legend(frameon=False, loc="outside lower right", ncols=2)
         for chart in slopes, effects:
             chart.axvline(0, color="black", linewidth=0.8)
             chart.grid(axis="x", alpha=0.3)
