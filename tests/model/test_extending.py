@@ -63,6 +63,7 @@ def test_every_study_takes_a_function_and_its_key(profile, gpu):
     assert fitted.gpu["toll.cycles"] == pytest.approx(1.5 * MILLION, rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_study_brings_its_keys_to_a_worker(profile, gpu):
     sent = pickle.dumps(Study(profile, gpu, np.ones(1), "default"))
     del KEYS["toll.cycles"]

@@ -47,6 +47,7 @@ def test_resident_blocks_are_those_of_the_occupancy_calculator():
     assert [h100.block_threads(registers) for registers in (64, 65, 255)] == [1024, 896, 256]
 
 
+@pytest.mark.slow
 def test_the_command_makes_the_code_of_its_gpu_and_predicts_on_it(tmp_path):
     (tmp_path / "fill.cu").write_text(FILL)
     command = ["trace", tmp_path / "fill.cu", "--grid", "1", "--block", "32", "--arg", "zeros:int:32"]

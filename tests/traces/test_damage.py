@@ -153,6 +153,7 @@ def seeds(folder):
 @pytest.mark.parametrize(
     "parser", [*FORMS, "tma", "list", "tasks", "py", "sass", "ptx", "mem", "launches", "code", "steps", "patterns"]
 )
+@pytest.mark.slow
 def test_fuzz(tmp_path, parser, rounds=120):
     file, target, options = seeds(tmp_path)[parser]
     assert chunks(target, **options)
