@@ -135,9 +135,9 @@ def test_code_for_the_plainest_cpus_needs_only_the_c_library(triple):
     from elftools.elf.elffile import ELFFile
     from llvmlite import binding as llvm
 
+    from jaxmodel.native import linking
     from jaxmodel.tracer.compile import sass
     from jaxmodel.tracer.engine import handlers
-    from jaxmodel.tracer.native import linking
 
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()

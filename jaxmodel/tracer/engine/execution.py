@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmodel.errors import InputError
+from jaxmodel.native.linking import from_python
 from jaxmodel.tracer.engine import diagnosis, services
 from jaxmodel.tracer.engine.layout import Layout
 from jaxmodel.tracer.engine.logs import Logs
@@ -17,7 +18,6 @@ from jaxmodel.tracer.loader import Image
 from jaxmodel.tracer.machine.faults import Fault
 from jaxmodel.tracer.machine.state import MACHINE, Status
 from jaxmodel.tracer.machine.textures import Texture
-from jaxmodel.tracer.native.linking import from_python
 from jaxmodel.traces import rows
 
 MAX_STEPS = 100_000_000  # of one warp

@@ -4,6 +4,10 @@ from collections.abc import Hashable
 from functools import cache
 from typing import NamedTuple
 
+from jaxmodel.native.flow import Function, define, when
+from jaxmodel.native.linking import address_of
+from jaxmodel.native.storage import Struct
+from jaxmodel.native.values import Value
 from jaxmodel.tracer.compile.sass import ZERO, Instruction
 from jaxmodel.tracer.instructions import definition, fixed_immediates, special
 from jaxmodel.tracer.instructions.table import Definition
@@ -11,10 +15,6 @@ from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.forms import Slot, flattened, form_key, form_of
 from jaxmodel.tracer.machine.state import Status
 from jaxmodel.tracer.machine.warp import HANDLER, Warp
-from jaxmodel.tracer.native.flow import Function, define, when
-from jaxmodel.tracer.native.linking import address_of
-from jaxmodel.tracer.native.storage import Struct
-from jaxmodel.tracer.native.values import Value
 
 
 class Handler(NamedTuple):

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from jaxmodel.native.flow import each
+from jaxmodel.native.linking import from_python
+from jaxmodel.native.storage import Array, Struct, Variable
+from jaxmodel.native.values import U32, U64, Value, constant
 from jaxmodel.tracer.engine.scheduler import turn_room
 from jaxmodel.tracer.machine.recording import KNOWN_BITS
 from jaxmodel.tracer.machine.state import ACCESS, ADDRESS, LOGS, MACHINE, STEP, TURN, layout
-from jaxmodel.tracer.native.flow import each
-from jaxmodel.tracer.native.linking import from_python
-from jaxmodel.tracer.native.storage import Array, Struct, Variable
-from jaxmodel.tracer.native.values import U32, U64, Value, constant
 from jaxmodel.traces import rows
 from jaxmodel.traces.arrays import bounds
 from jaxmodel.traces.schema import LANES

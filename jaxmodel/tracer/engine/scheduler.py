@@ -8,6 +8,9 @@ start and end together.
 from collections.abc import Iterator
 from typing import Any
 
+from jaxmodel.native.flow import each, finish, hand_over, loop, when
+from jaxmodel.native.storage import Array, Struct, Variable, clear, spill
+from jaxmodel.native.values import BOOL, U32, U64, Value, constant, maximum, minimum, where
 from jaxmodel.tracer.machine.recording import append
 from jaxmodel.tracer.machine.state import (
     ALL_LANES,
@@ -24,9 +27,6 @@ from jaxmodel.tracer.machine.state import (
     Status,
     offset_of,
 )
-from jaxmodel.tracer.native.flow import each, finish, hand_over, loop, when
-from jaxmodel.tracer.native.storage import Array, Struct, Variable, clear, spill
-from jaxmodel.tracer.native.values import BOOL, U32, U64, Value, constant, maximum, minimum, where
 from jaxmodel.traces.opcodes import BULK_BYTES
 from jaxmodel.traces.schema import LANES
 

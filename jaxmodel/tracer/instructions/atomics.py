@@ -5,6 +5,9 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxmodel.native.flow import each_bit
+from jaxmodel.native.storage import load, spill, store
+from jaxmodel.native.values import F32, F64, U16, U32, U64, Value, constant, maximum, minimum, where
 from jaxmodel.tracer.compile.sass import ZERO, Instruction
 from jaxmodel.tracer.instructions.formats import FORMATS, INTEGERS, Format, narrow, widen
 from jaxmodel.tracer.instructions.logic import JOINS, Operation
@@ -13,9 +16,6 @@ from jaxmodel.tracer.instructions.transfers import HINTS, space
 from jaxmodel.tracer.machine import moving
 from jaxmodel.tracer.machine.addressing import access, lane_addresses, spaces_of
 from jaxmodel.tracer.machine.warp import Warp, join, words_of
-from jaxmodel.tracer.native.flow import each_bit
-from jaxmodel.tracer.native.storage import load, spill, store
-from jaxmodel.tracer.native.values import F32, F64, U16, U32, U64, Value, constant, maximum, minimum, where
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.schema import LANES, Space
 

@@ -9,6 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxmodel.native.flow import each, each_bit, when
+from jaxmodel.native.storage import Struct, Variable, load, spill, store
+from jaxmodel.native.values import F32, I32, I64, U8, U32, U64, Value, clip, constant, minimum, where
 from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.instructions.atomics import update_of
 from jaxmodel.tracer.instructions.mbarriers import OFFSET, complete_copy
@@ -18,9 +21,6 @@ from jaxmodel.tracer.machine.addressing import locate, locate_in_cluster, record
 from jaxmodel.tracer.machine.lanes import LANE, first_lane, to_mask
 from jaxmodel.tracer.machine.state import MOST_COPY_BYTES, RANK_SHIFT, Status
 from jaxmodel.tracer.machine.warp import Warp, note_stray
-from jaxmodel.tracer.native.flow import each, each_bit, when
-from jaxmodel.tracer.native.storage import Struct, Variable, load, spill, store
-from jaxmodel.tracer.native.values import F32, I32, I64, U8, U32, U64, Value, clip, constant, minimum, where
 from jaxmodel.traces.opcodes import BULK_BYTES
 from jaxmodel.traces.schema import LANES, Space
 

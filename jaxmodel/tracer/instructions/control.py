@@ -1,5 +1,7 @@
 """Instructions that decide what runs next."""
 
+from jaxmodel.native.flow import when
+from jaxmodel.native.values import U32, Value, as_value, constant, where
 from jaxmodel.tracer.compile.sass import INSTRUCTION_BYTES, Instruction, Operand
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine import paths
@@ -7,8 +9,6 @@ from jaxmodel.tracer.machine.lanes import count_lanes, first_lane, to_lanes, to_
 from jaxmodel.tracer.machine.recording import note_meeting
 from jaxmodel.tracer.machine.state import ALL_LANES, BARRIERS, State, Status
 from jaxmodel.tracer.machine.warp import Warp
-from jaxmodel.tracer.native.flow import when
-from jaxmodel.tracer.native.values import U32, Value, as_value, constant, where
 from jaxmodel.traces.schema import LANES
 
 _EVERY_LANE = constant(ALL_LANES, U32)

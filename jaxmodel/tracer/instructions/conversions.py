@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from jaxmodel.native.values import F32, F64, I32, U32, Value, clip, intrinsic, isnan, maximum, where
 from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.instructions.floats import flush
 from jaxmodel.tracer.instructions.formats import (
@@ -23,7 +24,6 @@ from jaxmodel.tracer.instructions.formats import (
 from jaxmodel.tracer.instructions.rounding import direction, rounded
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine.warp import Warp
-from jaxmodel.tracer.native.values import F32, F64, I32, U32, Value, clip, intrinsic, isnan, maximum, where
 
 _WHOLE = {"TRUNC": "trunc", "FLOOR": "floor", "CEIL": "ceil"}
 _TYPES = "[BT]?F(16|32|64) [SU](8|16|32|64)"

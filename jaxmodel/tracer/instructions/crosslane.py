@@ -5,13 +5,13 @@
 
 import numpy as np
 
+from jaxmodel.native.flow import loop
+from jaxmodel.native.storage import Variable, spill
+from jaxmodel.native.values import I32, U32, Value, constant, where
 from jaxmodel.tracer.compile.sass import Instruction, Operand
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine.lanes import LANE, first_lane, to_lanes, to_mask
 from jaxmodel.tracer.machine.warp import Warp, join
-from jaxmodel.tracer.native.flow import loop
-from jaxmodel.tracer.native.storage import Variable, spill
-from jaxmodel.tracer.native.values import I32, U32, Value, constant, where
 from jaxmodel.traces.schema import LANES
 
 NAMES = ("SHFL", "VOTE", "VOTEU", "REDUX", "CREDUX", "MATCH")

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from math import factorial, inf, log, nan, pi, sqrt
 
-from jaxmodel.tracer.native.values import F64, I32, I64, U64, Value, clip, constant, intrinsic, where
+from jaxmodel.native.values import F64, I32, I64, U64, Value, clip, constant, intrinsic, where
 
 
 def _polynomial(x: Value, coefficients: Sequence[float]) -> Value:

@@ -3,6 +3,7 @@
 import operator
 from functools import partial, reduce
 
+from jaxmodel.native.values import F32, F64, I32, U32, Value, constant, intrinsic, isnan, minimum, where
 from jaxmodel.tracer.compile.sass import Instruction, Operand
 from jaxmodel.tracer.instructions.elementary import FUNCTIONS
 from jaxmodel.tracer.instructions.formats import FORMATS, SINGLE, read_real, write_real
@@ -10,7 +11,6 @@ from jaxmodel.tracer.instructions.logic import JOINS, ORDERS, set_predicates
 from jaxmodel.tracer.instructions.rounding import rounded
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine.warp import Warp, join, with_sign, words_of
-from jaxmodel.tracer.native.values import F32, F64, I32, U32, Value, constant, intrinsic, isnan, minimum, where
 
 COMPARISONS = "(LT|LE|GT|GE|EQ|NE)U? NAN NUM AND OR XOR FTZ"
 _ROUNDING = "RN RM RP RZ FTZ SAT"

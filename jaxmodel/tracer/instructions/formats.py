@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxmodel.native.values import F32, F64, I32, U32, Value, constant, isnan, maximum, minimum, where
 from jaxmodel.tracer.compile.sass import Operand
 from jaxmodel.tracer.machine.warp import Warp, with_sign
-from jaxmodel.tracer.native.values import F32, F64, I32, U32, Value, constant, isnan, maximum, minimum, where
 
 
 class Format(NamedTuple):

@@ -8,6 +8,7 @@ from math import isnan
 import ml_dtypes
 import numpy as np
 
+from jaxmodel.native.values import F32, F64, I32, Value, maximum
 from jaxmodel.tracer.compile.sass import ZERO, Instruction, Operand
 from jaxmodel.tracer.instructions.floats import COMPARISONS, extreme, flush, holds, saturate
 from jaxmodel.tracer.instructions.formats import BFLOAT, HALF, Format, narrow, packed, widen
@@ -16,7 +17,6 @@ from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.forms import Encoder
 from jaxmodel.tracer.machine.warp import Warp, with_sign
-from jaxmodel.tracer.native.values import F32, F64, I32, Value, maximum
 
 _SHIFTS = {"": (0, 16), "H1_H0": (0, 16), "H0_H0": (0, 0), "H1_H1": (16, 16), "H0_H1": (16, 0)}
 

@@ -3,11 +3,11 @@
 import operator
 from functools import reduce
 
+from jaxmodel.native.values import I32, I64, U32, U64, Value, constant, maximum, minimum, where
 from jaxmodel.tracer.compile.sass import Instruction, Operand
 from jaxmodel.tracer.instructions.formats import packed, parts
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine.warp import Warp, join, words_of
-from jaxmodel.tracer.native.values import I32, I64, U32, U64, Value, constant, maximum, minimum, where
 
 _PACKINGS = "[SU]?16x2 [SU]?8x4"
 

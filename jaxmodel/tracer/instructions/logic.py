@@ -3,6 +3,7 @@
 import operator
 from collections.abc import Callable
 
+from jaxmodel.native.values import I32, U32, Value, constant, intrinsic, minimum, where
 from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.instructions.formats import packed, selected
 from jaxmodel.tracer.instructions.integers import as_typed, whole
@@ -11,7 +12,6 @@ from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.lanes import first_lane, to_lanes
 from jaxmodel.tracer.machine.state import ALL_LANES, ALWAYS
 from jaxmodel.tracer.machine.warp import Warp
-from jaxmodel.tracer.native.values import I32, U32, Value, constant, intrinsic, minimum, where
 
 Operation = Callable[[Value, Value], Value]
 

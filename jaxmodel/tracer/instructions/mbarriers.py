@@ -4,6 +4,9 @@ An mbarrier's 64 bits hold 2^20 less the expected arrivals from bit 1, the bytes
 the pending arrivals from bit 43, and the parity of its phase on top. For the trace, the engine also counts the phases.
 """
 
+from jaxmodel.native.flow import each_bit, when
+from jaxmodel.native.storage import load, spill, store
+from jaxmodel.native.values import U32, U64, Value, as_value, constant, where
 from jaxmodel.tracer.compile.sass import Instruction
 from jaxmodel.tracer.instructions import atomics
 from jaxmodel.tracer.instructions.table import implements
@@ -13,9 +16,6 @@ from jaxmodel.tracer.machine.lanes import first_lane, to_mask
 from jaxmodel.tracer.machine.recording import note_meeting
 from jaxmodel.tracer.machine.state import RANK_SHIFT
 from jaxmodel.tracer.machine.warp import Warp
-from jaxmodel.tracer.native.flow import each_bit, when
-from jaxmodel.tracer.native.storage import load, spill, store
-from jaxmodel.tracer.native.values import U32, U64, Value, as_value, constant, where
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.schema import LANES, REMOTE, Space
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
+from jaxmodel.native.storage import pinned
+from jaxmodel.native.values import I32, Value, call, constant
 from jaxmodel.tracer.compile.sass import Instruction
-from jaxmodel.tracer.native.storage import pinned
-from jaxmodel.tracer.native.values import I32, Value, call, constant
 
 _MODIFIERS = {"RM": "down", "RP": "up", "RZ": "zero"}
 _HOST_MODES = {"zero": 0, "nearest": 1, "up": 2, "down": 3}  # as C's FLT_ROUNDS

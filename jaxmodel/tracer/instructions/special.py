@@ -4,6 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
+from jaxmodel.native.storage import Array
+from jaxmodel.native.values import BOOL, U32, U64, Value, constant
 from jaxmodel.tracer.compile.sass import INSTRUCTION_BYTES, Instruction
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine.faults import Unsupported
@@ -11,8 +13,6 @@ from jaxmodel.tracer.machine.lanes import LANE, LANE_NUMBERS
 from jaxmodel.tracer.machine.state import ALL_LANES, STEP
 from jaxmodel.tracer.machine.warp import Warp
 from jaxmodel.tracer.memory import LOCAL_WINDOW, SHARED_WINDOW
-from jaxmodel.tracer.native.storage import Array
-from jaxmodel.tracer.native.values import BOOL, U32, U64, Value, constant
 from jaxmodel.traces.schema import LANES
 
 CYCLES_A_STEP = 4  # clocks only have to advance

@@ -9,18 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from jaxmodel.tracer.compile.sass import ZERO, Instruction, Operand
-from jaxmodel.tracer.instructions.formats import FORMATS, HALF, narrow, packed, parts, widen
-from jaxmodel.tracer.instructions.table import implements
-from jaxmodel.tracer.instructions.transfers import transposed
-from jaxmodel.tracer.machine.faults import Unsupported
-from jaxmodel.tracer.machine.lanes import LANE, LANE_NUMBERS
-from jaxmodel.tracer.machine.state import WARP, Status
-from jaxmodel.tracer.machine.tensor_maps import swizzled
-from jaxmodel.tracer.machine.warp import Warp, note_stray
-from jaxmodel.tracer.native.flow import each, when
-from jaxmodel.tracer.native.storage import Array, Struct, Variable, load, pinned, spill
-from jaxmodel.tracer.native.values import (
+from jaxmodel.native.flow import each, when
+from jaxmodel.native.storage import Array, Struct, Variable, load, pinned, spill
+from jaxmodel.native.values import (
     F32,
     F64,
     I32,
@@ -36,6 +27,15 @@ from jaxmodel.tracer.native.values import (
     minimum,
     where,
 )
+from jaxmodel.tracer.compile.sass import ZERO, Instruction, Operand
+from jaxmodel.tracer.instructions.formats import FORMATS, HALF, narrow, packed, parts, widen
+from jaxmodel.tracer.instructions.table import implements
+from jaxmodel.tracer.instructions.transfers import transposed
+from jaxmodel.tracer.machine.faults import Unsupported
+from jaxmodel.tracer.machine.lanes import LANE, LANE_NUMBERS
+from jaxmodel.tracer.machine.state import WARP, Status
+from jaxmodel.tracer.machine.tensor_maps import swizzled
+from jaxmodel.tracer.machine.warp import Warp, note_stray
 from jaxmodel.traces.schema import LANES, Space
 
 _SHAPE = re.compile(r"(8|16)x?8x?(4|8|16|32|64|128)")  # rows, columns and depth

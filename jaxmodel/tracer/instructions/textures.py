@@ -4,6 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from jaxmodel.native.flow import each, loop, routine, when
+from jaxmodel.native.storage import Array, Struct, Variable, spill
+from jaxmodel.native.values import F32, I32, U32, U64, Value, clip, constant, intrinsic, isnan, maximum, where
 from jaxmodel.tracer.compile.sass import Instruction, Operand
 from jaxmodel.tracer.instructions.formats import HALF, widen
 from jaxmodel.tracer.instructions.table import implements
@@ -15,9 +18,6 @@ from jaxmodel.tracer.machine.lanes import LANE_NUMBERS, first_lane, to_lanes, to
 from jaxmodel.tracer.machine.state import Status
 from jaxmodel.tracer.machine.textures import BORDER, CLAMP, DESCRIPTOR, MIRROR, WRAP
 from jaxmodel.tracer.machine.warp import Warp
-from jaxmodel.tracer.native.flow import each, loop, routine, when
-from jaxmodel.tracer.native.storage import Array, Struct, Variable, spill
-from jaxmodel.tracer.native.values import F32, I32, U32, U64, Value, clip, constant, intrinsic, isnan, maximum, where
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.schema import LANES, Space
 

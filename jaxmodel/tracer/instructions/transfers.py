@@ -2,6 +2,10 @@
 
 import numpy as np
 
+from jaxmodel.native import storage
+from jaxmodel.native.flow import each, each_bit, when
+from jaxmodel.native.storage import Array, Variable, spill
+from jaxmodel.native.values import U8, U16, U32, Value, constant, interleave, where
 from jaxmodel.tracer.compile.sass import Instruction, Operand
 from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine import moving
@@ -10,10 +14,6 @@ from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.lanes import LANE_NUMBERS, to_lanes, to_mask
 from jaxmodel.tracer.machine.state import RANK_SHIFT
 from jaxmodel.tracer.machine.warp import Warp
-from jaxmodel.tracer.native import storage
-from jaxmodel.tracer.native.flow import each, each_bit, when
-from jaxmodel.tracer.native.storage import Array, Variable, spill
-from jaxmodel.tracer.native.values import U8, U16, U32, Value, constant, interleave, where
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.schema import LANES, Space
 

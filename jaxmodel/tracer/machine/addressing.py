@@ -2,15 +2,15 @@
 
 from typing import NamedTuple
 
+from jaxmodel.native.flow import each_bit, finish, routine, when
+from jaxmodel.native.storage import Array, Struct, Variable, prefetch, spill
+from jaxmodel.native.values import I32, U8, U32, U64, Value, constant, intrinsic, where
 from jaxmodel.tracer.compile.sass import Operand
 from jaxmodel.tracer.machine.lanes import LANE, first_lane, to_lanes, to_mask
 from jaxmodel.tracer.machine.recording import note_access
 from jaxmodel.tracer.machine.state import ALL_LANES, BLOCK, LINE_BYTES, RANK_SHIFT, Status
 from jaxmodel.tracer.machine.warp import Warp, low_word, note_stray
 from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, PAGE, PAGE_BITS, SHARED_WINDOW, SIZE, START
-from jaxmodel.tracer.native.flow import each_bit, finish, routine, when
-from jaxmodel.tracer.native.storage import Array, Struct, Variable, prefetch, spill
-from jaxmodel.tracer.native.values import I32, U8, U32, U64, Value, constant, intrinsic, where
 from jaxmodel.traces.schema import LANES, Space
 
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jaxmodel.tracer.native.values import BOOL, I32, U32, Value, constant, intrinsic
+from jaxmodel.native.values import BOOL, I32, U32, Value, constant, intrinsic
 from jaxmodel.traces.schema import LANES
 
 LANE_NUMBERS = np.arange(LANES)

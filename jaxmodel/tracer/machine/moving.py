@@ -5,13 +5,13 @@ In between, they are cells: the lanes' bytes, one lane after another.
 
 import numpy as np
 
+from jaxmodel.native.flow import finish, routine, when
+from jaxmodel.native.storage import Struct, load, pinned_array, store
+from jaxmodel.native.values import U32, U64, Value, constant, interleave, where
 from jaxmodel.tracer.compile.sass import Operand
 from jaxmodel.tracer.machine.lanes import LANE_NUMBERS, to_lanes
 from jaxmodel.tracer.machine.state import ALL_LANES
 from jaxmodel.tracer.machine.warp import Warp
-from jaxmodel.tracer.native.flow import finish, routine, when
-from jaxmodel.tracer.native.storage import Struct, load, pinned_array, store
-from jaxmodel.tracer.native.values import U32, U64, Value, constant, interleave, where
 from jaxmodel.traces.schema import LANES
 
 

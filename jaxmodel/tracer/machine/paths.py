@@ -1,10 +1,10 @@
 """Divergence: how a warp's lanes part, wait for each other, and go on together. Program counters count instructions."""
 
+from jaxmodel.native.flow import finish, loop, routine, when
+from jaxmodel.native.storage import Struct, Variable
+from jaxmodel.native.values import U32, Value, constant, where
 from jaxmodel.tracer.machine.lanes import count_lanes, first_lane, to_lanes, to_mask
 from jaxmodel.tracer.machine.state import BARRIERS, ENDLESS_PATIENCE, State
-from jaxmodel.tracer.native.flow import finish, loop, routine, when
-from jaxmodel.tracer.native.storage import Struct, Variable
-from jaxmodel.tracer.native.values import U32, Value, constant, where
 
 # Where lanes meet: below these are the convergence barriers.
 WARP_SYNC, COLLECTIVE, COLLECTIVE_END, BLOCK_SYNC = range(BARRIERS, BARRIERS + 4)

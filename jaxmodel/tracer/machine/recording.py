@@ -4,11 +4,11 @@ from functools import cache
 
 import numpy as np
 
+from jaxmodel.native.flow import routine, when
+from jaxmodel.native.storage import Array, Struct, Variable, spill
+from jaxmodel.native.values import BOOL, U32, U64, Value, as_value, constant, where
 from jaxmodel.tracer.machine.lanes import first_lane, to_lanes
 from jaxmodel.tracer.machine.state import LOGS, PATTERN, STEP
-from jaxmodel.tracer.native.flow import routine, when
-from jaxmodel.tracer.native.storage import Array, Struct, Variable, spill
-from jaxmodel.tracer.native.values import BOOL, U32, U64, Value, as_value, constant, where
 from jaxmodel.traces.meetings import MEETING
 from jaxmodel.traces.schema import LANES, PHASE_SHIFT
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 import ml_dtypes
 import numpy as np
 
+from jaxmodel.native.values import Value
 from jaxmodel.tracer.machine.state import MOST_COPY_BYTES, layout
-from jaxmodel.tracer.native.values import Value
 from jaxmodel.traces.opcodes import BULK_BYTES
 
 MOST_AXES, MOST_BOX, MOST_STEP = 5, 256, 8

@@ -5,6 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from jaxmodel.native.flow import finish, hand_over, when
+from jaxmodel.native.storage import Array, Struct, load, store
+from jaxmodel.native.values import BOOL, F32, F64, U32, U64, Value, as_value, constant, interleave, where
 from jaxmodel.tracer.compile.sass import ZERO, Operand
 from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.forms import FILES, Blank, Encoder, Slot
@@ -24,9 +27,6 @@ from jaxmodel.tracer.machine.state import (
     Status,
     offset_of,
 )
-from jaxmodel.tracer.native.flow import finish, hand_over, when
-from jaxmodel.tracer.native.storage import Array, Struct, load, store
-from jaxmodel.tracer.native.values import BOOL, F32, F64, U32, U64, Value, as_value, constant, interleave, where
 from jaxmodel.traces.schema import LANES, Space
 
 # A handler takes the machine, the warp, its instruction, that one's place in the log of steps, and the path's lanes.

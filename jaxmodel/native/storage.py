@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from jaxmodel.tracer.native.body import body
-from jaxmodel.tracer.native.values import BOOL, U8, U64, Number, Value, as_value, computed, type_text
+from jaxmodel.native.body import body
+from jaxmodel.native.values import BOOL, U8, U64, Number, Value, as_value, computed, type_text
 
 
 def pointer(address: Value) -> str:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from jaxmodel.tracer.native.body import body
+from jaxmodel.native.body import body
 
 BOOL, U8, U16, U32, U64, I8, I16, I32, I64, F32, F64 = (
     np.dtype(code) for code in ("?", "u1", "u2", "u4", "u8", "i1", "i2", "i4", "i8", "f4", "f8")

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jaxmodel.disk_cache import Shelf, key_of, source_version
-from jaxmodel.tracer.native.flow import Function, define
-from jaxmodel.tracer.native.values import Value
+from jaxmodel.native.flow import Function, define
+from jaxmodel.native.values import Value
 
 MACHINE_CODE = Shelf("machine-code", most_bytes=1 << 26, programs=True)
 
@@ -35,7 +35,7 @@ class _Linker:
             if function.symbol not in self.addresses:
                 for callee in function.callees:
                     self.link(callee)
-                key = key_of(function.symbol, self.host, source_version("tracer/native/*.py"))
+                key = key_of(function.symbol, self.host, source_version("native/*.py"))
                 if (code := MACHINE_CODE.load(key)) is None:
                     MACHINE_CODE.save(key, code := machine_code(function, self.machine))
                     _trim_once()

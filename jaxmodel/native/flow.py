@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import xxhash
 
-from jaxmodel.tracer.native.body import body, new_body
-from jaxmodel.tracer.native.storage import Struct, Variable, pointer
-from jaxmodel.tracer.native.values import U64, Value, as_value, call, computed, intrinsic
+from jaxmodel.native.body import body, new_body
+from jaxmodel.native.storage import Struct, Variable, pointer
+from jaxmodel.native.values import U64, Value, as_value, call, computed, intrinsic
 
 PAGE_BYTES = 4096
 
