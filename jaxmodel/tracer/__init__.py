@@ -1,1 +1,1 @@
-"""Traces a kernel without a GPU: compiles it with NVIDIA's tools, and interprets its sm_90 machine code in NumPy."""
+"""Traces kernels without a GPU: compiles them with NVIDIA's tools, and runs their machine code on the CPU."""

@@ -14,7 +14,7 @@ DEFAULT_GPU = "h100"
 BLOCK_THREADS = 1024
 CLUSTER_BLOCKS, PORTABLE_CLUSTER_BLOCKS = 16, 8
 _WARP_REGISTER_UNIT = 256
-_SHARED_UNIT = 128
+SHARED_UNIT = 128
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,13 @@ class Device:
 
     def resident(self, threads: int, registers: int, shared_bytes: int) -> int:
         """The blocks that one SM holds at once."""
-        shared = _round_up(shared_bytes, _SHARED_UNIT) + self.architecture.reserved_shared
+        shared = round_up(shared_bytes, SHARED_UNIT) + self.architecture.reserved_shared
         by_shared = self.sm_shared // shared if shared_bytes else self.sm_blocks
         return min(self.sm_blocks, self._warps(registers) // -(-threads // LANES), by_shared)
 
     def _warps(self, registers: int) -> int:
         """Each sub-core has its own share of the registers."""
-        a_warp = _round_up(LANES * max(registers, 1), _WARP_REGISTER_UNIT)
+        a_warp = round_up(LANES * max(registers, 1), _WARP_REGISTER_UNIT)
         return min(self.sm_warps, self.sm_registers // self.subcores // a_warp * self.subcores)
 
 
@@ -80,5 +80,5 @@ def device_for(version: int) -> Device:
     return device(specs.nearest_gpu(version))
 
 
-def _round_up(count: int, unit: int) -> int:
+def round_up(count: int, unit: int) -> int:
     return -(-count // unit) * unit

@@ -13,15 +13,21 @@ from jaxmodel.errors import InputError
 from jaxmodel.tracer.compile import linking
 from jaxmodel.tracer.compile.cubin import Cubin, Kernel, Symbol
 from jaxmodel.tracer.compile.signatures import readable
-from jaxmodel.tracer.devices import BLOCK_THREADS, CLUSTER_BLOCKS, Device
-from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, SHARED_WINDOW, Allocation, GlobalMemory
+from jaxmodel.tracer.devices import BLOCK_THREADS, CLUSTER_BLOCKS, SHARED_UNIT, Device, round_up
+from jaxmodel.tracer.memory import (
+    CONSTANT_WINDOW,
+    LOCAL_WINDOW,
+    PARAMETER_WINDOW,
+    SHARED_WINDOW,
+    Allocation,
+    GlobalMemory,
+)
 from jaxmodel.traces.architectures import ARCHITECTURES, Architecture
 from jaxmodel.traces.launches import checked
 from jaxmodel.traces.schema import Launch
 
 STACK_TOP = 0xFFFCD0
 SERVICES = 0x7F60 << 32  # made-up addresses for what the driver supplies
-PARAMETER_WINDOW = CONSTANT_WINDOW + (1 << 20)  # the generic address of constant bank 0; bank 3 has CONSTANT_WINDOW
 
 _USER_CONSTANTS, _ADDRESSES = ".nv.constant3", ".nv.constant4"
 _SECTIONS = {
@@ -57,27 +63,18 @@ class Image:
         return ARCHITECTURES[self.kernel.version]
 
     @property
-    def sms(self) -> int:
-        return self.device.sms
-
-    @property
     def resident(self) -> int:
         """The `clusters` that the whole GPU holds at once."""
         launch = self.launch
-        blocks = self.sms * max(self.device.resident(launch.threads, launch.registers, launch.shared_bytes), 1)
+        blocks = self.device.sms * max(self.device.resident(launch.threads, launch.registers, launch.shared_bytes), 1)
         return max(blocks // launch.cluster, 1)
-
-    @property
-    def reserved_shared(self) -> int:
-        """The address of the kernel's own shared memory."""
-        return self.architecture.first_shared
 
     @property
     def shared_bytes(self) -> int:
         """All of a block's shared memory, with the driver's part."""
         reserve = self.architecture.reserved_shared
         own = self.launch.shared_bytes
-        return reserve + (own if self.reserved_shared or not reserve else -(-own // 128) * 128)
+        return reserve + (own if self.architecture.first_shared or not reserve else round_up(own, SHARED_UNIT))
 
 
 def describe(
@@ -206,10 +203,6 @@ class Loaded:
         return symbol.offset + (home.address if home else 0)  # a function's address is its offset in the kernel
 
 
-def load(cubin: Cubin, memory: GlobalMemory) -> Loaded:
-    return Loaded(cubin, memory)
-
-
 def _is_users(symbol: Symbol) -> bool:
     return (
         bool(symbol.size)
@@ -234,7 +227,7 @@ def _launch_constants(image: Image, barrier: int) -> list[tuple]:
         (at.grid, "<3I", *launch.grid),
         (at.stack_top, "<I", STACK_TOP),
         (at.dynamic_shared, "<I", launch.shared_bytes - kernel.shared_bytes),
-        (at.sms, "<I", image.sms),
+        (at.sms, "<I", image.device.sms),
         (at.grid_barrier, "<2I", barrier >> 32, barrier & 0xFFFFFFFF),
         (at.shared_window, "<Q", SHARED_WINDOW),
         (at.local_window, "<Q", LOCAL_WINDOW),

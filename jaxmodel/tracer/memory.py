@@ -1,7 +1,8 @@
 """Global memory: one sparse arena, which the engine, NumPy and a running program all see without copies.
 
 An address lies at `offset = address - START`. Allocations start on pages of their own, so one look-up checks an access:
-it is good if `offset + size <= ends[offset >> PAGE_BITS]`. The engine also marks that page in `read` or `written`.
+it is good if `offset + size <= ends[offset >> PAGE_BITS]`. The engine marks in `written` each page that it writes,
+and in `read` at least one page of each allocation that it reads.
 """
 
 import mmap
@@ -17,6 +18,8 @@ START, SIZE = 0x2000 << 32, 1 << 38  # where Linux puts nothing of a program's o
 PAGE_BITS = 16
 PAGE = 1 << PAGE_BITS
 SHARED_WINDOW, LOCAL_WINDOW, CONSTANT_WINDOW = 0x7F30 << 32, 0x7F40 << 32, 0x7F50 << 32  # for generic addresses
+BANK_SPAN = 1 << 20
+PARAMETER_WINDOW = CONSTANT_WINDOW + BANK_SPAN  # the generic address of constant bank 0; bank 3 has CONSTANT_WINDOW
 
 _MAP_NORESERVE = 0x4000
 
@@ -36,12 +39,13 @@ class GlobalMemory:
 
     def __init__(self, file: int | None = None) -> None:
         self._private = file is None
-        self._map = _zero_pages(SIZE) if file is None else mmap.mmap(file, SIZE)
+        self._map = zero_pages(SIZE) if file is None else mmap.mmap(file, SIZE)
         self.bytes = np.frombuffer(self._map, np.uint8)
         self.base: int = self.bytes.ctypes.data
         pages = SIZE >> PAGE_BITS
-        self.ends = np.frombuffer(_zero_pages(8 * pages), np.int64)
-        self.read, self.written = np.frombuffer(_zero_pages(2 * pages), np.uint8).reshape(2, pages)
+        self.ends = np.frombuffer(zero_pages(8 * pages), np.int64)
+        self.read, self.written = np.frombuffer(zero_pages(2 * pages), np.uint8).reshape(2, pages)
+        self.originals = np.zeros(1, np.uint64)  # where the engine saves a page before it first writes it, if not 0
         self.allocations: list[Allocation] = []  # ascending
         self._holes = [(pages // 16 if self._private else 1, pages)]  # ascending ranges of free pages
 
@@ -106,11 +110,25 @@ class GlobalMemory:
 
     def take_marked(self, marks: np.ndarray) -> list[Allocation]:
         """The allocations with a page marked in `read` or `written`. Clears the marks."""
-        pages = np.flatnonzero(marks[: self.allocations[-1].pages.stop if self.allocations else 0].view(bool))
+        pages = self._marked_pages(marks)
         marks[pages] = 0
-        owners = self.ends[pages]
-        firsts = pages[np.flatnonzero(np.diff(owners, prepend=-1))].tolist()
-        return [allocation for page in firsts if (allocation := self.find(START + page * PAGE))]
+        return self._owners(pages)
+
+    def written_allocations(self) -> list[Allocation]:
+        return self._owners(self._marked_pages(self.written))
+
+    def written_spans(self, allocation: Allocation | None = None) -> list[slice]:
+        """The runs of written pages: as slices of the arena's bytes, or of those of one allocation with no margin."""
+        pages = np.flatnonzero(self.written[allocation.pages]) if allocation else self._marked_pages(self.written)
+        runs = np.split(pages, np.flatnonzero(np.diff(pages) > 1) + 1)
+        return [slice(int(run[0]) * PAGE, int(run[-1] + 1) * PAGE) for run in runs if len(run)]
+
+    def _marked_pages(self, marks: np.ndarray) -> np.ndarray:
+        return marks[: self.allocations[-1].pages.stop if self.allocations else 0].view(bool).nonzero()[0]
+
+    def _owners(self, pages: np.ndarray) -> list[Allocation]:
+        one_of_each = dict(zip(self.ends[pages].tolist(), pages.tolist(), strict=True)).values()
+        return [allocation for page in one_of_each if (allocation := self.find(START + page * PAGE))]
 
     def allocate(self, name: str, host: np.ndarray) -> int:
         """The address of a copy of some bytes. The caller's stay as they are until `commit`."""
@@ -142,11 +160,11 @@ class GlobalMemory:
 
     def commit(self) -> None:
         """Give the results to the arrays that can take them."""
-        for allocation in self.take_marked(self.written):
+        for allocation in self.written_allocations():
             if allocation.host is not None and allocation.host.flags.writeable:
                 allocation.host[:] = allocation.data
 
 
-def _zero_pages(size: int) -> mmap.mmap:
+def zero_pages(size: int) -> mmap.mmap:
     """Only the pages that are written take memory."""
     return mmap.mmap(-1, size, mmap.MAP_PRIVATE | _MAP_NORESERVE)

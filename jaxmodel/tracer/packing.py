@@ -1,22 +1,67 @@
-"""A trace held in memory, compressed, so that it is cheap to keep and to send to another process."""
+"""A recorded trace, compressed, so that it is cheap to keep and to send to another process."""
 
+import tempfile
+import threading
+import weakref
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import astuple
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
 import pyarrow as pa
 import xxhash
 
+from jaxmodel.disk_cache import key_of
 from jaxmodel.traces.arrays import to_batch, to_numpy
 from jaxmodel.traces.meetings import MEETING, moved_to_shared
 from jaxmodel.traces.schema import ADDRESSES, PATTERNS, Chunk, Launch, Trace
 
-Packed = tuple[tuple[bytes, ...], ...]
+BYTES_IN_MEMORY = 256 << 20
 
 
-def pack(chunks: Iterable[Chunk]) -> Packed:
-    return tuple(tuple(map(_compress, _tables(chunk))) for chunk in map(_with_copies_apart, chunks))
+class Store:
+    """Compressed tables, with equal ones as one. They move to a temporary file once they outgrow BYTES_IN_MEMORY."""
+
+    def __init__(self) -> None:
+        self.size = 0
+        self._file, self._lock = tempfile.SpooledTemporaryFile(BYTES_IN_MEMORY), threading.Lock()  # noqa: SIM115
+        self._starts: dict[bytes, int] = {}  # by digest
+        weakref.finalize(self, self._file.close)
+
+    def keep(self, content: bytes) -> "Table":
+        if (digest := xxhash.xxh3_128_digest(content)) not in self._starts:
+            with self._lock:
+                self._file.seek(self.size)
+                self._file.write(content)
+            self._starts[digest], self.size = self.size, self.size + len(content)
+        return Table(digest, len(content), self)
+
+    def read(self, digest: bytes, size: int) -> bytes:
+        with self._lock:
+            self._file.seek(self._starts[digest])
+            return self._file.read(size)
+
+
+@dataclass(frozen=True, slots=True)
+class Table:
+    """One table of a chunk. It takes its content along to another process."""
+
+    digest: bytes
+    size: int
+    home: Store | bytes
+
+    def content(self) -> bytes:
+        return self.home if isinstance(self.home, bytes) else self.home.read(self.digest, self.size)
+
+    def __reduce__(self) -> tuple:
+        return Table, (self.digest, self.size, self.content())
+
+
+Packed = tuple[tuple[Table, ...], ...]
+
+
+def pack(chunks: Iterable[Chunk], store: Store) -> Packed:
+    return tuple(tuple(store.keep(_compress(table)) for table in _tables(_with_copies_apart(c))) for c in chunks)
 
 
 def _tables(chunk: Chunk) -> tuple[pa.RecordBatch, ...]:
@@ -41,9 +86,9 @@ def _with_copies_apart(chunk: Chunk) -> Chunk:
 
 
 def to_trace(packed: Packed, launch: Launch, source: str, sampled: bool) -> Trace:
-    size = sum(len(table) for chunk in packed for table in chunk)
-    digest = partial(_digest, packed, repr((astuple(launch), sampled)))
-    return Trace(launch, source, partial(_chunks, packed), digest, size, sampled=sampled)
+    tables = [table for chunk in packed for table in chunk]
+    digest = partial(str, key_of(launch, sampled, b"".join(table.digest for table in tables)))
+    return Trace(launch, source, partial(_chunks, packed), digest, sum(t.size for t in tables), sampled=sampled)
 
 
 def _compress(batch: pa.RecordBatch) -> bytes:
@@ -58,14 +103,6 @@ def _compress(batch: pa.RecordBatch) -> bytes:
 def _chunks(packed: Packed) -> Iterator[Chunk]:
     for tables in packed:
         code, warps, steps, addresses, patterns, shared = (
-            pa.ipc.open_stream(table).read_next_batch() for table in tables
+            pa.ipc.open_stream(table.content()).read_next_batch() for table in tables
         )
         yield Chunk(code, warps, steps, _mapped(addresses, np.cumsum), patterns, shared_addresses=shared)
-
-
-def _digest(packed: Packed, header: str) -> str:
-    digest = xxhash.xxh3_128(header.encode())
-    for chunk in packed:
-        for table in chunk:
-            digest.update(table)
-    return digest.hexdigest()

@@ -9,7 +9,7 @@ import numpy as np
 
 from jaxmodel.tracer.engine import Execution, Outcome, Program
 from jaxmodel.tracer.loader import Image
-from jaxmodel.tracer.packing import pack, to_trace
+from jaxmodel.tracer.packing import Store, pack, to_trace
 from jaxmodel.tracer.sampling import stretches
 from jaxmodel.traces import rows
 from jaxmodel.traces.launches import warps_per_block
@@ -28,8 +28,17 @@ class Passes:
     A cluster counts as one block here, except in what `progress` is told.
     """
 
-    def __init__(self, program: Program, image: Image, source: str, progress: Progress, settings: dict) -> None:
-        self.program, self.image, self.source, self.settings = program, image, source, settings
+    def __init__(
+        self,
+        program: Program,
+        image: Image,
+        source: str,
+        settings: dict,
+        store: Store | None = None,
+        progress: Progress = lambda done, total: None,
+    ) -> None:
+        self.program, self.image, self.source = program, image, source
+        self.store = store or Store()
         self.progress: Progress = lambda done, total: progress(
             done * image.launch.cluster, total * image.launch.cluster
         )
@@ -66,8 +75,7 @@ class Passes:
             to_come = outcome.instructions.mean() * (self.launch.blocks - done)
             if spent > least and to_come > most:
                 break
-        self.settings["output"] = lambda text: None
-        self.execution = Execution(self.program, self.image, **self.settings)
+        self.execution.output = lambda text: None
         return np.concatenate(work)
 
     def block_cost(self, work: np.ndarray) -> float:
@@ -84,7 +92,8 @@ class Passes:
         """Record `blocks`, or as many of them as a `budget` pays for. With `gaps`, run the others too, in turn."""
         self.recorded, self.instructions = bisect_left(blocks, self.opened), 0
         runs = chain(self._from_opening(blocks[: self.recorded]), self._recordings(blocks, gaps, budget))
-        packed = pack(rows.chunked(map(self._counted, runs), self.program.listing.code, self.source, limited=False))
+        chunks = rows.chunked(map(self._counted, runs), self.program.listing.code, self.source, limited=False)
+        packed = pack(chunks, self.store)
         self.progress(self.recorded, self.recorded)
         return to_trace(packed, self.image.launch, self.source, sampled=self.recorded < self.launch.blocks)
 

@@ -12,7 +12,7 @@ from jaxmodel.tracer.compile import compiler, cubin, sass, signatures
 from jaxmodel.tracer.compile.assembler import Module
 from jaxmodel.tracer.compile.cuda_source import Options
 from jaxmodel.tracer.engine import Program
-from jaxmodel.tracer.memory import PAGE, GlobalMemory
+from jaxmodel.tracer.memory import GlobalMemory
 from jaxmodel.traces.options import triple
 
 
@@ -99,7 +99,7 @@ def prepare(call: Call, device: devices.Device) -> Ready:
     memory = GlobalMemory()
     values, bound = textures.bind(list(call.args), memory)
     parameters = arguments.pack(chosen.name, signatures.parameters(module, chosen), values, memory)
-    loaded = loader.load(binary, memory)
+    loaded = loader.Loaded(binary, memory)
     loaded.assign(call.variables)
     image = loaded.image(chosen, launch, device, parameters, cluster)
     program = Program(sass.disassemble(module, chosen, loaded.address))
@@ -110,8 +110,8 @@ def renew(ready: Ready, call: Call) -> None:
     """Put memory back as it was before any block ran."""
     memory = ready.image.memory
     for allocation in memory.allocations:
-        for page in np.flatnonzero(memory.written[allocation.pages]) * PAGE:
-            allocation.data[page : page + PAGE] = 0 if allocation.host is None else allocation.host[page : page + PAGE]
+        for span in memory.written_spans(allocation):
+            allocation.data[span] = 0 if allocation.host is None else allocation.host[span]
         memory.read[allocation.pages] = memory.written[allocation.pages] = 0
     ready.loaded.reset()
     ready.loaded.assign(call.variables)

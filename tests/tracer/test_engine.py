@@ -25,7 +25,7 @@ def execution(content, kernel, grid, args, **settings):
     chosen = binary.kernel(signatures.choose(module, binary.kernels, kernel))
     parameters = arguments.pack(chosen.name, signatures.parameters(module, chosen), args, memory)
     launch = loader.describe(chosen, device, (grid, 1, 1), (32, 1, 1), 0, "k")
-    loaded = loader.load(binary, memory)
+    loaded = loader.Loaded(binary, memory)
     program = Program(sass.disassemble(module, chosen, loaded.address))
     return Execution(program, loaded.image(chosen, launch, device, parameters), **settings)
 

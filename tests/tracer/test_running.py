@@ -1,5 +1,6 @@
 """Whole programs. Those of `applications/` check their own results, so that ending well is itself a test."""
 
+import copy
 import json
 import os
 import shutil
@@ -122,6 +123,19 @@ def test_only_unchanged_repeats_are_skipped(calls, tmp_path):
     stored = jm.open_traces(jm.convert(run, tmp_path / "kept"))
     assert set(pq.read_table(tmp_path / "kept/steps.parquet")["launch"].to_pylist()) == {0, 10}
     assert [list(trace.chunks()) for trace in stored] == [list(trace.chunks()) for trace in run]
+
+
+def test_what_atomics_and_printf_read_counts_as_input(calls, capfd):
+    assert jm.run([calls, "hidden_reads"]).repeats == 0
+    assert capfd.readouterr().out == "a\nb\n"
+
+
+def test_traces_that_outgrow_memory_are_the_same_here_and_in_another_process(calls, monkeypatch):
+    expected = [list(trace.chunks()) for trace in jm.run([calls, "plain"])]
+    monkeypatch.setattr("jaxmodel.tracer.packing.BYTES_IN_MEMORY", 1)
+    run = jm.run([calls, "plain"])
+    assert [list(trace.chunks()) for trace in run] == expected
+    assert [list(trace.chunks()) for trace in copy.deepcopy(run)] == expected  # as pickling does
 
 
 def test_each_ends_the_program_once_it_has_them_all(calls, capfd):

@@ -105,7 +105,7 @@ def test_arrays_hold_results_only_if_every_block_is_recorded(cubin, gpu):
 
 def test_a_program_gets_the_results_of_the_whole_grid_from_a_sampled_launch(gpu, capfd):
     result = jm.run(Path(__file__).parent / "kernels/sampling.cu", gpu=gpu)
-    assert [trace.sampled for trace in result.traces] == [True]
+    assert [trace.sampled for trace in result.traces] == [True, True]
     assert capfd.readouterr().out == "0 wrong\n"
 
 
@@ -124,21 +124,26 @@ def test_a_small_sample_reads_no_more_than_the_arrays_hold(cubin, tmp_path):
     assert read == pytest.approx(4 * SIDE * THREADS * 64, rel=0.05)
 
 
-def test_only_a_provably_regular_grid_goes_uncounted(cubin, gpu, monkeypatch):
+def test_a_few_blocks_stand_for_a_regular_grid_which_is_counted_unless_its_code_proves_it(cubin, gpu, monkeypatch):
     def trace(kernel, shape, *arguments, **options):
         return jm.trace(cubin("sampling"), kernel, shape, THREADS, arguments, gpu=gpu, **options)
 
-    def is_few(trace):
-        return sum(len(chunk.warps) for chunk in trace.chunks()) <= 64
+    def way(*launch):
+        counts.clear()
+        is_few = sum(len(chunk.warps) for chunk in trace(*launch).chunks()) <= 64
+        return "few" if is_few else "many", "counted" if counts else "proven"
 
-    monkeypatch.setattr("jaxmodel.tracer.grid.REGULAR_COST", 0)
+    counts, count_work = [], grid.Passes.count_work
+    monkeypatch.setattr(grid.Passes, "count_work", lambda *args, **more: counts.append(1) or count_work(*args, **more))
+    monkeypatch.setattr(grid, "REGULAR_COST", 0)
     table, out = f"ones:float:{SIDE * THREADS * 64}", f"zeros:float:{BLOCKS * THREADS}"
     few, whole = (trace("columns", (SIDE, SIDE), table, out, SIDE, blocks=blocks) for blocks in (None, "all"))
-    assert is_few(few)
     assert figures(few, gpu) == pytest.approx(figures(whole, gpu), rel=0.05)
-    assert not is_few(trace("columns", (SIDE, SIDE), table, out, SIDE // 2))
-    assert not is_few(trace("one_long_block", BLOCKS, out))
-    assert not is_few(trace("rows", (SIDE, SIDE), LENGTHS["even"].astype(np.int32), table, SIDE, out))
+    assert way("columns", (SIDE, SIDE), table, out, SIDE) == ("few", "proven")
+    assert way("columns", (SIDE, SIDE), table, out, SIDE // 2) == ("many", "counted")
+    assert way("one_long_block", BLOCKS, out) == ("many", "counted")
+    assert way("rows", (SIDE, SIDE), LENGTHS["even"].astype(np.int32), table, SIDE, out) == ("few", "counted")
+    assert way("rows", (SIDE, SIDE), LENGTHS["even"].astype(np.int32), table, 100, out) == ("many", "counted")
 
 
 def test_a_drained_queue_is_not_scaled_up(cubin):

@@ -72,6 +72,12 @@ def test_wrong_results_are_found_in_a_grid_that_is_only_sampled():
     assert not y.any()
 
 
+def test_a_kernel_that_adds_to_far_apart_elements_is_not_taken_for_wrong():
+    source = "__global__ void k(int* x) { x[threadIdx.x * gridDim.x + blockIdx.x] += STEP / STEP; }"
+    table = jm.tune(source, None, 4096, 32, ["ones:int32:131072"], params={"STEP": [1, 2]})
+    assert table["wrong_result"].null_count == 2
+
+
 @pytest.mark.parametrize(("mode", "is_lattice"), [(0, True), (1, True), (2, False), (3, False)])
 def test_a_few_blocks_stand_only_for_a_regular_grid_and_predict_it_as_all_do(monkeypatch, mode, is_lattice):
     n, seen, profile = 512, [], trial.packed_profile

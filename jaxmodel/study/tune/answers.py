@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 
 from jaxmodel.tracer.arguments import arrays_of
-from jaxmodel.tracer.memory import PAGE, Allocation, GlobalMemory
+from jaxmodel.tracer.memory import Allocation, GlobalMemory
 from jaxmodel.tracer.values import is_real
 
 LEAST_TOLERANCE = 1e-3  # below doubles: sums of millions of floats differ so much with their order
@@ -66,18 +66,11 @@ class Arrays:
     def _changed(self, place: int) -> np.ndarray:
         allocation, dtype = self._held[place]
         now, before = _bits(self._values(place)), _bits(_host(allocation).view(dtype))
-        each = PAGE // dtype.itemsize
-        found = [
-            start * each + np.flatnonzero(now[start * each : stop * each] != before[start * each : stop * each])
-            for start, stop in _written_pages(self._memory, allocation)
-        ]
-        return np.concatenate([np.zeros(0, np.int64), *found])
-
-
-def _written_pages(memory: GlobalMemory, allocation: Allocation) -> list[list[int]]:
-    """The start and stop of each run of them."""
-    edges = np.flatnonzero(np.diff(memory.written[allocation.pages] > 0, prepend=False, append=False))
-    return list(edges.reshape(-1, 2).tolist())
+        found = [np.zeros(0, np.int64)]
+        for span in self._memory.written_spans(allocation):
+            start, stop = span.start // dtype.itemsize, span.stop // dtype.itemsize
+            found.append(start + np.flatnonzero(now[start:stop] != before[start:stop]))
+        return np.concatenate(found)
 
 
 def _host(allocation: Allocation) -> np.ndarray:

@@ -91,8 +91,7 @@ class Trial:
     def traced(self) -> tuple[Trace, Lattice | None, str]:
         """Its trace, the lattice if that is of a few blocks, and how its results differ from the answers."""
         ready, blocks, checks = self.ready, self.setting.blocks, self.setting.answers is not None
-        are_apart = not ready.program.blocks_interact and self.launch.cluster == 1
-        if blocks is None and are_apart and (found := self._from_a_few_blocks()):
+        if blocks is None and few_blocks.may_stand(ready.program, self.launch) and (found := self._from_a_few_blocks()):
             return found
         count = self.launch.blocks if blocks == "all" else blocks
         renew(ready, self.call)
@@ -107,7 +106,7 @@ class Trial:
         """None for a grid that is small, uneven, or not a lattice. Whatever casts doubt on the results of the blocks
         that ran, such as a sum that others add to, is settled by running all."""
         launch, ready, answers = self.launch, self.ready, self.setting.answers
-        passes = Passes(ready.program, ready.image, ready.source, lambda done, total: None, self._settings)
+        passes = Passes(ready.program, ready.image, ready.source, self._settings)
         probes, share_written = self._probed(passes.execution)
         sample = few_blocks.representatives(probes, launch)
         is_small = probes.work.mean() * launch.blocks <= 2 * few_blocks.RECORDED

@@ -5,6 +5,7 @@ import subprocess
 from collections.abc import Callable
 from functools import cache
 from importlib import metadata
+from itertools import count
 from pathlib import Path
 
 import zstandard
@@ -15,6 +16,8 @@ from jaxmodel.errors import InputError
 PACKAGES = ("nvidia-cuda-nvcc", "nvidia-cuda-nvrtc", "nvidia-cuda-nvdisasm", "cuda-bindings", "pyelftools", "llvmlite")
 
 _OUTPUTS = Shelf("cuda-code", most_bytes=1 << 29, programs=True)
+_SAVES_A_TRIM = 256  # trimming looks at every entry, and `tune` makes two for each variant
+_saves = count()
 
 
 @cache
@@ -42,7 +45,8 @@ def remembered(make: Callable[[], bytes], *inputs: object) -> bytes:
         return zstandard.decompress(stored)
     if output := make():
         _OUTPUTS.save(key, zstandard.compress(output, 1))
-        _OUTPUTS.trim()
+        if next(_saves) % _SAVES_A_TRIM == 0:
+            _OUTPUTS.trim()
     return output
 
 

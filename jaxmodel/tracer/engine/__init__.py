@@ -7,6 +7,6 @@ So the time spent compiling grows with the forms that run, which are few and are
 
 from jaxmodel.tracer.engine.execution import MAX_STEPS, Execution, Outcome
 from jaxmodel.tracer.engine.program import Program
-from jaxmodel.tracer.machine.textures import Texture
+from jaxmodel.tracer.engine.services import uses_heap
 
-__all__ = ["MAX_STEPS", "Execution", "Outcome", "Program", "Texture"]
+__all__ = ["MAX_STEPS", "Execution", "Outcome", "Program", "uses_heap"]

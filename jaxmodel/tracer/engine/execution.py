@@ -45,7 +45,6 @@ class Execution:
         program: Program,
         image: Image,
         max_steps: int = MAX_STEPS,
-        resident: int | None = None,
         textures: Mapping[int, Texture] | None = None,
         output: Callable[[bytes], object] = _print,
         tick: Callable[[], object] = lambda: None,
@@ -55,7 +54,6 @@ class Execution:
         Args:
             program, image: The kernel's code, and all else of its launch.
             max_steps: The instructions after which a warp counts as stuck in an endless loop.
-            resident: How many blocks that interact may be under way at once; by default, as many as the GPU holds.
             textures: The textures and surfaces, by handle.
             output: Takes what the kernel prints.
             tick: Called many times a second. It may raise, to end the launch.
@@ -63,7 +61,7 @@ class Execution:
         """
         self.program, self.max_steps, self.output, self.tick = program, min(max_steps, 2**55), output, tick
         self.awaits_host = awaits_host
-        resident = min(resident or image.resident, image.clusters.blocks) if program.blocks_interact else 1
+        resident = min(image.resident, image.clusters.blocks) if program.blocks_interact else 1
         self._layout = Layout(program, image, resident, textures or {})
         self._machine = self._layout.machine
         self._machine["max_steps"] = max(self.max_steps, 0)

@@ -39,7 +39,7 @@ class Layout:
         self._stack_offset = self._shared_offset + phases_offset + phases_bytes
         block_bytes = self._stack_offset + self.per_block * LANES * self.stack_bytes
         self.places = aligned_zeros(resident * self.members * block_bytes).reshape(-1, block_bytes)
-        self.shared = range(image.reserved_shared, image.reserved_shared + launch.shared_bytes)
+        self.shared = range(image.architecture.first_shared, image.architecture.first_shared + launch.shared_bytes)
         if (0, image.architecture.constants.scratch) in program.constants:  # cooperative groups use the driver's part
             self.shared = range(image.shared_bytes)
         self._thread_ids, self._textures = _thread_ids(launch.block), descriptors(textures)
@@ -53,12 +53,14 @@ class Layout:
             "members": self.members,
             "threads": launch.threads,
             "warps": self.per_block,
-            "sms": image.sms,
+            "sms": image.device.sms,
             "thread_ids": self._thread_ids.ctypes.data,
             "textures": (self._textures.ctypes.data, len(self._textures)),
             "arena": memory.base,
             "ends": memory.ends.ctypes.data,
-            "marks": (memory.read.ctypes.data, memory.written.ctypes.data),
+            "read": memory.read.ctypes.data,
+            "written": memory.written.ctypes.data,
+            "originals": memory.originals.ctypes.data,
             "shared_floor": self.shared.start,
             "shared_ceiling": self.shared.stop,
             "shared_bytes": image.shared_bytes,

@@ -34,7 +34,8 @@ class Program:
         self.blocks_interact = any(map(_hears_other_blocks, instructions))
         self.calls_driver = any(i.name == "CALL" and "ABS" in i for i in instructions)  # printf, malloc or assert
         self.reads_clock = any(x.suffix in CLOCKS for x in operands)
-        self.has_mbarriers = bool(names & {"SYNCS", "ARRIVES", "STAS", "REDAS", *BULK})
+        self.copies_in_bulk = not names.isdisjoint(BULK)
+        self.has_mbarriers = self.copies_in_bulk or not names.isdisjoint({"SYNCS", "ARRIVES", "STAS", "REDAS"})
         self.constants = {(x.bank, x.number) for x in operands if x.kind == "constant"}
         self.spare_stack = RECURSION_BYTES * ({"RET", "STL"} <= names)
         widest = _WIDEST_ACCUMULATOR if any(name.endswith("GMMA") for name in names) else _WIDEST

@@ -12,7 +12,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from jaxmodel.tracer.engine.layout import Layout
-from jaxmodel.tracer.loader import STACK_TOP
+from jaxmodel.tracer.engine.program import Program
+from jaxmodel.tracer.loader import STACK_TOP, Image
 from jaxmodel.tracer.machine.addressing import WINDOWS
 from jaxmodel.tracer.machine.faults import Fault, Unsupported
 from jaxmodel.tracer.memory import GlobalMemory
@@ -54,6 +55,11 @@ class Heap:
 _HEAPS: WeakKeyDictionary[GlobalMemory, Heap] = WeakKeyDictionary()  # a heap outlives its launch
 
 
+def uses_heap(program: Program, image: Image) -> bool:
+    """The heap's books are kept in Python, so such a launch has effects that memory does not show."""
+    return program.calls_driver and not {"malloc", "free"}.isdisjoint(image.services.values())
+
+
 def serve(layout: Layout, output: Callable[[bytes], object]) -> None:
     """Carry out the call that the current warp has just made, lane after lane."""
     address, mask, *_ = layout.machine["fault"].item()
@@ -91,6 +97,7 @@ class _Thread:
         image, found = self.layout.image, np.zeros(0, np.uint8)
         if allocation := image.memory.find(address):
             found, offset = allocation.data, address - allocation.address
+            image.memory.read[allocation.pages.start] = 1
         for start, size, space, bank in WINDOWS:
             if 0 <= address - start < size:
                 offset = address - start - (STACK_TOP - self.layout.stack_bytes) * (space == Space.LOCAL)

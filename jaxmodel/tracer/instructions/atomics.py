@@ -15,6 +15,7 @@ from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.instructions.transfers import HINTS, space
 from jaxmodel.tracer.machine import moving
 from jaxmodel.tracer.machine.addressing import access, lane_addresses, spaces_of
+from jaxmodel.tracer.machine.state import Use
 from jaxmodel.tracer.machine.warp import Warp, join, words_of
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.schema import LANES, Space
@@ -86,7 +87,7 @@ def atomic(i: Instruction, w: Warp) -> None:
         w.write(i.results[0], able)
         w.restrict(able)
     operands = [moving.read_cells(w, [source], size) for source in sources] or [constant(1, U32).spread(LANES)]
-    old = in_turn(w, access(w, address, space(i), size, writing=True), dtype, update, *operands)
+    old = in_turn(w, access(w, address, space(i), size, Use.UPDATE), dtype, update, *operands)
     if "CAST" in i:
         swapped = old.view(dtype) == operands[0].view(dtype)
         if returns:
@@ -109,6 +110,6 @@ def _arrive_before_sm_90(state: Value, count: Value) -> Value:
 def arrive_before_sm_90(i: Instruction, w: Warp) -> None:
     address, source = next(operand for operand in i.values if operand.kind == "address"), i.values[-1]
     count = constant(1, U64) if source is address else w.word(source).astype(U64)
-    old = in_turn(w, access(w, address, Space.SHARED, 8, writing=True), U64, _arrive_before_sm_90, count.spread(LANES))
+    old = in_turn(w, access(w, address, Space.SHARED, 8, Use.UPDATE), U64, _arrive_before_sm_90, count.spread(LANES))
     if i.values[0] is not address:
         w.write(i.values[0], old)

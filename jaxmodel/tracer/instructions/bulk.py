@@ -19,7 +19,7 @@ from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.machine import tensor_maps as maps
 from jaxmodel.tracer.machine.addressing import locate, locate_in_cluster, record
 from jaxmodel.tracer.machine.lanes import LANE, first_lane, to_mask
-from jaxmodel.tracer.machine.state import MOST_COPY_BYTES, RANK_SHIFT, Status
+from jaxmodel.tracer.machine.state import MOST_COPY_BYTES, RANK_SHIFT, Status, Use
 from jaxmodel.tracer.machine.warp import Warp, note_stray
 from jaxmodel.traces.opcodes import BULK_BYTES
 from jaxmodel.traces.schema import LANES, Space
@@ -48,17 +48,17 @@ def _lanes(size: Value) -> Iterator[tuple[Value, Value]]:
         yield numbers, to_mask(numbers < count)
 
 
-def _in_global(w: Warp, pieces: Pieces, writing: bool) -> Value:
+def _in_global(w: Warp, pieces: Pieces, use: Use) -> Value:
     """Pointers to the pieces, which the trace records. One outside the tensor gets any valid pointer."""
     inside = pieces.mask & to_mask(pieces.lengths != 0)
     pointers = Variable(w.machine.array("sink").address.spread(LANES))
     with when(inside != 0):
         with when((skewed := inside & to_mask(pieces.addresses % BULK_BYTES != 0)) != 0):
             stray = spill(pieces.addresses)[first_lane(skewed)]
-            note_stray(w.machine, stray, w.mask, Space.GLOBAL, BULK_BYTES, writing, 0)
+            note_stray(w.machine, stray, w.mask, Space.GLOBAL, BULK_BYTES, use, 0)
             w.stop(Status.STRAY)
         lasts = pieces.addresses + (pieces.lengths - 1).astype(U64)
-        pointers.value = locate(w, lasts, inside, Space.GLOBAL, 1, writing) & -BULK_BYTES
+        pointers.value = locate(w, lasts, inside, Space.GLOBAL, 1, use) & -BULK_BYTES
         record(w, pieces.addresses, inside, Space.GLOBAL)
     return pointers.value
 
@@ -79,11 +79,15 @@ def _in_blocks(w: Warp, pieces: Pieces, blocks: Value) -> Iterator[Value]:
 
 
 def _in_own(w: Warp, offsets: Value, mask: Value) -> Value:
-    return locate(w, offsets.astype(U64), mask, Space.SHARED, BULK_BYTES, writing=False)
+    return locate(w, offsets.astype(U64), mask, Space.SHARED, BULK_BYTES, Use.READ)
+
+
+def _use_of_target(modifiers: list[str]) -> Use:
+    return Use.UPDATE if set(modifiers) & set(_REDUCTIONS.split()) else Use.WRITE
 
 
 def _change(modifiers: list[str]) -> Change:
-    if not set(modifiers) & set(_REDUCTIONS.split()):
+    if _use_of_target(modifiers) == Use.WRITE:
         return lambda old, new: new
     dtype, update = update_of(modifiers, size=4)
     return lambda old, new: update(old.view(dtype), new.view(dtype)).view(U8)
@@ -112,9 +116,9 @@ def copy_bytes(i: Instruction, w: Warp) -> None:
         along = numbers * BULK_BYTES
         pieces = Pieces(mask, (w.word(near) & OFFSET) + along, w.pair(far) + along.astype(U64), _PIECE_BYTES)
         if to == "G":
-            _move(pieces, _in_global(w, pieces, writing=True), _in_own(w, pieces.offsets, mask), change)
+            _move(pieces, _in_global(w, pieces, _use_of_target(i.modifiers)), _in_own(w, pieces.offsets, mask), change)
             continue
-        sources = _in_global(w, pieces, False) if origin == "G" else _in_own(w, (w.word(far) & OFFSET) + along, mask)
+        sources = _in_global(w, pieces, Use.READ) if origin == "G" else _in_own(w, (w.word(far) & OFFSET) + along, mask)
         for targets in _in_blocks(w, pieces, blocks):
             _move(pieces, targets, sources, change)
     if to == "S":
@@ -128,7 +132,7 @@ class Box:
     def __init__(self, i: Instruction, w: Warp, first_coordinate: int) -> None:
         (self.registers,), (pointer,) = i.values[0].terms, i.values[1].terms
         self.w, rank = w, int(i.modifiers[0][0])
-        found = locate(w, w.pair(pointer).spread(LANES), w.mask, None, maps.MAP_ALIGNMENT, writing=False)
+        found = locate(w, w.pair(pointer).spread(LANES), w.mask, None, maps.MAP_ALIGNMENT, Use.READ)
         self.fields = fields = Struct(found[0], maps.TENSOR_MAP)
         self.element, swizzle = self.format(maps.TYPE_BIT, 4), self.format(maps.SWIZZLE_BIT, 2)
         self.element_bytes = _ELEMENT_BYTES[self.element]
@@ -183,7 +187,7 @@ def load_box(i: Instruction, w: Warp) -> None:
         return (new.view(U32) + (dropped + 1 >> 1) & ~dropped).view(U8)
 
     for pieces in box.pieces():
-        sources = _in_global(w, pieces, writing=False)
+        sources = _in_global(w, pieces, Use.READ)
         for targets in _in_blocks(w, pieces, blocks):
             _move(pieces, targets, sources, rounded, fill)
     complete_copy(w, w.word(box.registers, 1), blocks, box.size)
@@ -195,7 +199,7 @@ def store_box(i: Instruction, w: Warp) -> None:
     """The first operand's registers hold the source and the coordinates. Only the map tells a reduction's type."""
     box = Box(i, w, first_coordinate=1)
     for pieces in box.pieces():
-        targets, sources = _in_global(w, pieces, writing=True), _in_own(w, pieces.offsets, pieces.mask)
+        targets, sources = _in_global(w, pieces, _use_of_target(i.modifiers)), _in_own(w, pieces.offsets, pieces.mask)
         if i.name == "UTMASTG":
             _move(pieces, targets, sources, _change([]))
             continue

@@ -14,7 +14,7 @@ from jaxmodel.tracer.machine import moving
 from jaxmodel.tracer.machine.addressing import lane_addresses, locate, locate_in_cluster, record
 from jaxmodel.tracer.machine.lanes import first_lane, to_mask
 from jaxmodel.tracer.machine.recording import note_meeting
-from jaxmodel.tracer.machine.state import RANK_SHIFT
+from jaxmodel.tracer.machine.state import RANK_SHIFT, Use
 from jaxmodel.tracer.machine.warp import Warp
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.schema import LANES, REMOTE, Space
@@ -67,7 +67,7 @@ def _arrive(
         pointers = locate_in_cluster(w, addresses, w.mask, 8)
         elsewhere = to_mask((addresses >> RANK_SHIFT).astype(U32) != w.block.rank) & w.mask != 0
     else:
-        pointers, elsewhere = locate(w, addresses, w.mask, Space.SHARED, 8, writing=True), w.mask == 0
+        pointers, elsewhere = locate(w, addresses, w.mask, Space.SHARED, 8, Use.UPDATE), w.mask == 0
     record(w, addresses & OFFSET, w.mask, Space.SHARED)
     lists = [spill(as_value(x, U64).astype(U64).spread(LANES)) for x in (pointers, addresses, arrivals, sizes)]
     _note(w, lists[0][first_lane(w.mask)], lists[1][first_lane(w.mask)], elsewhere)
@@ -106,7 +106,7 @@ def use_mbarrier(i: Instruction, w: Warp) -> None:
         sizes = {"R": given, "X": -given}.get(amounts[3], 0)
         w.write(i.values[0], _arrive(w, addresses, "RED" in i, arrivals, sizes, "OPTOUT" in i))
         return
-    pointers = locate(w, addresses, w.mask, Space.SHARED, 8, writing="EXCH" in i)
+    pointers = locate(w, addresses, w.mask, Space.SHARED, 8, Use.UPDATE if "EXCH" in i else Use.READ)
     if "PHASECHK" in i:
         _wait(i, w, addresses, pointers)
         return

@@ -33,7 +33,7 @@ from jaxmodel.tracer.instructions.table import implements
 from jaxmodel.tracer.instructions.transfers import transposed
 from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.lanes import LANE, LANE_NUMBERS
-from jaxmodel.tracer.machine.state import WARP, Status
+from jaxmodel.tracer.machine.state import WARP, Status, Use
 from jaxmodel.tracer.machine.tensor_maps import swizzled
 from jaxmodel.tracer.machine.warp import Warp, note_stray
 from jaxmodel.traces.schema import LANES, Space
@@ -183,7 +183,7 @@ def _from_shared(w: Warp, descriptor: Value, first_line: Value, tiles: int, is_t
         strays = (addresses < floor) | (addresses + 16 > w.machine.shared_ceiling.astype(U32))
         with when(strays.any()):
             stray = where(strays, addresses, 0).reduce("max").astype(U64)
-            note_stray(w.machine, stray, w.mask, Space.SHARED, 16, False, 0)
+            note_stray(w.machine, stray, w.mask, Space.SHARED, 16, Use.READ, 0)
             w.stop(Status.STRAY)
         words = concatenate([load(shared + addresses[row].astype(U64), U32, 4) for row in range(8)])
         return transposed(words) if is_transposed else words

@@ -15,7 +15,7 @@ from jaxmodel.tracer.machine import moving
 from jaxmodel.tracer.machine.addressing import locate, record
 from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.lanes import LANE_NUMBERS, first_lane, to_lanes, to_mask
-from jaxmodel.tracer.machine.state import Status
+from jaxmodel.tracer.machine.state import Status, Use
 from jaxmodel.tracer.machine.textures import BORDER, CLAMP, DESCRIPTOR, MIRROR, WRAP
 from jaxmodel.tracer.machine.warp import Warp
 from jaxmodel.traces import opcodes
@@ -148,7 +148,7 @@ def _sample(
             weight *= where(far, fraction, 1 - fraction)
         texel_bytes = texture.channels * texture.channel_bytes
         addresses = _address(texture, indices[0].view(U32) * texel_bytes, *indices[1:])
-        last = locate(w, addresses + (texel_bytes - 1).astype(U64), mask, Space.GLOBAL, 1, writing=False)
+        last = locate(w, addresses + (texel_bytes - 1).astype(U64), mask, Space.GLOBAL, 1, Use.READ)
         with when((corner == 0) & _has_first_lane(w, mask)):
             record(w, addresses & ~3, mask, Space.GLOBAL)
         for channel in each(texture.channels):
@@ -190,7 +190,9 @@ def load_or_store_surface(i: Instruction, w: Warp) -> None:
                 w.stop(Status.OFF_SURFACE)
         moved = inside if "IGN" in i else mask
         with when(moved != 0):
-            pointers = locate(w, addresses := _address(texture, *indices), moved, Space.GLOBAL, size, not loads)
+            pointers = locate(
+                w, addresses := _address(texture, *indices), moved, Space.GLOBAL, size, Use.READ if loads else Use.WRITE
+            )
             with when(_has_first_lane(w, mask)):
                 record(w, addresses, moved, Space.GLOBAL)
             if loads:

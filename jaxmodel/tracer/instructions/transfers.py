@@ -12,7 +12,7 @@ from jaxmodel.tracer.machine import moving
 from jaxmodel.tracer.machine.addressing import access, lane_addresses, locate, record, spaces_of
 from jaxmodel.tracer.machine.faults import Unsupported
 from jaxmodel.tracer.machine.lanes import LANE_NUMBERS, to_lanes, to_mask
-from jaxmodel.tracer.machine.state import RANK_SHIFT
+from jaxmodel.tracer.machine.state import RANK_SHIFT, Use
 from jaxmodel.tracer.machine.warp import Warp
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.schema import LANES, Space
@@ -47,14 +47,14 @@ def load(i: Instruction, w: Warp) -> None:
     else:
         if "STRONG" in i:
             w.let_grid_pass()
-        pointers = access(w, address, space(i), size, writing=False)
+        pointers = access(w, address, space(i), size, Use.READ)
         moving.write_cells(w, [d, *later], moving.gather(w, pointers, size).view(dtype))
 
 
 @implements("ST STG STS STL", f"{HINTS} {SIZES}")
 def store(i: Instruction, w: Warp) -> None:
     (address, *sources), size = i.values, opcodes.width(i.opcode)
-    moving.scatter(w, w.mask, access(w, address, space(i), size, writing=True), moving.read_cells(w, sources, size))
+    moving.scatter(w, w.mask, access(w, address, space(i), size, Use.WRITE), moving.read_cells(w, sources, size))
 
 
 @implements("LDGSTS", rf"{HINTS} {SIZES} BYPASS(L?T?C\d+B)? ZFILL")
@@ -62,17 +62,17 @@ def copy_to_shared(i: Instruction, w: Warp) -> None:
     """Lanes whose predicate is false store zeros. With ZFILL, an address's low bits count trailing bytes to zero."""
     (target, source), size = i.values, opcodes.width(i.opcode)
     offsets, addresses = lane_addresses(w, target, Space.SHARED), lane_addresses(w, source, Space.GLOBAL)
-    targets = locate(w, offsets, w.mask, Space.SHARED, size, writing=True)
+    targets = locate(w, offsets, w.mask, Space.SHARED, size, Use.WRITE)
     reading = w.mask & to_mask(w.predicate(i.conditions[0])) if i.conditions else w.mask
     unread = addresses & (size - 1 if "ZFILL" in i else 0)
     addresses, partial = addresses - unread, reading & to_mask(unread != 0)
     cells = Variable(constant(0, U32).spread(LANES * size // 4))
     with when((whole := reading & ~partial) != 0):
-        found = moving.gather(w, locate(w, addresses, whole, Space.GLOBAL, size, writing=False), size)
+        found = moving.gather(w, locate(w, addresses, whole, Space.GLOBAL, size, Use.READ), size)
         cells.value = where(to_lanes(whole)[LANE_NUMBERS.repeat(size // 4)], found, 0)
     moving.scatter(w, w.mask, targets, cells.value)
     with when(partial != 0):
-        lasts = locate(w, addresses + (size - 1 - unread), partial, Space.GLOBAL, 1, writing=False)
+        lasts = locate(w, addresses + (size - 1 - unread), partial, Space.GLOBAL, 1, Use.READ)
         origins, ends, lengths = spill(lasts - (size - 1 - unread)), spill(targets), spill(size - unread)
         for lane in each_bit(partial):
             for byte in each(lengths[lane]):
@@ -83,13 +83,13 @@ def copy_to_shared(i: Instruction, w: Warp) -> None:
     record(w, offsets, w.mask, Space.SHARED)
 
 
-def _matrix_rows(i: Instruction, w: Warp, address: Operand, writing: bool) -> tuple[int, Value, Value]:
+def _matrix_rows(i: Instruction, w: Warp, address: Operand, use: Use) -> tuple[int, Value, Value]:
     """How many 8 x 8 matrices move, and their rows' mask and pointers: lane 8m + r addresses row r of matrix m."""
     count, addresses = i.pick({"2": 2, "4": 4}, 1), lane_addresses(w, address, Space.SHARED)
     mask = w.mask & (1 << 8 * count) - 1
     with when(mask == 0):
         w.go_on()
-    pointers = locate(w, addresses, mask, Space.SHARED, 16, writing)
+    pointers = locate(w, addresses, mask, Space.SHARED, 16, use)
     record(w, addresses, mask, Space.SHARED)
     return count, mask, pointers
 
@@ -101,7 +101,7 @@ def transposed(words: Value) -> Value:
 
 @implements("LDSM", "16 MT?88 2 4")
 def load_matrices(i: Instruction, w: Warp) -> None:
-    count, _, pointers = _matrix_rows(i, w, i.values[1], writing=False)
+    count, _, pointers = _matrix_rows(i, w, i.values[1], Use.READ)
     words = moving.gather(w, pointers, 16)
     for index in range(count):
         matrix = words[index * LANES : (index + 1) * LANES]
@@ -110,7 +110,7 @@ def load_matrices(i: Instruction, w: Warp) -> None:
 
 @implements("STSM", "16 MT?88 2 4")
 def store_matrices(i: Instruction, w: Warp) -> None:
-    count, mask, pointers = _matrix_rows(i, w, i.values[0], writing=True)
+    count, mask, pointers = _matrix_rows(i, w, i.values[0], Use.WRITE)
     matrices = [w.word(i.values[1], index % count).spread(LANES) for index in range(4)]
     words = interleave([transposed(matrix) if "MT88" in i else matrix for matrix in matrices])
     moving.scatter(w, mask, pointers, words[np.arange(4 * LANES).reshape(LANES, 4).T.ravel()])

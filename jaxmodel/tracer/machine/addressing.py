@@ -2,15 +2,25 @@
 
 from typing import NamedTuple
 
-from jaxmodel.native.flow import each_bit, finish, routine, when
-from jaxmodel.native.storage import Array, Struct, Variable, prefetch, spill
-from jaxmodel.native.values import I32, U8, U32, U64, Value, constant, intrinsic, where
+from jaxmodel.native.flow import each, each_bit, finish, routine, when
+from jaxmodel.native.storage import Array, Struct, Variable, load, prefetch, spill, store
+from jaxmodel.native.values import I32, U8, U32, U64, Value, constant, intrinsic, minimum, where
 from jaxmodel.tracer.compile.sass import Operand
 from jaxmodel.tracer.machine.lanes import LANE, first_lane, to_lanes, to_mask
 from jaxmodel.tracer.machine.recording import note_access
-from jaxmodel.tracer.machine.state import ALL_LANES, BLOCK, LINE_BYTES, RANK_SHIFT, Status
+from jaxmodel.tracer.machine.state import ALL_LANES, BLOCK, LINE_BYTES, RANK_SHIFT, Status, Use
 from jaxmodel.tracer.machine.warp import Warp, low_word, note_stray
-from jaxmodel.tracer.memory import CONSTANT_WINDOW, LOCAL_WINDOW, PAGE, PAGE_BITS, SHARED_WINDOW, SIZE, START
+from jaxmodel.tracer.memory import (
+    BANK_SPAN,
+    CONSTANT_WINDOW,
+    LOCAL_WINDOW,
+    PAGE,
+    PAGE_BITS,
+    PARAMETER_WINDOW,
+    SHARED_WINDOW,
+    SIZE,
+    START,
+)
 from jaxmodel.traces.schema import LANES, Space
 
 
@@ -23,12 +33,11 @@ class Window(NamedTuple):
     bank: int = 0
 
 
-_BANK_SPACING = 1 << 20
 WINDOWS = (
     Window(SHARED_WINDOW, 1 << 32, Space.SHARED),
     Window(LOCAL_WINDOW, 1 << 32, Space.LOCAL),
-    Window(CONSTANT_WINDOW, _BANK_SPACING, Space.CONSTANT, bank=3),
-    Window(CONSTANT_WINDOW + _BANK_SPACING, _BANK_SPACING, Space.CONSTANT, bank=0),
+    Window(CONSTANT_WINDOW, BANK_SPAN, Space.CONSTANT, bank=3),
+    Window(PARAMETER_WINDOW, BANK_SPAN, Space.CONSTANT, bank=0),
 )
 _SCALES = {"X4": 4, "X8": 8, "X16": 16}
 _STRIDES_AHEAD = 4
@@ -57,13 +66,11 @@ def spaces_of(addresses: Value) -> Value:
     return spaces
 
 
-def locate(
-    w: Warp, addresses: Value, mask: Value, space: Space | None, size: int, writing: bool, bank: int = 0
-) -> Value:
+def locate(w: Warp, addresses: Value, mask: Value, space: Space | None, size: int, use: Use, bank: int = 0) -> Value:
     """Pointers to `size` bytes for each lane. Those outside `mask`, which must not be empty, get another lane's."""
     check = _locate_generic if space is None else _locate_global if space == Space.GLOBAL else _locate_private
     which = {"space": space, "bank": bank} if check is _locate_private else {}
-    pointers = check(w.machine, w.state, mask, addresses, size=size, writing=writing, **which)
+    pointers = check(w.machine, w.state, mask, addresses, size=size, use=use, **which)
     with when(pointers[0] == 0):
         w.stop(Status.STRAY)
     if space in (Space.GLOBAL, None):
@@ -73,7 +80,7 @@ def locate(
 
 def locate_in_cluster(w: Warp, addresses: Value, mask: Value, size: int) -> Value:
     """Likewise, to write in the shared memory of the blocks that the addresses name."""
-    pointers = _locate_in_cluster(w.machine, w.state, mask, addresses, size=size, writing=True)
+    pointers = _locate_in_cluster(w.machine, w.state, mask, addresses, size=size, use=Use.WRITE)
     with when(pointers[0] == 0):
         w.stop(Status.STRAY)
     return pointers
@@ -92,10 +99,10 @@ def record(w: Warp, addresses: Value, mask: Value, space: Space | None) -> None:
         (_note_generic if space is None else note_access)(w.machine, w.step, mask, addresses)
 
 
-def access(w: Warp, operand: Operand, space: Space | None, size: int, writing: bool) -> Value:
+def access(w: Warp, operand: Operand, space: Space | None, size: int, use: Use) -> Value:
     """Locate an address operand for the lanes that are on, and record the access."""
     addresses = lane_addresses(w, operand, space)
-    pointers = locate(w, addresses, w.mask, space, size, writing, operand.bank)
+    pointers = locate(w, addresses, w.mask, space, size, use, operand.bank)
     record(w, addresses, w.mask, space)
     return pointers
 
@@ -114,34 +121,54 @@ def _strays(offsets: Value, length: Value, size: int) -> Value:
 
 
 @routine
-def _locate_global(machine: Struct, warp: Struct, mask: Value, addresses: Value, size: int, writing: bool) -> Value:
-    """One look-up does if all lanes lie in one allocation."""
+def _locate_global(machine: Struct, warp: Struct, mask: Value, addresses: Value, size: int, use: Use) -> Value:
+    """One look-up does for lanes that read in one allocation, or write on one page."""
     offsets, ends = _tamed(addresses, mask) - START, Array(machine.ends, U64)
-    marks = Array(machine.array("marks")[int(writing)], U8)
+
+    def mark(page: Value) -> None:
+        if Use.READ in use:
+            Array(machine.read, U8)[page] = 1
+        if Use.WRITE in use:
+            with when(Array(machine.written, U8)[page] == 0):
+                _before_first_write(machine, page)
 
     def accept_from(low: Value) -> None:
         with when(low < SIZE):
             start, end = low & -PAGE, ends[low >> PAGE_BITS]
+            end = minimum(end, start + PAGE) if Use.WRITE in use else end
             with when((end > start) & ~_strays(offsets - start, end - start, size).any()):
-                marks[low >> PAGE_BITS] = 1
+                mark(low >> PAGE_BITS)
                 finish(offsets + machine.arena)
 
     accept_from(offsets[0])  # most accesses ascend, and the lowest lane takes time to find
-    accept_from(offsets.reduce("min"))
+    if use == Use.READ:
+        accept_from(offsets.reduce("min"))
     listed = spill(offsets)
     for lane in each_bit(mask):
         offset = listed[lane]
         page = offset % SIZE >> PAGE_BITS
         with when((offset >= SIZE) | (offset + size > ends[page]) | (offset & size - 1 != 0)):
-            note_stray(machine, offset + START, constant(1, U32) << lane, Space.GLOBAL, size, writing, 0)
+            note_stray(machine, offset + START, constant(1, U32) << lane, Space.GLOBAL, size, use, 0)
             finish(_FAILED)
-        marks[page] = 1
+        mark(page)
     return offsets + machine.arena
 
 
 @routine
+def _before_first_write(machine: Struct, page: Value) -> None:
+    """Mark a page, and save it if there is a snapshot. Zeros need no saving, so a new array costs that no memory."""
+    Array(machine.written, U8)[page] = 1
+    with when((originals := load(machine.originals, U64)) != 0):
+        for line in each(PAGE // LINE_BYTES):
+            offset = page * PAGE + line * LINE_BYTES
+            content = load(machine.arena + offset, U64, LINE_BYTES // 8)
+            with when((content != 0).any()):
+                store(originals + offset, content)
+
+
+@routine
 def _locate_private(
-    machine: Struct, warp: Struct, mask: Value, addresses: Value, space: Space, bank: int, size: int, writing: bool
+    machine: Struct, warp: Struct, mask: Value, addresses: Value, space: Space, bank: int, size: int, use: Use
 ) -> Value:
     """In the block's shared memory, the thread's stack, or a constant bank."""
     if space == Space.SHARED:
@@ -152,27 +179,27 @@ def _locate_private(
         origins = (LANE * length.astype(U32)).astype(U64) + (warp.stack - floor)
     else:
         span = machine.array("banks")[bank]
-        floor, origins, length = constant(0, U64), span.start, span.size * (not writing)
+        floor, origins, length = constant(0, U64), span.start, span.size * (use == Use.READ)
     with when((bad := to_mask(_strays(addresses - floor, length, size)) & mask) != 0):
-        note_stray(machine, spill(addresses)[first_lane(bad)], bad, space, size, writing, bank)
+        note_stray(machine, spill(addresses)[first_lane(bad)], bad, space, size, use, bank)
         finish(_FAILED)
     return _tamed(addresses + origins, mask)
 
 
 @routine
-def _locate_in_cluster(machine: Struct, warp: Struct, mask: Value, addresses: Value, size: int, writing: bool) -> Value:
+def _locate_in_cluster(machine: Struct, warp: Struct, mask: Value, addresses: Value, size: int, use: Use) -> Value:
     block, floor = Struct(warp.block, BLOCK), machine.shared_floor
     ranks, offsets = addresses >> RANK_SHIFT, addresses & (1 << RANK_SHIFT) - 1
     strays = _strays(offsets - floor, machine.shared_ceiling - floor, size) | (ranks >= machine.members)
     with when((bad := to_mask(strays) & mask) != 0):
-        note_stray(machine, spill(addresses)[first_lane(bad)], bad, Space.SHARED, size, writing, 0)
+        note_stray(machine, spill(addresses)[first_lane(bad)], bad, Space.SHARED, size, use, 0)
         finish(_FAILED)
     apart = (ranks.astype(U32) * machine.block_bytes.astype(U32)).astype(U64)
     return _tamed(offsets + apart + (block.shared - block.rank.astype(U64) * machine.block_bytes), mask)
 
 
 @routine
-def _locate_generic(machine: Struct, warp: Struct, mask: Value, addresses: Value, size: int, writing: bool) -> Value:
+def _locate_generic(machine: Struct, warp: Struct, mask: Value, addresses: Value, size: int, use: Use) -> Value:
     pointers, rest = Variable(addresses), Variable(mask)
 
     def take(part: Value, found: Value) -> None:
@@ -186,9 +213,9 @@ def _locate_generic(machine: Struct, warp: Struct, mask: Value, addresses: Value
             with when((part := to_mask(addresses - start < length) & mask) != 0):
                 check = _locate_in_cluster if space == Space.SHARED else _locate_private
                 which = {"space": space, "bank": bank} if check is _locate_private else {}
-                take(part, check(machine, warp, part, addresses - start, size=size, writing=writing, **which))
+                take(part, check(machine, warp, part, addresses - start, size=size, use=use, **which))
     with when((part := rest.value) != 0):
-        take(part, _locate_global(machine, warp, part, addresses, size=size, writing=writing))
+        take(part, _locate_global(machine, warp, part, addresses, size=size, use=use))
     return _tamed(pointers.value, mask)
 
 

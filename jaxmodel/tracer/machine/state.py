@@ -1,7 +1,7 @@
 """The layout of all that Python and the native code share. Fields of type `ADDRESS` point into this process."""
 
 import mmap
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from typing import Any
 
 import numpy as np
@@ -47,6 +47,14 @@ class Status(IntEnum):
     DEADLOCK = 11
     ENDLESS = 12
     BAD_TENSOR_MAP = 13
+
+
+class Use(IntFlag):
+    """What an access does to memory."""
+
+    READ = 1
+    WRITE = 2
+    UPDATE = READ | WRITE  # as an atomic does
 
 
 class State(IntEnum):
@@ -157,8 +165,10 @@ MACHINE = layout(
     banks=(SPAN, BANKS),
     textures=SPAN,
     arena=ADDRESS,
-    ends=ADDRESS,
-    marks=(ADDRESS, 2),  # of pages read, and written
+    ends=ADDRESS,  # this and the next three point to the tables of `GlobalMemory`
+    read=ADDRESS,
+    written=ADDRESS,
+    originals=ADDRESS,
     shared_floor="u8",
     shared_ceiling="u8",
     shared_bytes="u8",

@@ -25,6 +25,7 @@ from jaxmodel.tracer.machine.state import (
     WARP,
     State,
     Status,
+    Use,
     offset_of,
 )
 from jaxmodel.traces.schema import LANES, Space
@@ -133,7 +134,7 @@ class Warp:
     def bank_address(self, number: int, offset: Value, size: int) -> Value:
         bank, offset = self.machine.array("banks")[number], offset.astype(U64)
         with when(offset + size > bank.size):
-            note_stray(self.machine, offset, self.mask, Space.CONSTANT, size, False, number)
+            note_stray(self.machine, offset, self.mask, Space.CONSTANT, size, Use.READ, number)
             self.stop(Status.STRAY)
         return bank.start + offset
 
@@ -242,7 +243,7 @@ class Warp:
         finish(constant(status, U32))
 
 
-def note_stray(machine: Struct, address: Value, mask: Value, space: Space, size: int, writing: bool, bank: int) -> None:
+def note_stray(machine: Struct, address: Value, mask: Value, space: Space, size: int, use: Use, bank: int) -> None:
     fault = machine.fault
     fault.address, fault.mask, fault.space = address, mask, space
-    fault.size, fault.writing, fault.bank = size, writing, bank
+    fault.size, fault.writing, fault.bank = size, Use.WRITE in use, bank

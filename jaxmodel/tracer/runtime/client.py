@@ -1,6 +1,7 @@
 """The line to one process of the program: its calls arrive, and commands for stub.c go back."""
 
 import ctypes
+import os
 import selectors
 import socket
 import struct
@@ -36,9 +37,9 @@ class HungUp(Exception):
 class Client:
     """Commands wait until an answer is needed or the call returns, so most calls take one round trip."""
 
-    def __init__(self, channel: socket.socket, tick: Callable[[], None]) -> None:
+    def __init__(self, channel: socket.socket, process: int, tick: Callable[[], None]) -> None:
         channel.settimeout(PATIENCE)
-        self.channel, self.tick = channel, tick
+        self.channel, self.process, self.tick = channel, process, tick
         self.in_call = False
         self._queued = bytearray()
 
@@ -109,6 +110,12 @@ class Client:
         with selectors.DefaultSelector() as selector:
             selector.register(self.channel, selectors.EVENT_READ)
             return bool(selector.select(patience))
+
+    def has_other_threads(self) -> bool:
+        """Than the one in the call, and the stand-in's own."""
+        with suppress(OSError):
+            return len(os.listdir(f"/proc/{self.process}/task")) > 2
+        return True
 
     def close(self) -> None:
         """The process ends, after it has printed what is left, if it is listening."""

@@ -1,6 +1,7 @@
 """Carries out a launch: from memory if it is a repeat, and otherwise on the engine."""
 
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -8,6 +9,8 @@ from typing import Any
 from jaxmodel.errors import InputError
 from jaxmodel.names import short_name
 from jaxmodel.tracer import grid
+from jaxmodel.tracer.engine import uses_heap
+from jaxmodel.tracer.memory import Allocation
 from jaxmodel.tracer.runtime.calls import Status
 from jaxmodel.tracer.runtime.client import HungUp
 from jaxmodel.tracer.runtime.context import Context, Work
@@ -15,7 +18,7 @@ from jaxmodel.tracer.runtime.modules import Function
 from jaxmodel.tracer.runtime.repeats import Outcome
 from jaxmodel.traces.schema import Launch
 
-RELEASE_SECONDS = 0.5  # a kernel that runs this long may be waiting for the host
+RELEASE_SECONDS = 0.5  # a kernel that polls memory, and runs this long, may be waiting for the host
 HOST_SECONDS = 5  # that a waiting kernel gives the host's other threads, once one is blocked in its next call
 
 
@@ -43,7 +46,8 @@ def launching(context: Context, request: Request, ends_call: bool = False) -> Wo
         if outcome := context.repeats.replay(key, traced):
             recorder.repeats += 1
         else:
-            execute = partial(_execute, context, request, _Host(context, ends_call), traced, results=not last)
+            host = _Host(context, ends_call, request.function.program.blocks_interact)
+            execute = partial(_execute, context, request, host, traced, results=not last)
             outcome = context.repeats.run(key, request.function.module.allocations, execute)
         context.printed += outcome.printed
         for mirror in context.mirrors.values():
@@ -62,14 +66,19 @@ def launching(context: Context, request: Request, ends_call: bool = False) -> Wo
 class _Host:
     """The host waits in its call while a kernel runs, unless the kernel may be waiting for it, through its memory."""
 
-    def __init__(self, context: Context, ends_call: bool) -> None:
-        self.client, self.recorder = context.client, context.recorder
-        self.may_go_on = ends_call and bool(context.repeats.exposed) and not context.mirrors
+    def __init__(self, context: Context, ends_call: bool, kernel_polls: bool) -> None:
+        self.client, self.recorder, self.exposed = context.client, context.recorder, context.repeats.exposed
+        self.may_go_on = ends_call and bool(self.exposed) and not context.mirrors
+        self.goes_on_soon = self.may_go_on and kernel_polls
         self.start = self.last_ran = time.monotonic()
+
+    def may_touch(self) -> Collection[Allocation]:
+        """While the kernel runs."""
+        return self.exposed if self.exposed and (self.goes_on_soon or self.client.has_other_threads()) else ()
 
     def tick(self) -> None:
         self.recorder.tick()
-        if self.may_go_on and time.monotonic() - self.start > RELEASE_SECONDS:
+        if self.goes_on_soon and time.monotonic() - self.start > RELEASE_SECONDS:
             self.client.answer(Status.SUCCESS)
 
     def may_yet_write(self) -> bool:
@@ -94,10 +103,8 @@ def _execute(context: Context, request: Request, host: _Host, traced: bool, resu
     settings |= {"tick": host.tick, "awaits_host": host.may_yet_write, "max_steps": recorder.max_steps}
     try:
         if traced:
-            exposed = context.repeats.exposed
-            trace = recorder.shared(
-                grid.record(program, image, recorder.source, results=results, exposed=exposed, **settings)
-            )
+            settings |= {"results": results, "exposed": host.may_touch(), "store": recorder.store}
+            trace = recorder.shared(grid.record(program, image, recorder.source, **settings))
         else:
             grid.execute(program, image, **settings)
     except BaseException as error:
@@ -106,6 +113,5 @@ def _execute(context: Context, request: Request, host: _Host, traced: bool, resu
             raise InputError(f"launch {recorder.launches + 1}, {short_name(function.name)}: {error}") from None
         raise
     # No hash covers the device's heap, its clock, or what the host did meanwhile.
-    uses_heap = program.calls_driver and bool({"malloc", "free"} & {*image.services.values()})
-    repeatable = results and context.client.in_call and not uses_heap and not program.reads_clock
+    repeatable = results and context.client.in_call and not uses_heap(program, image) and not program.reads_clock
     return Outcome(trace, bytes(printed), repeatable)

@@ -34,7 +34,7 @@ class Module:
 
     @cached_property
     def loaded(self) -> loader.Loaded:
-        return loader.load(self.binary, self.memory)
+        return loader.Loaded(self.binary, self.memory)
 
     @property
     def is_loaded(self) -> bool:

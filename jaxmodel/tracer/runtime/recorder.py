@@ -4,14 +4,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import cache
 from typing import Literal, NamedTuple
 
+from jaxmodel.tracer.packing import Store
 from jaxmodel.traces.schema import Trace
 from jaxmodel.traces.selection import name_test
 
 MOST_LAUNCHES = 50_000  # each takes about 100 kB in a profile
-MOST_TRACE_BYTES = 4 << 30  # compressed, and equal traces counted once
+MOST_TRACE_BYTES = 4 << 30  # of the temporary file
 
 
 class Copy(NamedTuple):
@@ -33,6 +34,7 @@ class Recorder:
     ) -> None:
         self.source, self.each, self.time_limit, self.clock = source, each, time_limit, clock
         self.max_steps = max_steps
+        self.store = Store()
         self.traces: list[Trace] = []
         self.timeline: list[Step] = []  # a launch that was not recorded appears as its kernel's latest that was
         self.launched: dict[str, None] = {}  # the kernels' names
@@ -42,7 +44,6 @@ class Recorder:
         self._counts: Counter[str] = Counter()
         self._latest: dict[str, Trace] = {}
         self._distinct: dict[str, Trace] = {}
-        self._bytes = 0
         self._copied: dict[tuple[int, int], None] = {}
         self._start = 0.0
 
@@ -56,7 +57,7 @@ class Recorder:
     @property
     def is_full(self) -> bool:
         """The program then goes on, unrecorded."""
-        return len(self.traces) >= MOST_LAUNCHES or self._bytes > MOST_TRACE_BYTES
+        return len(self.traces) >= MOST_LAUNCHES or self.store.size > MOST_TRACE_BYTES
 
     def new_application(self) -> str:
         """Each process starts with an empty L2."""
@@ -74,11 +75,7 @@ class Recorder:
 
     def shared(self, trace: Trace) -> Trace:
         """Launches that differ only in their data mostly have one trace."""
-        digest = trace.digest()
-        if digest not in self._distinct:
-            self._distinct[digest] = replace(trace, digest=partial(str, digest))
-            self._bytes += trace.size
-        return self._distinct[digest]
+        return self._distinct.setdefault(trace.digest(), trace)
 
     def add_launch(self, name: str, trace: Trace | None, stream: int, application: str) -> None:
         self.launches += 1

@@ -7,7 +7,7 @@ serial number, which is free. Where it may pay, that is replaced by a hash, whic
 
 import time
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from itertools import count
 from typing import Any, NamedTuple
 
@@ -22,7 +22,7 @@ from jaxmodel.traces.schema import Trace
 PROBING_RATE, STEADY_RATE, PROBING_RUNS = 1e10, 5e8, 8
 ALWAYS_HASHED = 1 << 20
 MOST_REMEMBERED = 1 << 14
-MOST_KEPT_BYTES = 2 << 30  # of results, in all
+MOST_KEPT_BYTES = 768 << 20  # of results, in all
 
 Label = int | bytes
 State = tuple[tuple[int, Label], ...]  # the addresses and labels of some allocations
@@ -64,6 +64,7 @@ class Repeats:
         self.memory = memory
         self.exposed: set[Allocation] = set()  # the host may write these without a call
         self._labels: dict[Allocation, Label] = defaultdict(count().__next__)
+        self._labelled_exposed: set[Allocation] = set()  # whose labels hold only until the host runs again
         self._owed: dict[Allocation, np.ndarray] = {}  # results of skipped launches, not yet put in place
         self._footprints: dict[Hashable, _Footprint] = {}
         self._known: dict[tuple[Hashable, State], _Known] = {}
@@ -85,8 +86,8 @@ class Repeats:
 
     def replay(self, launch: Hashable, traced: bool) -> Outcome | None:
         """The outcome of a launch that is known on the present input."""
-        for allocation in self.exposed.intersection(self._labels):
-            self.changed(allocation)
+        while self._labelled_exposed:
+            self.changed(self._labelled_exposed.pop())
         if (footprint := self._footprints.get(launch)) is None:
             return None
         found = {a.address: a for address in footprint.addresses if (a := self.memory.find(address))}
@@ -145,7 +146,8 @@ class Repeats:
             for allocation in numbered:
                 self._labels[allocation] = xxhash.xxh3_128_digest(self._owed.get(allocation, allocation.data).data)
 
-    def _state(self, allocations: Iterable[Allocation]) -> State:
+    def _state(self, allocations: Collection[Allocation]) -> State:
+        self._labelled_exposed.update(self.exposed.intersection(allocations))
         return tuple((allocation.address, self._labels[allocation]) for allocation in allocations)
 
 

@@ -77,15 +77,15 @@ class Server:
 
     def _accept(self, listener: socket.socket) -> None:
         channel, _ = listener.accept()
-        _, user, _ = _CREDENTIALS.unpack(channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size))
+        credentials = channel.getsockopt(socket.SOL_SOCKET, socket.SO_PEERCRED, _CREDENTIALS.size)
+        process, user, _ = _CREDENTIALS.unpack(credentials)
         if user != os.geteuid():
             channel.close()
             return
         with open(os.memfd_create("device-memory"), "wb") as arena:
             arena.truncate(SIZE)
-            context = Context(
-                Client(channel, self.recorder.tick), GlobalMemory(arena.fileno()), self.gpu, self.recorder
-            )
+            client = Client(channel, process, self.recorder.tick)
+            context = Context(client, GlobalMemory(arena.fileno()), self.gpu, self.recorder)
             self._selector.register(channel, selectors.EVENT_READ, context)
             with suppress(ConnectionError):
                 socket.send_fds(channel, [b"\0"], [arena.fileno()])

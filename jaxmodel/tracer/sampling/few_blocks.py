@@ -5,13 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxmodel.profiles.lattice.strides import MOST_BLOCKS, coordinates, fewest_blocks, is_interior
-from jaxmodel.tracer.engine import Execution
+from jaxmodel.tracer.engine import Execution, Program
 from jaxmodel.traces.schema import Launch
 
 # Warp instructions: those that are recorded, and those that run unrecorded to show how even the grid is.
 RECORDED, PROBED = 1_000_000, 6_000_000
 MOST_PROBES = 512
-MEAN_TOLERANCE = 0.03  # of the sample's instructions, against the probes'
+MEAN_TOLERANCE = 0.03  # of the sample's instructions, against the grid's
 EVENNESS = 0.8  # the least that the median probe may have of the longest's instructions, and the mean of the median's
 _ROOT = 1.2207440846057596  # of x^4 = x + 1: multiples of its powers fill a cube most evenly (Roberts, 2018)
 
@@ -19,6 +19,11 @@ _ROOT = 1.2207440846057596  # of x^4 = x + 1: multiples of its powers fill a cub
 class Probes(NamedTuple):
     blocks: np.ndarray
     work: np.ndarray  # warp instructions of each
+
+
+def may_stand(program: Program, launch: Launch) -> bool:
+    """Not for blocks that hear each other, or copy in bulk."""
+    return not program.blocks_interact and launch.cluster == 1 and not program.copies_in_bulk
 
 
 def spread(launch: Launch) -> np.ndarray:
@@ -36,15 +41,19 @@ def probe(execution: Execution, blocks: np.ndarray) -> Probes:
     return Probes(blocks, work)
 
 
-def representatives(probes: Probes, launch: Launch) -> np.ndarray | None:
-    """Some of the probes, with the mean work of all. None if the work is too uneven for a few to stand for the grid."""
+def representatives(probes: Probes, launch: Launch, counted: np.ndarray | None = None) -> np.ndarray | None:
+    """Some of the probes, with the grid's mean work. None if that is too uneven for a few to stand for the grid.
+
+    `counted` holds the work of every block, where that is known.
+    """
     blocks, work = probes
-    median, inside = np.median(work), is_interior(coordinates(blocks, launch), launch)
-    if median < EVENNESS * work.max() or work.mean() < EVENNESS * median or inside.sum() < fewest_blocks(launch):
+    known = work if counted is None else counted
+    mean, median, inside = known.mean(), np.median(known), is_interior(coordinates(blocks, launch), launch)
+    if median < EVENNESS * known.max() or mean < EVENNESS * median or inside.sum() < fewest_blocks(launch):
         return None
     chosen = np.zeros(len(blocks), bool)
     chosen[np.flatnonzero(inside)[: fewest_blocks(launch)]] = True
     for _ in range(min(int(RECORDED / median), MOST_BLOCKS, len(blocks)) - chosen.sum()):
-        errors = np.where(chosen, np.inf, np.abs((work[chosen].sum() + work) / (chosen.sum() + 1) / work.mean() - 1))
+        errors = np.where(chosen, np.inf, np.abs((work[chosen].sum() + work) / (chosen.sum() + 1) / mean - 1))
         chosen[np.argmax(errors <= errors.min() + MEAN_TOLERANCE / 10)] = True
-    return np.sort(blocks[chosen]) if abs(work[chosen].mean() / work.mean() - 1) <= MEAN_TOLERANCE else None
+    return np.sort(blocks[chosen]) if abs(work[chosen].mean() / mean - 1) <= MEAN_TOLERANCE else None

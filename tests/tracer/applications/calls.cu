@@ -297,6 +297,21 @@ void repeats() {
   EXPECT(at(y) == 26);
 }
 
+__global__ void tally(const int* keys, int* bins) { atomicAdd(bins + keys[threadIdx.x], 1); }
+__global__ void say(const char* text) { printf("%s\n", text); }
+
+// Launches that look alike, but read what no plain load shows.
+void hidden_reads() {
+  int *keys = zeros(), *bins = zeros();
+  for (int i = 0; i < 10; i++) tally<<<1, N>>>(keys, bins);
+  EXPECT(at(bins, 0) == 10 * N);
+  for (const char* text : {"a", "b"}) {
+    OK(cudaMemcpy(keys, text, 2, cudaMemcpyHostToDevice));
+    say<<<1, 1>>>((char*)keys);
+  }
+  OK(cudaDeviceSynchronize());
+}
+
 __global__ void await(volatile int* flag) {
   while (!flag[0]) {}
   flag[1] = 2;
@@ -359,5 +374,6 @@ int main(int, char** arguments) {
   CASE(plain) CASE(memory) CASE(boxes) CASE(symbols) CASE(streams) CASE(timers) CASE(graphs) CASE(device)
   CASE(cooperative) CASE(textures) CASE(printing) CASE(repeats) CASE(handshake) CASE(recursion) CASE(refusals)
   CASE(crash) CASE(status) CASE(stray) CASE(lacking) CASE(host_hangs) CASE(kernel_hangs) CASE(idle)
+  CASE(hidden_reads)
   return 2;
 }

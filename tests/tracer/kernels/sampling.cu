@@ -37,6 +37,11 @@ __global__ void columns(const float* table, float* out, int live) {
   out[(blockIdx.y * gridDim.x + blockIdx.x) * 32 + threadIdx.x] = sum;
 }
 
+// Adds to a column of its own, so that one store reaches many pages.
+__global__ void transposed(const float* table, float* out) {
+  out[threadIdx.x * gridDim.x + blockIdx.x] += table[threadIdx.x] * (spin(150) > 0);
+}
+
 __global__ void one_long_block(float* out) { out[blockIdx.x * 32 + threadIdx.x] = spin(blockIdx.x == 777 ? 90000 : 150); }
 
 #ifndef __CUDACC_RTC__
@@ -49,14 +54,15 @@ int main() {
   std::vector<float> values(threads, 1);
   int* lengths;
   float *table, *out;
-  cudaMalloc(&lengths, 4 * blocks), cudaMalloc(&table, 4 * 32), cudaMalloc(&out, 4 * threads);
+  cudaMalloc(&lengths, 4 * blocks), cudaMalloc(&table, 4 * 32), cudaMallocManaged(&out, 4 * threads);
   cudaMemcpy(lengths, counts.data(), 4 * blocks, cudaMemcpyHostToDevice);
   cudaMemcpy(table, values.data(), 4 * 32, cudaMemcpyHostToDevice);
   cudaMemcpy(out, values.data(), 4 * threads, cudaMemcpyHostToDevice);
   rows<<<blocks, 32>>>(lengths, table, 1, out);
-  cudaMemcpy(values.data(), out, 4 * threads, cudaMemcpyDeviceToHost);
+  transposed<<<blocks, 32>>>(table, out);
+  cudaDeviceSynchronize();
   int wrong = 0;
-  for (float value : values) wrong += value != 2;
+  for (int i = 0; i < threads; i++) wrong += out[i] != 3;
   printf("%d wrong\n", wrong);
 }
 #endif

@@ -7,7 +7,7 @@ from itertools import count
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer.engine import Texture
+from jaxmodel.tracer.machine.textures import Texture
 from jaxmodel.tracer.runtime.api.copies import Box, Place, copying
 from jaxmodel.tracer.runtime.calls import CudaError, Handle, Int, Pointer, Size, Status, call
 from jaxmodel.tracer.runtime.context import Context, Work

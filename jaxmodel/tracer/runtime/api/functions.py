@@ -4,14 +4,13 @@ from ctypes import c_int
 from math import prod
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer.devices import CLUSTER_BLOCKS, PORTABLE_CLUSTER_BLOCKS
+from jaxmodel.tracer.devices import CLUSTER_BLOCKS, PORTABLE_CLUSTER_BLOCKS, SHARED_UNIT
 from jaxmodel.tracer.runtime.calls import CudaError, Handle, Int, Pointer, Size, Status, call
 from jaxmodel.tracer.runtime.context import Context
 from jaxmodel.tracer.runtime.modules import Function, Module
 from jaxmodel.tracer.runtime.structs import FunctionAttributes
 
 _DYNAMIC_SHARED, _CARVEOUT, _CLUSTER_AXES, _LARGE_CLUSTERS = 8, 9, (11, 12, 13), 14  # values of cudaFuncAttribute
-_SHARED_UNIT = 128
 
 
 @call("jaxmodel_lacks")
@@ -128,5 +127,5 @@ def available_shared(context: Context, result: Pointer, address: Pointer, blocks
     function, device = context.function(address), context.device
     if min(blocks, threads) < 1 or resident_blocks(context, function, threads, 0) < blocks:
         raise CudaError(Status.INVALID_VALUE, f"an SM cannot hold {blocks} such blocks")
-    share = device.sm_shared // blocks // _SHARED_UNIT * _SHARED_UNIT - device.architecture.reserved_shared
+    share = device.sm_shared // blocks // SHARED_UNIT * SHARED_UNIT - device.architecture.reserved_shared
     context.client.write(result, max(min(share - function.kernel.shared_bytes, function.dynamic_shared), 0))
