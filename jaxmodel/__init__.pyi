@@ -22,10 +22,10 @@ from .profiles.reuse.distances import reuse_distances as reuse_distances
 from .reports.cache_plots import plot_cache as plot_cache
 from .reports.page import report as report
 from .reports.records import summarize as summarize
+from .reports.sensitivity_plot import plot_sensitivity as plot_sensitivity
 from .reports.stack_plots import plot_comparison as plot_comparison
 from .reports.stack_plots import plot_stacks as plot_stacks
-from .reports.study_plots import plot_sensitivity as plot_sensitivity
-from .reports.study_plots import plot_sweep as plot_sweep
+from .reports.sweep_plots import plot_sweep as plot_sweep
 from .study.caches.analysis import CacheAnalysis as CacheAnalysis
 from .study.caches.analysis import cache as cache
 from .study.caches.ppt_gpu_report import ppt_gpu_report as ppt_gpu_report

@@ -1,5 +1,7 @@
 """The command line. A command is one file with a function `command`, and one line in `COMMANDS`."""
 
+import atexit
+import gc
 import io
 import logging
 import os
@@ -16,7 +18,7 @@ import typer
 
 from jaxmodel import __version__
 from jaxmodel.cli.output import WarningHandler, closing_notes, warn
-from jaxmodel.cli.parsing import StrictCommand, repeat_options, spread_groups
+from jaxmodel.cli.parsing import Command, repeat_options, spread_groups
 from jaxmodel.errors import InputError
 from jaxmodel.files import job
 from jaxmodel.text import plain
@@ -70,9 +72,7 @@ def build(names: Sequence[str] = COMMANDS) -> typer.Typer:
     )
     for name in names:
         module = import_module(f"jaxmodel.cli.{name.replace('-', '_')}")
-        app.command(name, cls=StrictCommand, context_settings=getattr(module, "CONTEXT", None))(
-            spread_groups(module.command)
-        )
+        app.command(name, cls=Command, context_settings=getattr(module, "CONTEXT", None))(spread_groups(module.command))
     return app
 
 
@@ -84,6 +84,10 @@ def _as_a_program() -> Iterator[None]:
         sys.exit(128 + number)
 
     with ExitStack() as stack:
+        # Importing JAX makes many objects and no garbage. Looking for some, and again at exit, adds a quarter.
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(100_000)
+        atexit.register(gc.freeze)
         stack.enter_context(warnings.catch_warnings(action="ignore", append=True))
         for number in (each for each in signal.Signals if each.name in ("SIGTERM", "SIGHUP")):
             if threading.current_thread() is threading.main_thread() and signal.getsignal(number) == signal.SIG_DFL:

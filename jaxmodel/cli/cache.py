@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.options import Hardware, Json, Plot, Traces, Warm, load
+from jaxmodel.cli.loading import load
+from jaxmodel.cli.options import Hardware, Json, Plot, Traces, Warm
 from jaxmodel.cli.output import print_json, progress_bar, show
 
 

@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.options import Hardware, Json, Measured, MeasuredWarm, Model, Traces, load
+from jaxmodel.cli.loading import load
+from jaxmodel.cli.options import Hardware, Json, Measured, MeasuredWarm, Model, Traces
 from jaxmodel.cli.output import print_json, progress_bar, show, warn
 from jaxmodel.files import will_write
 

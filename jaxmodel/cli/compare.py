@@ -6,7 +6,8 @@ from typing import Annotated
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.options import GPU_HELP, Hardware, Json, Model, Plot, Settings, Traces, Warm, changes_in, load
+from jaxmodel.cli.loading import load
+from jaxmodel.cli.options import GPU_HELP, Hardware, Json, Model, Plot, Settings, Traces, Warm, changes_in
 from jaxmodel.cli.output import closing_notes, print_json, show, warn
 
 
@@ -30,6 +31,8 @@ def command(
 
     --set acts on both sides. If nothing else differs between them, it acts on the second alone.
     """
+    from jaxmodel.reports.caveats import generation_caveats
+
     names = gpu or []
     if len(names) > 2:
         raise typer.BadParameter("give one or two; `report` takes more", param_hint="--gpu")
@@ -42,9 +45,10 @@ def command(
     (second or hardware.load()).set(changes)  # refuse a mistake before the long work of reading traces
     profile, first = load(traces, hardware, warm=warm)
     second = (second or first).set(changes)
+    other_profile = replace(traces, paths=others).profile(warm=warm) if others else None
+    closing_notes.extend(generation_caveats(other_profile or profile, second))
     if changes:
         second = replace(second, name=f"{second.name} with {' '.join(map('='.join, changes.items()))}")
-    other_profile = replace(traces, paths=others).profile(warm=warm) if others else None
     closing_notes[:] = dict.fromkeys(closing_notes)  # both sides may have left the same
     comparison = jm.compare(profile, first, second, other_profile=other_profile, model=model, warm=warm)
     for note in comparison.notes:

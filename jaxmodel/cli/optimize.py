@@ -7,7 +7,8 @@ import typer
 
 import jaxmodel as jm
 from jaxmodel.cli.exploring import Budget, Mix, Seed, varied
-from jaxmodel.cli.options import Hardware, Json, Model, Plot, Traces, Warm, load
+from jaxmodel.cli.loading import load
+from jaxmodel.cli.options import Hardware, Json, Model, Plot, Traces, Warm
 from jaxmodel.cli.output import print_json, progress_bar, show
 from jaxmodel.files import will_write
 
@@ -35,7 +36,8 @@ def command(
 ) -> None:
     """Find the best buildable design within budgets of area and power."""
     from jaxmodel.hardware.keys import KEYS
-    from jaxmodel.reports.study_tables import optimum_view, subject
+    from jaxmodel.reports.sweep_tables import optimum_view
+    from jaxmodel.reports.wording import subject
 
     if output:
         will_write(output)
@@ -49,17 +51,18 @@ def command(
     with progress_bar("Searching"):
         table = jm.optimize(profile, gpu, ranges, minimize=minimize, model=model, warm=warm, **limits, **options)
     best, (row,) = jm.apply_design(gpu, table), table.to_pylist()
-    baseline = jm.baseline(profile, gpu, model=model, warm=warm, **mix.options())
+    title = subject(profile.kernels, gpu.name)
+    baseline = jm.baseline(profile, gpu, model=model, warm=warm, **mix.options()) if plot or not as_json else {}
     if output:
-        description = f"The design with the least {minimize} for {subject(profile, gpu)}{budget.in_words()}"
+        description = f"The design with the least {minimize} for {title}{budget.in_words()}"
         jm.write_spec(best, output, description=description, fitted_to="")
     if as_json:
         head = {"gpu": gpu.name, "model": model, "warm": warm, "minimize": minimize, "geomean": mix.geomean, **limits}
         results = {name: value for name, value in row.items() if name not in KEYS and name != "cannot_launch"}
         print_json({**head, "design": {name: best[name] for name in row if name in KEYS}, **results})
     else:
-        show(*optimum_view(row, baseline, subject(profile, gpu)))
+        show(*optimum_view(row, baseline, title))
     if plot:
-        from jaxmodel.reports.study_plots import plot_search
+        from jaxmodel.reports.sweep_plots import plot_search
 
-        plot_search(tried, row, baseline, plot, minimize=minimize, title=subject(profile, gpu), **limits)
+        plot_search(tried, row, baseline, plot, minimize=minimize, title=title, **limits)

@@ -1,6 +1,6 @@
-"""The options that commands share, and what they load."""
+"""The options that commands share."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
     from jaxmodel.hardware.gpu import Gpu
     from jaxmodel.profiles import Profile
-    from jaxmodel.study.calibrate.measurements import Measurement
 
 Model = Annotated[
     Literal["default", "gcom", "ppt-gpu"],
@@ -65,8 +64,11 @@ def changes_in(assignments: list[str] | None, option: str) -> dict[str, str]:
     return changes
 
 
+_PPT_GPU = "What PPT-GPU's files leave out"
+
+
 def _ppt_gpu(metavar: str, what: str) -> Any:
-    return typer.Option(metavar=metavar, help=f"PPT-GPU inputs: the {what}.")
+    return typer.Option(metavar=metavar, help=what, rich_help_panel=_PPT_GPU)
 
 
 @dataclass(frozen=True)
@@ -79,15 +81,13 @@ class TraceFiles:
     ]
     only: Annotated[str | None, typer.Option(metavar="REGEX", help="Only the kernels whose names match.")] = None
     launches: Annotated[str | None, typer.Option(metavar="RANGE", help="Only these launch ids, as in 1-4,9.")] = None
-    partial: Annotated[bool, typer.Option("--partial", help="Accept a trace that lacks some blocks, and scale up.")] = (
-        False
-    )
-    grid: Annotated[str | None, _ppt_gpu("X[,Y,Z]", "blocks of the grid")] = None
-    block: Annotated[str | None, _ppt_gpu("X[,Y,Z]", "threads of a block")] = None
-    registers: Annotated[int | None, _ppt_gpu("N", "registers of a thread")] = None
-    shared_bytes: Annotated[int | None, _ppt_gpu("N", "shared memory of a block")] = None
-    l2_hit_rate: Annotated[float | None, _ppt_gpu("FRACTION", "L2 hit rate of a task list")] = None
-    ptx: Annotated[bool, typer.Option("--ptx", help="PPT-GPU inputs: prefer PTX traces to SASS.")] = False
+    partial: Annotated[bool, typer.Option("--partial", help="Accept a trace that lacks blocks, and scale up.")] = False
+    grid: Annotated[str | None, _ppt_gpu("X[,Y,Z]", "Blocks in the grid.")] = None
+    block: Annotated[str | None, _ppt_gpu("X[,Y,Z]", "Threads in a block.")] = None
+    registers: Annotated[int | None, _ppt_gpu("N", "Registers a thread.")] = None
+    shared_bytes: Annotated[int | None, _ppt_gpu("N", "Bytes of shared memory a block.")] = None
+    l2_hit_rate: Annotated[float | None, _ppt_gpu("FRACTION", "The L2 hit rate of a task list.")] = None
+    ptx: Annotated[bool, typer.Option("--ptx", help="Prefer PTX traces to SASS.", rich_help_panel=_PPT_GPU)] = False
 
     @property
     def reading(self) -> dict[str, Any]:
@@ -118,10 +118,10 @@ class Traces(TraceFiles):
 
     scale: Scale = 1
 
-    def profile(self, executor: "Executor | None" = None, warm: bool = True) -> "Profile":
+    def profile(self, executor: "Executor | None" = None, warm: bool = False) -> "Profile":
         """Profile the traces under a progress bar, and warn of what makes a prediction less sure."""
         from jaxmodel.profiles.scaling import scaled
-        from jaxmodel.reports.records import caveats
+        from jaxmodel.reports.caveats import caveats
 
         with progress_bar("Reading traces") as progress:
             profile = jm.profile(self.paths, warm=warm, progress=progress, executor=executor, **self.reading)
@@ -152,51 +152,3 @@ class Hardware:
 
         changes = changes_in(self.settings, "--set")
         return (shipped_gpu(default) if self.gpu is None else jm.gpu(self.gpu)).set(changes)
-
-
-def _default_gpu(profile: "Profile", measured: "list[Measurement] | None") -> tuple[str, str]:
-    """A shipped name, and why it was chosen."""
-    from jaxmodel.hardware.specs import name_of_card
-
-    if measured:
-        from jaxmodel.study.calibrate.cards import card_of
-
-        card = card_of(measured)
-        if name := name_of_card(card.name):
-            return name, f"since the card that was measured is {card.name}"
-        if card.capability:
-            return jm.nearest_gpu(card.capability).name, "the shipped GPU nearest to the card that was measured"
-    made_for = {kernel.launch.gpu for kernel in profile.kernels}
-    if len(made_for) == 1 and (name := made_for.pop()) and name in jm.gpu_names():
-        return name, "for which the trace was made"
-    if version := max(kernel.launch.sm_version for kernel in profile.kernels):
-        return jm.nearest_gpu(version).name, "the shipped GPU nearest to the trace's"
-    return "titanv", "PPT-GPU's own GPU, since the trace names none"
-
-
-def load(
-    traces: Traces,
-    hardware: Hardware,
-    executor: "Executor | None" = None,
-    measured: "list[Measurement] | None" = None,
-    warm: bool | None = None,
-) -> "tuple[Profile, Gpu]":
-    """Both inputs. A mistake in --gpu or --set is reported before the long work of reading traces."""
-    from jaxmodel.hardware.configs.accelsim import DESCRIPTION as SIMULATOR
-    from jaxmodel.reports.records import generation_caveats
-
-    if hardware.gpu is None and measured and all(row.configured for row in measured):
-        hardware = replace(hardware, gpu=measured[0].file)
-        warn(f"using the configuration that {measured[0].file} echoes; choose another with --gpu")
-    gpu = hardware.load()
-    if warm is None:
-        warm = any(row.warm for row in measured) if measured else True
-    profile = traces.profile(executor, warm)
-    if hardware.gpu is None:
-        name, reason = _default_gpu(profile, measured)
-        gpu = hardware.load(name)
-        warn(f"using {name}, {reason}; choose another with --gpu")
-    closing_notes.extend(generation_caveats(profile, gpu))
-    if gpu.description == SIMULATOR and not warm and not measured and (len(profile) > 1 or not gpu["l2.copies"]):
-        closing_notes.append("L2 starts empty for each kernel here; the simulator keeps it warm, as --warm does")
-    return profile, gpu

@@ -5,7 +5,7 @@ import logging
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from jaxmodel.text import plain
@@ -28,9 +28,36 @@ class WarningHandler(logging.Handler):
 
 
 def print_json(result: dict[str, Any]) -> None:
-    """Print one object. Arrays become lists, and NaN and infinities null."""
-    loose = json.dumps(result, default=lambda array: array.tolist())
-    print(json.dumps(json.loads(loose, parse_constant=lambda _: None), indent=1 if sys.stdout.isatty() else None))
+    """Print one object. Arrays become lists, and NaN and infinities null. An iterator is printed as it yields."""
+    if sys.stdout.isatty():
+        print(json.dumps(json.loads("".join(_json_pieces(result))), indent=1))
+    else:
+        sys.stdout.writelines(_json_pieces(result))
+
+
+def _json_pieces(result: dict[str, Any]) -> Iterator[str]:
+    yield "{"
+    for place, (name, value) in enumerate(result.items()):
+        yield f"{',' * bool(place)}{_json(name)}:"
+        if isinstance(value, Iterator):
+            yield "["
+            yield from ("," * bool(index) + _json(item) for index, item in enumerate(value))
+            yield "]"
+        else:
+            yield _json(value)
+    yield "}\n"
+
+
+def _json(value: Any) -> str:
+    """In ASCII, whatever the encoding of the output. orjson is ten times as fast, but cannot escape the rest."""
+    import orjson
+
+    def plain_value(array: Any) -> Any:
+        return array.tolist()
+
+    with suppress(orjson.JSONEncodeError, UnicodeDecodeError):
+        return orjson.dumps(value, plain_value).decode("ascii")
+    return json.dumps(json.loads(json.dumps(value, default=plain_value), parse_constant=lambda _: None))
 
 
 def show(*renderables: Any) -> None:

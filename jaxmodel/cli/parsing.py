@@ -1,4 +1,4 @@
-"""What Typer lacks: a dataclass of options as one parameter, an option with several values, and one with only one."""
+"""What Typer lacks: a dataclass of options as one parameter, options with several values or only one, grouped help."""
 
 import dataclasses
 import inspect
@@ -35,16 +35,30 @@ _ONLY_ONCE = {
     "variants": "join the lists in one file",
 }
 
+# What Typer adds to the help, and a user has no need of.
+_TYPE = re.compile(r" <(list\[)?str\]?>$")
+_BOUND = re.compile(r"; [\d<=]*x[<>]=[\d.]+|\s*\[x>=[\d.]+\]")
 
-class StrictCommand(TyperCommand):
-    """Refuses a second value of an option that would silently keep only its last."""
 
+class Command(TyperCommand):
     def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuses a second value of an option that would silently keep only its last."""
         given = self.make_parser(ctx).parse_args(list(args))[2]
         for option in given:
             if option.name in _ONLY_ONCE and not option.multiple and given.count(option) > 1:
                 raise typer.BadParameter(f"given more than once; {_ONLY_ONCE[option.name]}", ctx, None, option.opts[-1])
         return super().parse_args(ctx, args)
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        """Typer heeds `rich_help_panel` only if it draws the help with Rich, which is slow to import."""
+        groups: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            if record := parameter.get_help_record(ctx):
+                group = getattr(parameter, "rich_help_panel", None) or f"{parameter.param_type_name.title()}s"
+                groups.setdefault(group, []).append((_TYPE.sub("", record[0]), _BOUND.sub("", record[1])))
+        for title in filter(groups.get, groups):
+            with formatter.section(title):
+                formatter.write_dl(groups[title])
 
 
 def repeat_options(arguments: Sequence[str]) -> list[str]:

@@ -4,7 +4,8 @@ import time
 from typing import Any
 
 import jaxmodel as jm
-from jaxmodel.cli.options import Hardware, Json, Traces, Warm, load
+from jaxmodel.cli.loading import load
+from jaxmodel.cli.options import Hardware, Json, Traces, Warm
 from jaxmodel.cli.output import print_json, show
 from jaxmodel.text import number, percent, quantity
 

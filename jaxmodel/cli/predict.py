@@ -5,8 +5,9 @@ from typing import Annotated
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.options import Hardware, Json, Model, Plot, Traces, Warm, load
-from jaxmodel.cli.output import print_json, show, warn
+from jaxmodel.cli.loading import load
+from jaxmodel.cli.options import Hardware, Json, Model, Plot, Traces, Warm
+from jaxmodel.cli.output import closing_notes, print_json, show
 
 
 def command(
@@ -20,17 +21,17 @@ def command(
 ) -> None:
     """Predict each kernel's time, and say where it goes."""
     from jaxmodel.reports.energy import power_notes
-    from jaxmodel.reports.records import summarize
 
     profile, gpu = load(traces, hardware, warm=warm)
-    summary = summarize(profile, gpu, jm.predict(profile, gpu, model=model, warm=warm), model=model, warm=warm)
-    for note in power_notes(summary.kernels, gpu):
-        warn(note)
+    prediction = jm.predict(profile, gpu, model=model, warm=warm)
+    if as_json:
+        summary = jm.summarize(profile, gpu, prediction, model, warm)
+        print_json(summary.totals() | {"kernels": summary.records()})
+    else:
+        from jaxmodel.reports.prediction_tables import advised_in_view, prediction_view
+
+        summary = jm.summarize(profile, gpu, prediction, model, warm, advised_in_view)
+        show(*prediction_view(summary, top))
+    closing_notes.extend(power_notes(prediction, gpu))
     if plot:
         jm.plot_stacks(summary, plot)
-    if as_json:
-        print_json(summary.to_dict())
-    else:
-        from jaxmodel.reports.terminal import prediction_view
-
-        show(*prediction_view(summary, top))

@@ -7,7 +7,8 @@ from typing import Annotated
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.options import GPU_HELP, MEASURED, Hardware, MeasuredWarm, Model, Settings, Traces, load
+from jaxmodel.cli.loading import load
+from jaxmodel.cli.options import GPU_HELP, MEASURED, Hardware, MeasuredWarm, Model, Settings, Traces
 from jaxmodel.cli.output import progress_bar
 from jaxmodel.files import will_write
 from jaxmodel.text import plain

@@ -93,7 +93,8 @@ def command(
 
 
 def _report(run: "Run", gpu: "Gpu", scale: float, model: str, warm: bool, top: int, as_json: bool) -> None:
-    from jaxmodel.reports.records import Summary, caveats, summarize
+    from jaxmodel.reports.caveats import caveats
+    from jaxmodel.reports.records import Summary, summarize
     from jaxmodel.study.running import copy_totals
 
     summary, copies = Summary(gpu.name, model, warm, []), copy_totals(run.copies, gpu)
@@ -107,7 +108,7 @@ def _report(run: "Run", gpu: "Gpu", scale: float, model: str, warm: bool, top: i
         ending = {"launches": run.launches, "stopped": run.stopped or None, "failure": run.failure or None}
         print_json(summary.to_dict() | {"copies": copies} | ending)
         return
-    from jaxmodel.reports.terminal import prediction_view
+    from jaxmodel.reports.prediction_tables import prediction_view
 
     parts = [
         f"{quantity(total['bytes'], 'bytes')} {kind.replace('_', ' ')} in {quantity(total['seconds'], 's')}"

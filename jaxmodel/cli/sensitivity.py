@@ -6,8 +6,11 @@ import typer
 
 import jaxmodel as jm
 from jaxmodel.cli.exploring import Seed, varied
-from jaxmodel.cli.options import Hardware, Json, Model, Plot, Traces, Warm, load
+from jaxmodel.cli.loading import load
+from jaxmodel.cli.options import Hardware, Json, Model, Plot, Traces, Warm
 from jaxmodel.cli.output import print_json, show
+
+_ENERGY = "joules", "watts", "energy"
 
 
 def command(
@@ -29,34 +32,39 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Rank the parameters of a design by their effect on the time, the energy or the power."""
-    from jaxmodel.reports.energy import energy_of, energy_sentence
-    from jaxmodel.reports.study_tables import sensitivity_view, sobol_view, subject
+    from jaxmodel.reports.energy import energy_sentence
+    from jaxmodel.reports.sensitivity_tables import MOST_KERNELS, sensitivity_view, sobol_view
     from jaxmodel.reports.terminal import line
+    from jaxmodel.reports.wording import subject
+    from jaxmodel.study.launches import largest, launch_labels
 
     ranges = varied(vary)
     profile, gpu = load(traces, hardware, warm=warm)
     options: dict[str, Any] = {"model": model, "warm": warm}
     indices = jm.sobol(profile, gpu, ranges, samples=samples, seed=seed, **options).to_pylist() if ranges else []
     table = jm.sensitivity(profile, gpu, per_kernel=True, constants=constants, **options)
+    summary, title = jm.summarize(profile, gpu, advised=lambda _: (), **options), subject(profile.kernels, gpu.name)
     keys = len(table) // (1 + len(profile))
-    whole, *kernels = (table.slice(start, keys).to_pylist() for start in range(0, len(table), keys))
-    summary = jm.summarize(profile, gpu, advised=lambda rows: (), **options)
+    whole = table.slice(0, keys).to_pylist()
+
+    def rows_of(launch: int) -> list[dict[str, Any]]:
+        return table.slice(keys * (1 + launch), keys).to_pylist()
+
     if as_json:
-        records = [
-            {name: kernel[name] for name in ("source", "id", "name", "joules", "watts", "energy")} | _by_key(rows)
-            for kernel, rows in zip(summary.kernels, kernels, strict=True)
-        ]
-        sobol = {"sobol": {row.pop("key"): row for row in indices}} if indices else {}
-        print_json(
-            {"gpu": gpu.name, **options, **energy_of(summary.kernels), **_by_key(whole), **sobol, "kernels": records}
+        records = (
+            {name: kernel[name] for name in ("source", "id", "name", *_ENERGY)} | _by_key(rows_of(launch))
+            for launch, kernel in enumerate(summary.records())
         )
+        energy = {name: getattr(summary, name) for name in _ENERGY}
+        sobol = {"sobol": {row.pop("key"): row for row in indices}} if indices else {}
+        print_json({"gpu": gpu.name, **options, **energy, **_by_key(whole), **sobol, "kernels": records})
     else:
-        named = [(kernel["short_name"], rows) for kernel, rows in zip(summary.kernels, kernels, strict=True)]
-        view = sensitivity_view(whole, named, top, of)
-        energy = line(energy_sentence(energy_of(summary.kernels), summary.power_is_estimate))
-        show(line(subject(profile, gpu), "bold"), energy, "", *view, *(sobol_view(indices) if indices else ()))
+        labels = launch_labels(profile.kernels)
+        longest = [(labels[launch], rows_of(launch)) for launch in largest(summary.times, MOST_KERNELS)]
+        view = sensitivity_view(whole, longest, len(profile), top, of)
+        show(line(title, "bold"), line(energy_sentence(summary)), "", *view, *(sobol_view(indices) if indices else ()))
     if plot:
-        jm.plot_sensitivity(table, plot, top=top, of=of, title=subject(profile, gpu))
+        jm.plot_sensitivity(table, plot, top=top, of=of, title=title)
 
 
 def _by_key(rows: list[dict[str, Any]]) -> dict[str, dict[str, float]]:

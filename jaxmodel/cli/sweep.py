@@ -8,7 +8,8 @@ import typer
 
 import jaxmodel as jm
 from jaxmodel.cli.exploring import Budget, Mix, Seed, varied
-from jaxmodel.cli.options import Hardware, Model, Plot, Traces, Warm, load
+from jaxmodel.cli.loading import load
+from jaxmodel.cli.options import Hardware, Model, Plot, Traces, Warm
 from jaxmodel.cli.output import progress_bar, show
 from jaxmodel.files import will_write
 
@@ -45,7 +46,8 @@ def command(
     """
     if bool(vary) == (designs is not None):
         raise typer.BadParameter("give either --vary KEY=VALUES or --designs FILE")
-    from jaxmodel.reports.study_tables import subject, sweep_view
+    from jaxmodel.reports.sweep_tables import sweep_view
+    from jaxmodel.reports.wording import subject
     from jaxmodel.study.explore.designs import designs as choose
     from jaxmodel.study.explore.pareto import front_figures
     from jaxmodel.study.explore.results import require_table_suffix
@@ -67,4 +69,5 @@ def command(
     if plot:
         marks = {"baseline": jm.baseline(profile, gpu, model=model, warm=warm, **mix.options()), **budget.options()}
         axes = () if pareto else digest.axes
-        jm.plot_sweep(digest.for_plot(), plot, axes=axes, pareto=digest.figures, title=subject(profile, gpu), **marks)
+        title = subject(profile.kernels, gpu.name)
+        jm.plot_sweep(digest.for_plot(), plot, axes=axes, pareto=digest.figures, title=title, **marks)

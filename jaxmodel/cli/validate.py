@@ -5,7 +5,8 @@ from typing import Annotated
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.options import Hardware, Json, Measured, MeasuredWarm, Model, Plot, Traces, load
+from jaxmodel.cli.loading import load
+from jaxmodel.cli.options import Hardware, Json, Measured, MeasuredWarm, Model, Plot, Traces
 from jaxmodel.cli.output import print_json, show, warn
 
 

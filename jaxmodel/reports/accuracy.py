@@ -11,7 +11,8 @@ from jaxmodel.hardware.values import format_value
 from jaxmodel.names import short_name
 from jaxmodel.reports.terminal import line, table
 from jaxmodel.study.calibrate.calibration import Calibration
-from jaxmodel.study.calibrate.validation import Record, Validation
+from jaxmodel.study.calibrate.validation import Validation
+from jaxmodel.study.launches import Record, largest
 from jaxmodel.text import first_few, percent
 
 MOST_NOTES = 8
@@ -28,12 +29,12 @@ def labels(kernels: list[Record]) -> list[str]:
     sources = defaultdict(set)
     for kernel in kernels:
         sources[kernel["workload"]].add((kernel["source"], kernel["id"]))
+    ids_tell = len({kernel["id"] for kernel in kernels}) > 1
+    names = [kernel["short_name"] + f" #{kernel['id']}" * ids_tell for kernel in kernels]
     if len(sources) == 1:
-        return [f"{kernel['short_name']} #{kernel['id']}" for kernel in kernels]
-    return [
-        k["workload"] if len(sources[k["workload"]]) == 1 else f"{k['workload']}: {k['short_name']} #{k['id']}"
-        for k in kernels
-    ]
+        return names
+    workloads = [kernel["workload"] for kernel in kernels]
+    return [own if len(sources[own]) == 1 else f"{own}: {name}" for own, name in zip(workloads, names, strict=True)]
 
 
 def pairing_notes(validation: Validation) -> list[str]:
@@ -56,6 +57,11 @@ def totals(validation: Validation) -> str:
         f"{validation.gpu}, {len(validation.kernels):,} measured: mean error {percent(validation.mape, 1)}, "
         f"worst {percent(validation.worst, 1)} ({worst}), bias {percent(validation.bias, 1, '+')}"
     ) + ("" if validation.correlation is None else f", correlation {validation.correlation:.3f}")
+
+
+def _coverage(validation: Validation) -> str:
+    count = len(validation.kernels)
+    return f"Within the likely range: {round(validation.coverage * count):,} of {count:,}. Four of five should be."
 
 
 def _by_conditions(validation: Validation) -> list[RenderableType]:
@@ -95,7 +101,7 @@ def _watts_view(validation: Validation, top: int) -> list[RenderableType]:
             *(f"{row[f'{side}_watts']:,.1f} W" for side in ("measured", "predicted")),
             percent(row["watts_error"], 1, "+"),
         )
-        for index in sorted(np.argsort(-errors, kind="stable")[: top or None])
+        for index in largest(errors, top)
         for row in [validation.power[index]]
     ]
     total = f"{validation.gpu}, {len(errors):,} measured watts: mean error {percent(validation.watts_mape, 1)}, "
@@ -105,8 +111,7 @@ def _watts_view(validation: Validation, top: int) -> list[RenderableType]:
 
 def _times_view(validation: Validation, top: int) -> list[RenderableType]:
     kernels, names = validation.kernels, labels(validation.kernels)
-    order = np.argsort(-np.abs(validation.column("error")), kind="stable")
-    shown = sorted(order[: top or None])
+    shown = largest(np.abs(validation.column("error")), top)
     rates = [name for name in ("l1_hit_rate", "l2_hit_rate") if any(name in k["counters"] for k in kernels)]
     rows: list[tuple[str | Text, ...]] = [
         (
@@ -130,6 +135,7 @@ def _times_view(validation: Validation, top: int) -> list[RenderableType]:
         *_counter_errors(validation),
         "",
         line(totals(validation), "bold"),
+        line(_coverage(validation)),
     ]
 
 

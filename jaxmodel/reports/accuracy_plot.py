@@ -8,7 +8,8 @@ from matplotlib.ticker import EngFormatter, LogLocator, NullFormatter
 
 from jaxmodel.reports.accuracy import conditions, labels
 from jaxmodel.reports.figures import figure
-from jaxmodel.study.calibrate.validation import Record, Validation
+from jaxmodel.study.calibrate.validation import Validation
+from jaxmodel.study.launches import Record
 from jaxmodel.text import percent, plain
 
 BAND = 0.1

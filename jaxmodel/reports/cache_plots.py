@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from jaxmodel.reports.figures import BLUE, GREY, ORANGE, figure
 from jaxmodel.study.caches.analysis import CacheAnalysis, Level
 from jaxmodel.study.caches.curves import knees
+from jaxmodel.study.launches import largest, launch_labels
 from jaxmodel.text import plain, quantity
 
 if TYPE_CHECKING:
@@ -22,8 +23,8 @@ _COLOURS = (BLUE, ORANGE, "#3a9a5c", "#c0392b", "#8e5fb5", "#8c6d4f")
 def plot_cache(analysis: CacheAnalysis, path: str | Path) -> "Figure":
     """Miss ratio over size, with the knees, above the reuse profile: for the launches that load the most."""
     loaded = analysis.global_load_sectors + analysis.local_load_sectors
-    shown = np.sort(np.argsort(-loaded, kind="stable")[:MOST_CURVES])
-    names, kernels = analysis.labels(), analysis.profile.kernels
+    shown = np.array(largest(loaded, MOST_CURVES))
+    names, kernels = launch_labels(analysis.profile.kernels), analysis.profile.kernels
     labels = [plain(f"{names[index][:36]} (launch {kernels[index].launch.id})") for index in shown]
     subject = labels[0] if len(loaded) == 1 else f"{len(shown)} of {len(loaded):,} launches"
     own_sizes = analysis.l1_size[shown], np.full(len(shown), analysis.gpu["l2.size"])

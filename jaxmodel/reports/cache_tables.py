@@ -1,16 +1,15 @@
 """A cache analysis in the terminal."""
 
 from itertools import accumulate
-from typing import Any
 
 from rich.console import RenderableType
 
 from jaxmodel.reports.terminal import bar, line, table
+from jaxmodel.reports.wording import subject
 from jaxmodel.study.caches.analysis import CacheAnalysis
 from jaxmodel.study.caches.figures import FIGURES
+from jaxmodel.study.launches import Record, largest, launch_labels
 from jaxmodel.text import number, percent, quantity
-
-Record = dict[str, Any]
 
 _OCTAVES_A_ROW = 3  # of the reuse profile
 _FORMATS = {
@@ -23,14 +22,14 @@ _FORMATS = {
 
 def cache_view(analysis: CacheAnalysis, top: int = 0) -> list[RenderableType]:
     """One kernel in full, or a row for each of several. `top` limits the lists to those with the most traffic."""
-    named = zip(analysis.rows(), analysis.labels(), analysis.instructions, strict=True)
+    named = zip(analysis.rows(), launch_labels(analysis.profile.kernels), analysis.instructions, strict=True)
     kernels = [row | {"short_name": label, "instructions": listed} for row, label, listed in named]
-    subject = kernels[0]["short_name"] if len(kernels) == 1 else f"{len(kernels):,} launches"
-    title = line(f"{subject} on {analysis.gpu.name}" + ", warm" * analysis.warm + ", exact" * analysis.exact, "bold")
+    how = ", warm" * analysis.warm + ", exact" * analysis.exact
+    title = line(subject(analysis.profile.kernels, analysis.gpu.name) + how, "bold")
     if len(kernels) == 1:
         parts = [_figures(kernels[0]), _working_sets(analysis.kernels[0]), *_reuse(analysis.kernels[0])]
     else:
-        parts = _launches(kernels, top or None)
+        parts = _launches(kernels, top)
     parts += _instructions(kernels, top or None)
     return [title, *(item for part in parts for item in ("", part))]
 
@@ -70,9 +69,9 @@ def _reuse(kernel: Record) -> list[RenderableType]:
     return [table(["reuse distance of loads", ">in L1", "", ">in L2", ""], cells)]
 
 
-def _launches(kernels: list[Record], top: int | None) -> list[RenderableType]:
+def _launches(kernels: list[Record], top: int) -> list[RenderableType]:
     fields = ("l2_read_sectors", "l2_write_sectors", "atomic_sectors", "dram_read_sectors", "dram_write_sectors")
-    busiest = sorted(range(len(kernels)), key=lambda index: -sum(kernels[index][name] for name in fields))[:top]
+    busiest = largest([sum(kernel[name] for name in fields) for kernel in kernels], top)
     rows = [
         (
             str(kernel["id"]),
@@ -83,9 +82,9 @@ def _launches(kernels: list[Record], top: int | None) -> list[RenderableType]:
             *(quantity(32 * kernel[f"dram_{way}_sectors"], "bytes") for way in ("read", "write")),
             quantity(kernel["footprint"], "bytes"),
         )
-        for kernel in (kernels[index] for index in sorted(busiest))
+        for kernel in (kernels[index] for index in busiest)
     ]
-    headers = [">id", "~kernel", ">L1 hits", ">L2 hits", ">sectors a load", ">DRAM read", ">written", ">footprint"]
+    headers = ["?>id", "~kernel", ">L1 hits", ">L2 hits", ">sectors a load", ">DRAM read", ">written", ">footprint"]
     listed = f"The {top} launches with the most traffic; --top 0 lists all. " if len(rows) < len(kernels) else ""
     return [table(headers, rows), line(f"{listed}Choose one with --only or --launches to see it in full.", "dim")]
 
@@ -97,7 +96,7 @@ def _instructions(kernels: list[Record], top: int | None) -> list[RenderableType
     conflicts = sorted((pair for pair in ranked if pair[1]["bank_conflicts"]), key=lambda p: -p[1]["bank_conflicts"])
     shown = [pair for pair in ranked if pair[1]["sectors"]][:top] + conflicts[:top]
     columns = {
-        ">id": [str(kernel["id"]) for kernel, _ in shown if len(kernels) > 1],
+        "?>id": [str(kernel["id"]) for kernel, _ in shown],
         "~kernel": [kernel["short_name"] for kernel, _ in shown if len(kernels) > 1],
         ">PC": [f"{row['pc']:#06x}" for _, row in shown],
         ">line": [str(row["line"] or "") for _, row in shown],

@@ -5,8 +5,9 @@ from rich.text import Text
 
 from jaxmodel.names import folder_name
 from jaxmodel.reports.terminal import STACK_STYLES, bar, line, table
-from jaxmodel.reports.wording import STACK_MEANINGS
-from jaxmodel.study.comparison import Comparison, Record
+from jaxmodel.reports.wording import STACK_MEANINGS, speedup_with_interval
+from jaxmodel.study.comparison import Comparison
+from jaxmodel.study.launches import Record, largest
 from jaxmodel.text import first_few, percent, quantity
 
 SIDES = ("before", "after")
@@ -26,10 +27,6 @@ def pair_name(kernel: Record) -> str:
     return " > ".join(dict.fromkeys(kernel[side]["short_name"] for side in SIDES))
 
 
-def with_interval(record: Record, name: str = "speedup") -> str:
-    return f"{record[name]:.2f}x (likely {record[f'{name}_low']:.2f} to {record[f'{name}_high']:.2f})"
-
-
 def _largest_move(kernel: Record) -> str:
     part = max(kernel["moved"], key=lambda part: abs(kernel["moved"][part]))
     share = kernel["moved"][part] / kernel["before"]["seconds"]
@@ -38,7 +35,7 @@ def _largest_move(kernel: Record) -> str:
 
 def _kernels(comparison: Comparison, top: int) -> list[RenderableType]:
     kernels = comparison.kernels
-    longest = sorted(range(len(kernels)), key=lambda index: -kernels[index]["before"]["seconds"])[: top or None]
+    longest = largest([kernel["before"]["seconds"] for kernel in kernels], top)
     rows = [
         (
             pair_name(kernel),
@@ -48,7 +45,7 @@ def _kernels(comparison: Comparison, top: int) -> list[RenderableType]:
             _largest_move(kernel),
             " > ".join(dict.fromkeys(kernel[side]["bottleneck"] for side in SIDES)),
         )
-        for kernel in (kernels[index] for index in sorted(longest))
+        for kernel in (kernels[index] for index in longest)
     ]
     view: list[RenderableType] = [
         table(["~kernel", ">before", ">after", ">speed-up", ">likely", "moved most", "~bottleneck"], rows)
@@ -78,7 +75,9 @@ def _stack(whole: Record) -> RenderableType:
 def comparison_view(comparison: Comparison, top: int = 0) -> list[RenderableType]:
     whole = comparison.whole
     first, second = side_names(comparison)
-    view: list[RenderableType] = [line(f"{first} > {second}: a speed-up of {with_interval(whole)} in total", "bold")]
+    view: list[RenderableType] = [
+        line(f"{first} > {second}: a speed-up of {speedup_with_interval(whole)} in total", "bold")
+    ]
     if whole["speedup_low"] < 1 < whole["speedup_high"]:
         view.append(line("That is within the model's error: it cannot tell which is faster."))
     totals = [

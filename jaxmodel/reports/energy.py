@@ -1,8 +1,6 @@
 """Joules and watts in plain words."""
 
-import math
-from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -10,6 +8,8 @@ from jaxmodel.text import percent, quantity
 
 if TYPE_CHECKING:
     from jaxmodel.hardware.gpu import Gpu
+    from jaxmodel.model.prediction import Prediction
+    from jaxmodel.reports.records import Summary
 
 ENERGY_MEANINGS = {
     "issue": "fetching and issuing instructions",
@@ -28,31 +28,22 @@ ENERGY_MEANINGS = {
 MOST_PARTS = 4
 
 
-def energy_of(kernels: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """The `joules`, `watts` and `energy` of some launches of a `Summary`, together."""
-    joules, seconds = (math.fsum(kernel[name] for kernel in kernels) for name in ("joules", "seconds"))
-    parts = {part: math.fsum(kernel["energy"][part] for kernel in kernels) for part in ENERGY_MEANINGS}
-    return {"joules": joules, "watts": joules / seconds if seconds else 0.0, "energy": parts}
+def energy_sentence(summary: "Summary") -> str:
+    largest = sorted(summary.energy.items(), key=lambda item: -item[1])[:MOST_PARTS]
+    parts = ", ".join(f"{part} {percent(joules / summary.joules)}" for part, joules in largest if joules)
+    estimate = " (an estimate)" * summary.power_is_estimate
+    return f"{quantity(summary.joules, 'J')} at {summary.watts:,.0f} W{estimate}: {parts}"
 
 
-def energy_sentence(figures: Mapping[str, Any], is_estimate: bool) -> str:
-    """`figures` are those of `energy_of`."""
-    largest = sorted(figures["energy"].items(), key=lambda item: -item[1])[:MOST_PARTS]
-    parts = ", ".join(f"{part} {percent(joules / figures['joules'])}" for part, joules in largest if joules)
-    return f"{quantity(figures['joules'], 'J')} at {figures['watts']:,.0f} W{' (an estimate)' * is_estimate}: {parts}"
-
-
-def power_notes(kernels: Sequence[Mapping[str, Any]], gpu: "Gpu") -> list[str]:
-    """What `power.limit` did to these launches."""
+def power_notes(prediction: "Prediction", gpu: "Gpu") -> list[str]:
+    """What `power.limit` did to the launches."""
     if not gpu.is_limited:
         return []
-    clock, limit = float(np.max(gpu["clock"])), float(np.max(gpu["power.limit"]))
-    slowed = [kernel["clock"] for kernel in kernels if kernel["clock"] < 0.999 * clock]
-    beyond = [kernel["watts"] for kernel in kernels if limit and kernel["watts"] > 1.02 * limit]
+    clocks, watts, limit = np.asarray(prediction.clock), np.asarray(prediction.watts), np.max(gpu["power.limit"])
     notes = []
-    if slowed:
-        some = f"{len(slowed):,} of {len(kernels):,} launches, " * (len(kernels) > 1)
-        notes.append(f"power.limit lowers the clock: {some}down to {quantity(min(slowed), 'Hz')}")
-    if beyond:
-        notes.append(f"no clock is low enough for a power.limit of {limit:g} W: up to {max(beyond):,.0f} W remain")
+    if slowed := np.count_nonzero(clocks < 0.999 * np.asarray(gpu["clock"])):
+        some = f"{slowed:,} of {len(clocks):,} launches, " * (len(clocks) > 1)
+        notes.append(f"power.limit lowers the clock: {some}down to {quantity(float(clocks.min()), 'Hz')}")
+    if limit and watts.max() > 1.02 * limit:
+        notes.append(f"no clock is low enough for a power.limit of {limit:g} W: up to {watts.max():,.0f} W remain")
     return notes

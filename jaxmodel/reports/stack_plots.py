@@ -1,7 +1,6 @@
 """Stacked cycle stacks: of a prediction, and of the two sides of a comparison."""
 
-from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -9,6 +8,7 @@ import numpy as np
 
 from jaxmodel.model.prediction import STACK
 from jaxmodel.reports.figures import BLUE, WIDE, figure, ratio_axis, unit_axis
+from jaxmodel.study.launches import largest
 from jaxmodel.text import plain, quantity
 
 if TYPE_CHECKING:
@@ -25,7 +25,8 @@ COLOURS = ("#4d4d4d", "#009e73", "#9ecae1", "#2a6fb0", "#fdc980", "#d55e00", "#c
 
 
 def _label(name: str) -> str:
-    return plain(name if len(name) <= LONGEST_NAME else name[: LONGEST_NAME - 3] + "...")
+    """The end stays, since it tells builds apart."""
+    return plain(name if len(name) <= LONGEST_NAME else f"{name[: LONGEST_NAME - 15]}...{name[-12:]}")
 
 
 def _bars(chart: "Axes", places: np.ndarray, stacks: np.ndarray, height: float) -> None:
@@ -42,32 +43,26 @@ def _parts(stack: Mapping[str, float]) -> np.ndarray:
     return np.array([stack[part] for part in STACK])
 
 
-def _longest(seconds: Sequence[float]) -> np.ndarray:
-    return np.sort(np.argsort(-np.asarray(seconds), kind="stable")[:MOST_BARS])
-
-
 def plot_stacks(summary: "Summary", path: str | Path, *, title: str | None = None) -> "Figure":
     """A bar for each kernel of `jaxmodel.summarize`, with its launches summed. Bars are shares of the kernel's own
     time, which stands beside them, unless all are within a factor of five."""
-    by_name: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(len(STACK)))
-    for kernel in summary.kernels:
-        by_name[kernel["short_name"]] += _parts(kernel["cycle_stack"]) * kernel["seconds"] / kernel["cycles"]
-    shown = _longest([stack.sum() for stack in by_name.values()])
-    names, stacks = np.array([*by_name])[shown], np.array([*by_name.values()])[shown]
+    builds, cycle = summary.builds, summary.times / summary.figures["cycles"]
+    shown = largest(builds.sums(summary.times), MOST_BARS)
+    stacks = np.transpose([builds.sums(cycles * cycle) for cycles in _parts(summary.figures["cycle_stack"])])[shown]
     seconds, places = stacks.sum(axis=1), np.arange(len(shown))
     as_shares = seconds.max() > 5 * seconds.min()
     with figure(path, WIDE, 1.4 + 0.24 * len(shown)) as drawing:
         chart = drawing.subplots()
         _bars(chart, places, stacks / seconds[:, None] if as_shares else stacks, 0.72)
         chart.bar_label(chart.containers[-1], [quantity(each, "s").replace("u", "µ") for each in seconds], padding=3)  # type: ignore[arg-type]
-        chart.set_yticks(places, [*map(_label, names.tolist())])
+        chart.set_yticks(places, [_label(builds.labels[build]) for build in shown])
         chart.set_xlim(0, 1.14 * (1 if as_shares else seconds.max()))
         if as_shares:
             chart.set_xticks(np.linspace(0, 1, 6), [f"{share:.0%}" for share in np.linspace(0, 1, 6)])
             chart.set_xlabel("share of the kernel's time")
         else:
             unit_axis(chart.xaxis, "time", "s", seconds.max())
-        some = f", the {len(shown)} longest of {len(by_name):,} kernels" if len(shown) < len(by_name) else ""
+        some = f", the {len(shown)} longest of {len(builds.labels):,} kernels" * (len(shown) < len(builds.labels))
         chart.set_title(plain(f"{summary.gpu}{some}" if title is None else title))
     return drawing
 
@@ -76,7 +71,8 @@ def plot_comparison(comparison: "Comparison", path: str | Path, *, title: str | 
     """For each kernel and the whole: both cycle stacks over the time before, and the speed-up with its interval."""
     from jaxmodel.reports.comparison_tables import SIDES, pair_name, side_names
 
-    kernels = [comparison.kernels[i] for i in _longest([kernel["before"]["seconds"] for kernel in comparison.kernels])]
+    shown = largest([kernel["before"]["seconds"] for kernel in comparison.kernels], MOST_BARS)
+    kernels = [comparison.kernels[index] for index in shown]
     records, names = kernels, [*map(pair_name, kernels)]
     if len(comparison.kernels) != 1 or comparison.unpaired:
         records, names = [*kernels, comparison.whole], [*names, "total"]

@@ -15,13 +15,12 @@ from jaxmodel.model.energy import PARTS, POWER_HALF_WIDTH, power_is_estimate
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.model.predict import ModelLike, chosen_model, model_name, predict
 from jaxmodel.model.prediction import STACK
-from jaxmodel.names import short_name
+from jaxmodel.names import name_parts
 from jaxmodel.notebook import html_table
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.study.explore.cautions import Cautions, amounts_of
+from jaxmodel.study.launches import Record, identity
 from jaxmodel.study.refusals import require_launch
-
-Record = dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -141,18 +140,18 @@ def _side(profile: Profile, gpu: Gpu, model: Any, warm: bool, subject: str) -> t
         energy=table(prediction.energy, PARTS),
     )
     labels = [
-        {"source": k.source, "id": k.launch.id, "name": k.launch.name, "short_name": short_name(k.launch.name)}
-        | {"cycles": float(cycles), "bottleneck": keys[bottleneck]}
+        identity(k) | {"cycles": float(cycles), "bottleneck": keys[bottleneck]}
         for k, cycles, bottleneck in zip(profile.kernels, prediction.cycles, prediction.bottleneck, strict=True)
     ]
     return side, labels, Cautions(gpu).see({}, amounts_of(profile.arrays, gpu, prediction)).notes(subject)
 
 
 def _pairs(profile: Profile, other: Profile) -> tuple[list[int], list[int]]:
-    waiting: dict[str, deque[int]] = defaultdict(deque)
+    """By name and template arguments: a new version may take other parameters."""
+    waiting: dict[tuple, deque[int]] = defaultdict(deque)
     for index, kernel in enumerate(other.kernels):
-        waiting[short_name(kernel.launch.name)].append(index)
-    queues = (waiting[short_name(kernel.launch.name)] for kernel in profile.kernels)
+        waiting[name_parts(kernel.launch.name)[:2]].append(index)
+    queues = (waiting[name_parts(kernel.launch.name)[:2]] for kernel in profile.kernels)
     partners = {index: queue.popleft() for index, queue in enumerate(queues) if queue}
     left = [index for index in range(len(profile)) if index not in partners]
     others_left = sorted(index for queue in waiting.values() for index in queue)

@@ -25,6 +25,11 @@ def test_each_command_has_help(name):
     assert f"Usage: jaxmodel {name}" in run(name, "--help").out
 
 
+def test_ppt_gpus_options_have_a_group_of_their_own():
+    usual, theirs = run("predict", "--help").out.split("What PPT-GPU's files leave out:")
+    assert theirs.count("\n  --") == 6 and "--gpu" in usual and "--registers" not in usual
+
+
 @pytest.mark.parametrize(
     "arguments",
     [

@@ -1,8 +1,12 @@
+import json
+
+import numpy as np
 import pytest
 from command_line import run
 from named_traces import write_trace
 
 import jaxmodel as jm
+from jaxmodel.cli.output import print_json
 from jaxmodel.model.prediction import STACK
 
 FIELDS = """source id name cycles seconds warp_instructions thread_instructions ipc theoretical_occupancy
@@ -74,3 +78,19 @@ def test_another_generation_than_the_traces_is_said_once():
     assert "sm_90 (Hopper), another generation than rtx3090 (Ampere)" in note
     assert other.err == f"note: {note}\n"
     assert (same.err, same.json["notes"], same.json["kernels"][0]["sm_version"]) == ("", [], 90)
+
+
+def test_ids_are_shown_only_where_they_differ(tmp_path):
+    def headings(launch):
+        traces = write_trace(tmp_path / "a", "a"), write_trace(tmp_path / "b", "b", launch)
+        return run("predict", *traces).out.splitlines()[3].split()[:2]
+
+    assert (headings(1), headings(2)) == (["kernel", "time"], ["id", "kernel"])
+
+
+def test_json_is_ascii_and_has_no_nan(capsys):
+    rows = [{"name": "gr\u00f6\u00dfe \udce9", "rate": np.float32("nan")}, {"name": "k", "rate": np.array([np.inf, 1])}]
+    print_json({"none": iter(()), "kernels": iter(rows)})
+    printed = capsys.readouterr().out
+    expected = [{"name": rows[0]["name"], "rate": None}, {"name": "k", "rate": [None, 1]}]
+    assert printed.isascii() and json.loads(printed) == {"none": [], "kernels": expected}

@@ -1,6 +1,8 @@
 """The report, in a real browser."""
 
 import csv
+import json
+import re
 import shutil
 from dataclasses import replace
 from itertools import combinations
@@ -270,11 +272,21 @@ def test_five_thousand_launches(visit, folder):
 def test_a_sample_of_launches_stands_for_their_time_and_covers_each_kernel():
     seconds = np.random.default_rng(0).lognormal(0, 2, 5000)
     seconds[0] = 1e-9
-    kernels = [
-        {"name": "rare" if i == 0 else f"k{i % 7}", "source": "", "build": None, "seconds": time}
-        for i, time in enumerate(seconds)
-    ]
-    indices, weights = representatives(kernels)
+    builds = np.arange(5000) % 7
+    builds[0] = 7
+    indices, weights = representatives(seconds, builds)
     assert len(indices) <= 2 * MOST_STUDIED and {0, seconds.argmax()} <= set(indices)
     assert weights @ seconds[indices] == pytest.approx(seconds.sum())
     assert (weights * seconds[indices])[indices % 7 == 3].sum() / seconds[3::7].sum() == pytest.approx(1, abs=0.1)
+
+
+def test_the_roofs_are_the_models_and_warm_measurements_warm_the_page(folder, tmp_path):
+    (tmp_path / "warm.csv").write_text("kernel,cycles,warm\nsaxpy,30000,yes\n")
+    a100 = jm.gpu("a100")
+    gpu = a100.set({"clock": "x2", "sm.issue_width": 2})
+    page = jm.report(jm.profile(folder / "<b>app").take([0]), gpu, tmp_path / "a.html", measured=tmp_path / "warm.csv")
+    data = json.loads(re.search(r'id="data">(.*)</script>', page.read_text(encoding="utf-8"))[1])
+    (view,) = data["gpus"]
+    assert view["peak_issue"] == pytest.approx(108 * 4 * 2 * gpu["clock"], rel=1e-5)
+    assert view["peak_bytes"]["L2"] == pytest.approx(a100["l2.bandwidth"] * a100["l2.clock"], rel=1e-5)
+    assert data["warm"] and view["cycles"] == pytest.approx(data["measured"]["rows"][0]["predicted_cycles"])

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import pytest
 from command_line import run
 
@@ -56,3 +58,23 @@ def test_predict_draws_its_cycle_stacks_alike_each_time(tmp_path):
         assert run("predict", *KERNELS, "--plot", tmp_path / name).code == 0
     drawn = (tmp_path / "one.svg").read_text()
     assert drawn == (tmp_path / "two.svg").read_text() and "<!-- saxpy -->" in drawn and "<!-- memory data -->" in drawn
+
+
+def test_names_pair_in_full(mix):
+    def named(names):
+        kernels = (replace(k, launch=replace(k.launch, name=name)) for k, name in zip(mix.kernels, names, strict=True))
+        return replace(mix, kernels=tuple(kernels))
+
+    profile = named(["library_" * 8 + tile for tile in ("64", "128")])
+    assert [k["speedup"] for k in jm.compare(profile, "h100", other_profile=profile.take([1, 0])).kernels] == [1, 1]
+
+
+def test_each_side_says_if_its_gpu_is_of_another_generation():
+    assert "another generation than a100" in run("compare", KERNELS[0], "--gpu", "h100", "--gpu", "a100").err
+
+
+def test_two_builds_of_a_kernel_get_a_bar_each(mix, tmp_path):
+    twice = mix.take([1, 1])
+    builds = replace(twice, kernels=tuple(replace(k, source=f"v{i}/k.traceg") for i, k in enumerate(twice.kernels)))
+    (chart,) = jm.plot_stacks(jm.summarize(builds, "h100"), tmp_path / "stacks.svg").axes
+    assert [label.get_text() for label in chart.get_yticklabels()] == ["saxpy (v0)", "saxpy (v1)"]

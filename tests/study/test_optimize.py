@@ -88,8 +88,9 @@ def test_the_result_is_buildable_and_takes_nothing_that_buys_nothing(mix):
 
 
 def test_it_says_what_is_free_and_when_the_lead_is_within_the_error(mix, caplog):
-    (row,) = jm.optimize(mix, GPU, {"launch.latency": "x0.99:x1"}, model="toy").to_pylist()
+    vary = {"launch.latency": "x0.99:x1", "clock+l2.clock": "x1"}
+    (row,) = jm.optimize(mix, GPU, vary, model="toy").to_pylist()
     assert row["speedup_low"] < 1 < row["speedup"] < row["speedup_high"]
-    assert "charged for launch.latency" in caplog.text and "smaller than the model's error" in caplog.text
+    assert "charged for launch.latency, so" in caplog.text and "smaller than the model's error" in caplog.text
     with pytest.raises(jm.InputError, match="within --max-power 1: the nearest draws"):
         jm.optimize(mix, GPU, {"sms": (8, 16)}, max_power=1, model="toy")

@@ -25,7 +25,7 @@ from trace_text import (
 )
 
 import jaxmodel as jm
-from jaxmodel.reports.records import caveats
+from jaxmodel.reports.caveats import caveats
 from jaxmodel.traces import address_batches, opcodes
 from jaxmodel.traces.schema import ADDRESSES, CODE, PATTERNS, PREDICATE, STEPS, UNIFORM_REGISTER, WARPS, Space
 

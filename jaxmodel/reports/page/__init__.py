@@ -1,12 +1,12 @@
 """One self-contained HTML page. Python gathers the figures as JSON, and the page draws the launch that is chosen."""
 
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
 from pathlib import Path
 
 import jinja2
 from plotly.offline import get_plotlyjs
 
+from jaxmodel import __version__
 from jaxmodel.errors import InputError
 from jaxmodel.files import atomic, job
 from jaxmodel.hardware.gpu import Gpu
@@ -45,7 +45,7 @@ def report(
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     page = environment.get_template("page.html").render(
-        data=data, curves=CURVES, title=title or data["subject"], plotly=get_plotlyjs(), version=version("jaxmodel")
+        data=data, curves=CURVES, title=title or data["subject"], plotly=get_plotlyjs(), version=__version__
     )
     with atomic(path) as scratch:
         scratch.write_text(page, encoding="utf-8", errors="replace")

@@ -68,6 +68,7 @@ const launchTable = new Table("launches", {
   onChoose: (row) => explain(row.longest),
 });
 
+const idsTell = data.launches.some((launch) => launch.id !== data.launches[0].id);
 const folderOf = (row) => data.launches[row.longest].folder;
 
 function filteredRows() {
@@ -90,7 +91,8 @@ function showLaunches() {
     style: "lesser",
   });
   const columns = [
-    grouped ? { title: "launches", value: (row) => row.members.length } : { title: "id", value: (row) => data.launches[row.longest].id, show: String },
+    grouped && { title: "launches", value: (row) => row.members.length },
+    !grouped && idsTell && { title: "id", value: (row) => data.launches[row.longest].id, show: String },
     { title: "kernel", text: true, style: "long", value: (row) => row.label, tip: (row) => kernelOf(row.longest).full },
     !grouped && foldersTell && { title: "folder", text: true, style: "long minor", value: folderOf },
     ...data.gpus.map((view, index) => ({ title: on("time", view), value: (row) => row.times[index], show: time, style: view === gpu() ? "" : "lesser" })),

@@ -1,18 +1,19 @@
 """Everything that the page shows, as plain data."""
 
 import math
+import os
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Callable, Sequence
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.hardware.gpu import SET_BY_USER, Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value
+from jaxmodel.model.latencies import l2_cycle
 from jaxmodel.model.predict import ModelLike, model_name
 from jaxmodel.names import demangle, folder_name
 from jaxmodel.profiles.demand.coalescing import SECTOR
@@ -20,17 +21,19 @@ from jaxmodel.profiles.profile import Profile
 from jaxmodel.reports import accuracy
 from jaxmodel.reports.energy import ENERGY_MEANINGS
 from jaxmodel.reports.page import what_if
-from jaxmodel.reports.records import Record, build_labels, build_of, summarize
+from jaxmodel.reports.records import Summary, summarize
 from jaxmodel.reports.wording import IDLE_SHOWN, STACK_MEANINGS, occupancy_limiter, place, shape
 from jaxmodel.study.caches.analysis import cache
 from jaxmodel.study.calibrate.cases import Observed
-from jaxmodel.study.calibrate.validation import validate
+from jaxmodel.study.calibrate.validation import Validation, validate
+from jaxmodel.study.launches import Record, ranked
 from jaxmodel.text import csv_text, plain
 
 MOST_INSTRUCTIONS = 5  # by each kind of cost
 MOST_RESOURCES = 8
 MOST_LINES = 10
 _HEADLINE = ("sms", "clock", "l1.size", "l2.size", "dram.bandwidth")
+_TOTALS = ("seconds", "seconds_range", "cycles", "joules", "watts", "power_is_estimate")
 _AS_IS = (
     "seconds",
     "cycles",
@@ -56,64 +59,50 @@ def content(
     source: bool,
     progress: Callable[[int, int], None],
 ) -> Record:
-    validation = None if measured is None else _measured(profile, gpus[0], measured, model, warm)
-    warm = bool(warm)
-    first = summarize(profile, gpus[0], None, model, warm, lambda rows: what_if.representatives(rows).indices.tolist())
-    sample = what_if.representatives(first.kernels)
-    summaries = [
-        first,
-        *(summarize(profile, g, None, model, warm, lambda _: sample.indices.tolist()) for g in gpus[1:]),
-    ]
-    studied = profile.take(sample.indices)
-    views: list[Record] = []
-    for number, (gpu, summary) in enumerate(zip(gpus, summaries, strict=True)):
+    validation = None if measured is None else _validated(profile, gpus[0], measured, model, warm)
+    if warm is None:  # as the measurements were taken, so that a launch has one time all over the page
+        warm = validation is not None and bool(validation.column("warm").all())
+    first = summarize(profile, gpus[0], None, model, warm, lambda summary: _sample(summary).indices.tolist())
+    sample = _sample(first)
+    indices, studied = sample.indices.tolist(), profile.take(sample.indices)
+    views, notes = list[Record](), list[str]()
+    for number, gpu in enumerate(gpus):
         progress(2 * number + 1, 2 * len(gpus) + 1)
-        seconds = sample.weights * [summary.kernels[index]["seconds"] for index in sample.indices]
-        ranking, *rankings = what_if.rankings(studied, gpu, seconds, model, warm)
-        rows = [summary.kernels[index] for index in sample.indices]
+        summary = summarize(profile, gpu, None, model, warm, lambda _: indices) if number else first
+        ranking, *rankings = what_if.rankings(studied, gpu, sample.weights * summary.times[indices], model, warm)
         progress(2 * number + 2, 2 * len(gpus) + 1)
-        caches = cache(studied, gpu, warm=warm).kernels
+        details = zip(summary.records(indices), cache(studied, gpu, warm=warm).kernels, rankings, strict=True)
         views.append(
             _gpu(gpu, gpus)
-            | {
-                "seconds": summary.seconds,
-                "seconds_range": summary.seconds_range,
-                "cycles": summary.cycles,
-                "joules": summary.joules,
-                "watts": summary.watts,
-                "power_is_estimate": summary.power_is_estimate,
-                "ranking": ranking,
-                "curve_keys": what_if.curve_keys(ranking, _main_bottleneck(summary.kernels)),
-            }
-            | {"launches": [_launch(kernel) for kernel in summary.kernels]}
-            | {"studies": [_study(studied, i, rows[i], caches[i], rankings[i], source) for i in range(len(studied))]}
+            | {name: getattr(summary, name) for name in _TOTALS}
+            | {"ranking": ranking, "curve_keys": what_if.curve_keys(ranking, summary.main_bottleneck())}
+            | {"launches": [*map(_launch, summary.records())]}
+            | {"studies": [_study(studied, index, *each, source) for index, each in enumerate(details)]}
         )
+        notes += summary.notes
     for gpu, view in zip(gpus, views, strict=True):
         view["curves"] = what_if.curves(studied, gpu, _wanted_curves(views), sample.weights, model, warm)
-    launches, kernels = _identities(summaries[0].kernels)
-    subject = kernels[0]["short"] if len(kernels) == 1 else f"{len(launches):,} launches of {len(kernels):,} kernels"
+    launches, kernels = _identities(first)
+    subject = kernels[0]["short"] if len(kernels) == 1 else f"{len(profile):,} launches of {len(kernels):,} kernels"
     data = {
         "subject": f"{subject} on {', '.join(view['name'] for view in views)}",
         "model": model_name(model),
         "warm": warm,
-        "notes": [*dict.fromkeys(plain(note) for summary in summaries for note in summary.notes)],
+        "notes": [*dict.fromkeys(map(plain, notes))],
         "stack": STACK_MEANINGS,
         "energy": ENERGY_MEANINGS,
         "meanings": {name: key.meaning for name, key in KEYS.items()},
         "kernels": kernels,
         "launches": launches,
-        "studied": sample.indices,
+        "studied": indices,
         "gpus": views,
-        "measured": validation,
+        "measured": validation and _measured(profile, validation),
     }
     return _rounded(data)
 
 
-def _main_bottleneck(kernels: list[Record]) -> str:
-    seconds: Counter[str] = Counter()
-    for kernel in kernels:
-        seconds[kernel["bottleneck"]] += kernel["seconds"]
-    return seconds.most_common(1)[0][0]
+def _sample(summary: Summary) -> what_if.Sample:
+    return what_if.representatives(summary.times, summary.builds.of_launch)
 
 
 def _wanted_curves(views: list[Record]) -> dict[str, set[int]]:
@@ -137,25 +126,24 @@ def _rounded(value: Any) -> Any:
     return [*map(_rounded, value)] if isinstance(value, list | tuple) else value
 
 
-def _identities(rows: list[Record]) -> tuple[list[Record], list[Record]]:
+def _identities(summary: Summary) -> tuple[list[Record], list[Record]]:
     """Launches, and the kernels that they name. The page travels, so it holds no full path."""
-    numbers: dict[tuple, int] = {}
-    labels = build_labels(rows)
-    kernels: list[Record] = []
-    launches = []
-    for row in rows:
-        if numbers.setdefault(build_of(row), len(kernels)) == len(kernels):
-            short = plain(labels[build_of(row)])
-            kernels.append({"short": short, "full": plain(demangle(row["name"])), "csv": csv_text(short)})
+    builds, kernels, launches = summary.builds, list[Record](), []
+    for kernel, build in zip(summary.launches, builds.of_launch.tolist(), strict=True):
+        launch, folder = kernel.launch, plain(folder_name(kernel.source))
+        if build == len(kernels):
+            short = plain(builds.labels[build])
+            kernels.append({"short": short, "full": plain(demangle(launch.name)), "csv": csv_text(short)})
         launches.append(
             {
-                "kernel": numbers[build_of(row)],
-                "folder": plain(folder_name(row["source"])),
-                "folder_csv": csv_text(plain(folder_name(row["source"]))),
-                "file": plain(PurePath(row["source"]).name),
-                "grid": shape(row["grid"]),
-                "block": shape(row["block"]),
-                **{name: row[name] for name in ("id", "registers", "shared_bytes", "warp_instructions")},
+                "kernel": build,
+                "folder": folder,
+                "folder_csv": csv_text(folder),
+                "file": plain(os.path.basename(kernel.source)),
+                "grid": shape(launch.grid),
+                "block": shape(launch.block),
+                "warp_instructions": kernel.warp_instructions,
+                **{name: getattr(launch, name) for name in ("id", "registers", "shared_bytes")},
             }
         )
     return launches, kernels
@@ -165,7 +153,7 @@ def _gpu(gpu: Gpu, every: Sequence[Gpu]) -> Record:
     namesakes = [other for other in every if other.name == gpu.name]
     number = next(index for index, other in enumerate(namesakes, 1) if other is gpu)
     name = plain(gpu.name) + (f" ({number})" if len(namesakes) > 1 else "")
-    changed = [key for key, source in gpu.sources.items() if source == "set by the user"]
+    changed = [key for key, source in gpu.sources.items() if source == SET_BY_USER]
     clock = float(gpu["clock"])
     return {
         "name": name,
@@ -175,18 +163,18 @@ def _gpu(gpu: Gpu, every: Sequence[Gpu]) -> Record:
         "headline": {key: format_value(KEYS[key], gpu[key], 4) for key in _HEADLINE},
         "changed": [f"{key}={format_value(KEYS[key], gpu[key])}" for key in changed],
         "l2_size": float(gpu["l2.size"]),
-        "peak_issue": float(gpu["sms"] * gpu["sm.subcores"]) * clock,
+        "peak_issue": float(gpu["sms"] * gpu["sm.subcores"] * gpu["sm.issue_width"]) * clock,
         "peak_bytes": {
             "L1": float(gpu["sms"] * gpu["l1.bandwidth"]) * clock,
-            "L2": float(gpu["l2.bandwidth"]) * clock,
+            "L2": float(gpu["l2.bandwidth"] / l2_cycle(gpu)) * clock,
             "DRAM": float(gpu["dram.bandwidth"]),
         },
     }
 
 
 def _largest(shares: Record, whole: float) -> Record:
-    ranked = sorted(((key, (value or 0) / whole) for key, value in shares.items()), key=lambda item: -item[1])
-    return {key: round(share, 5) for key, share in ranked[:MOST_RESOURCES] if share >= 0.005}
+    by_size = sorted(((key, (value or 0) / whole) for key, value in shares.items()), key=lambda item: -item[1])
+    return {key: round(share, 5) for key, share in by_size[:MOST_RESOURCES] if share >= 0.005}
 
 
 def _launch(kernel: Record) -> Record:
@@ -233,14 +221,18 @@ def _instructions(profile: Profile, index: int, accesses: list[Record]) -> list[
     chosen: set[int] = set()
     for cost in ("stall", "l1_missed_sectors", "bank_conflicts"):
         costs = np.array([row.get(cost) or 0 for row in rows])
-        chosen.update(place for place in np.argsort(-costs, kind="stable")[:MOST_INSTRUCTIONS] if costs[place] > 0)
+        chosen.update(place for place in ranked(costs)[:MOST_INSTRUCTIONS] if costs[place] > 0)
     return sorted((rows[place] for place in sorted(chosen)), key=lambda row: -row["stall"])
 
 
-def _measured(profile: Profile, gpu: Gpu, measured: Observed, model: ModelLike, warm: bool | None) -> Record:
+def _validated(profile: Profile, gpu: Gpu, measured: Observed, model: ModelLike, warm: bool | None) -> Validation:
     validation = validate(profile, gpu, measured, model=model, warm=warm)
     if not validation.kernels:
         raise InputError("the page compares times, and these measurements hold only watts; give them to `validate`")
+    return validation
+
+
+def _measured(profile: Profile, validation: Validation) -> Record:
     fields = ("measured_cycles", "predicted_cycles", "error", "bottleneck")
     launches = {(kernel.source, kernel.launch.id): index for index, kernel in enumerate(profile.kernels)}
     rows = [

@@ -10,10 +10,11 @@ from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import format_value, is_whole
 from jaxmodel.model.predict import ModelLike
 from jaxmodel.profiles.profile import Profile
-from jaxmodel.reports.records import Record, most_telling
-from jaxmodel.reports.study_tables import telling_keys
+from jaxmodel.reports.records import most_telling
+from jaxmodel.reports.sensitivity_tables import SLOPES, telling_keys
 from jaxmodel.study.explore.evaluate import Study
 from jaxmodel.study.explore.sensitivity import sensitivity
+from jaxmodel.study.launches import Record
 
 MOST_STUDIED = 128  # launches that stand for the application; as many again may be added to cover each kernel
 RANKED_KEYS = 10
@@ -28,22 +29,19 @@ class Sample(NamedTuple):
     weights: np.ndarray  # how many launches each stands for
 
 
-def representatives(kernels: Sequence[Record]) -> Sample:
+def representatives(seconds: np.ndarray, builds: np.ndarray) -> Sample:
     """Every launch, or of many: a sample in proportion to time, and the longest launch of each kernel."""
-    if len(kernels) <= 2 * MOST_STUDIED:
-        return Sample(np.arange(len(kernels)), np.ones(len(kernels)))
-    seconds = np.array([kernel["seconds"] for kernel in kernels])
-    names = np.unique([kernel["name"] for kernel in kernels], return_inverse=True)[1]
-    order = np.lexsort((seconds, names))
-    step = seconds.sum() / MOST_STUDIED
+    if len(seconds) <= 2 * MOST_STUDIED:
+        return Sample(np.arange(len(seconds)), np.ones(len(seconds)))
+    order, step = np.lexsort((seconds, builds)), seconds.sum() / MOST_STUDIED
     hits = order[np.searchsorted(seconds[order].cumsum(), (np.arange(MOST_STUDIED) + 0.5) * step)]
-    indices = np.union1d(hits, most_telling(list(kernels), MOST_STUDIED))
-    return Sample(indices, (np.bincount(hits, minlength=len(kernels)) * step / seconds)[indices])
+    indices = np.union1d(hits, most_telling(seconds, builds, MOST_STUDIED))
+    return Sample(indices, (np.bincount(hits, minlength=len(seconds)) * step / seconds)[indices])
 
 
 def rankings(profile: Profile, gpu: Gpu, seconds: np.ndarray, model: ModelLike, warm: bool) -> list[list[Record]]:
     """The keys that matter to the whole, in which each launch counts for `seconds`, and then to each launch."""
-    table = sensitivity(profile, gpu, per_kernel=True, model=model, warm=warm).drop_columns("kernel")
+    table = sensitivity(profile, gpu, per_kernel=True, model=model, warm=warm).select(["key", "value", *SLOPES])
     keys = len(table) // (1 + len(profile))
     launches = [table.slice(start, keys).to_pylist() for start in range(keys, len(table), keys)]
     by_key = zip(*(sorted(launch, key=lambda row: row["key"]) for launch in launches), strict=True)
@@ -52,7 +50,7 @@ def rankings(profile: Profile, gpu: Gpu, seconds: np.ndarray, model: ModelLike, 
         values = [row[name] for row in same]
         return None if None in values else float(np.average(values, weights=seconds))
 
-    whole = [same[0] | {name: mean(same, name) for name in ("elasticity", "halved", "doubled")} for same in by_key]
+    whole = [same[0] | {name: mean(same, name) for name in SLOPES} for same in by_key]
     whole.sort(key=lambda row: -abs(row["elasticity"]))
     return [
         [row | {"value": format_value(KEYS[row["key"]], row["value"], 4)} for row in telling_keys(ranked)[:RANKED_KEYS]]

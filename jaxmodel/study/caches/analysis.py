@@ -1,11 +1,9 @@
 """Cache analysis: hit rates and traffic on one GPU, the same at every other size, and the instructions behind them."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePath
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import jax
@@ -18,7 +16,6 @@ from jaxmodel.hardware.specs import gpu as load_gpu
 from jaxmodel.model.caches.copies import with_copies_of
 from jaxmodel.model.inputs import GpuLike
 from jaxmodel.model.prediction import Traffic
-from jaxmodel.names import short_name
 from jaxmodel.notebook import html_table
 from jaxmodel.profiles import Profile
 from jaxmodel.profiles.demand.coalescing import SECTOR
@@ -29,6 +26,7 @@ from jaxmodel.profiles.schema import LINE_SIZES, Arrays
 from jaxmodel.study.caches.curves import DISTANCES, L1_SIZES, L2_SIZES, knees, over_sizes
 from jaxmodel.study.caches.figures import FIGURES
 from jaxmodel.study.caches.instructions import ranked_instructions
+from jaxmodel.study.launches import Record, identity
 from jaxmodel.study.refusals import require_launch
 from jaxmodel.traces import open_traces
 from jaxmodel.traces.schema import Trace
@@ -37,7 +35,6 @@ if TYPE_CHECKING:
     import pyarrow as pa
 
 MOST_EXACT_ACCESSES = 10**8  # of one kernel, to lines: an exact analysis holds them all in memory
-Record = dict[str, Any]
 
 
 class Level(NamedTuple):
@@ -88,19 +85,8 @@ class CacheAnalysis:
             for name, values in self.figures.items()
         }
         return [
-            {"source": kernel.source, "id": kernel.launch.id, "name": kernel.launch.name}
-            | {"short_name": short_name(kernel.launch.name)}
-            | {name: values[index] for name, values in columns.items()}
+            identity(kernel) | {name: values[index] for name, values in columns.items()}
             for index, kernel in enumerate(self.profile.kernels)
-        ]
-
-    def labels(self) -> list[str]:
-        """Each launch's short name, with its folder where launches of several applications share a name and an id."""
-        names = [(short_name(kernel.launch.name), kernel.launch.id) for kernel in self.profile.kernels]
-        counts = Counter(names)
-        return [
-            f"{PurePath(kernel.source).parent.name}: {name[0]}" if counts[name] > 1 else name[0]
-            for name, kernel in zip(names, self.profile.kernels, strict=True)
         ]
 
     def to_dict(self) -> Record:

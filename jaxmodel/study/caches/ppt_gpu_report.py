@@ -1,17 +1,15 @@
 """Each figure of PPT-GPU's report, from the `ppt-gpu` model."""
 
 import math
-from typing import Any
 
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.model.predict import predict
 from jaxmodel.profiles import Kernel
 from jaxmodel.profiles.isa.opcodes import Access
+from jaxmodel.study.launches import Record
 from jaxmodel.study.refusals import require_launch
 from jaxmodel.traces.opcodes import mnemonic
-
-Record = dict[str, Any]
 
 _ATOMICS, _REDUCTIONS = ("ATOM", "ATOMG"), ("RED", "REDG")
 

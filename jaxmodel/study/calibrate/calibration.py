@@ -22,7 +22,8 @@ from jaxmodel.study.calibrate.intervals import with_own_interval
 from jaxmodel.study.calibrate.measurements import Measurement
 from jaxmodel.study.calibrate.pairing import Pairing
 from jaxmodel.study.calibrate.solver import noise_of
-from jaxmodel.study.calibrate.validation import Record, Validation, compare
+from jaxmodel.study.calibrate.validation import Validation, validation_of
+from jaxmodel.study.launches import Record
 from jaxmodel.text import first_few, percent
 
 _NEGLIGIBLE = 5e-4  # a change of the mean error that is lost in printing it
@@ -99,7 +100,7 @@ def calibrate(
     pairing = pair_with(profile, measured)
     gpu, notes = as_calibrated(gpu, [row for _, row in pairing.pairs])
     cases = lay_out(profile, gpu, pairing, model, warm)
-    before = compare(profile, gpu, pairing, cases, notes)
+    before = validation_of(profile, gpu, pairing, cases, notes)
     fitted, times, power = gpu, fitting.Fit(gpu, (), np.nan, np.zeros(0), None, 0), None
     kept_start, timing_keys = "", [key for key in keys if not is_power_key(key)]
     power_keys = [key for key in keys if is_power_key(key)] if fit else power_fit.DEFAULT_KEYS
@@ -128,7 +129,7 @@ def calibrate(
     if before.power and power_keys:
         metered = _only(pairing, lambda row: row.watts is not None)
         own_cases = lay_out(profile, fitted, metered, model, warm)
-        start = np.log1p([row["watts_error"] for row in compare(profile, fitted, metered, own_cases, []).power])
+        start = np.log1p([row["watts_error"] for row in validation_of(profile, fitted, metered, own_cases, []).power])
         watts, source = (
             np.array([row.watts for _, row in metered.pairs]),
             f"fitted to {_data(metered, 'measured watts')}",
@@ -140,7 +141,7 @@ def calibrate(
         power = {"mape_before": before.watts_mape, "mape": _mape(result.residuals), "kept_start": reason or None}
         power["cross_validated_mape"] = None if result.held_out is None else _mape(result.held_out)
 
-    after = compare(profile, fitted, pairing, cases, notes)
+    after = validation_of(profile, fitted, pairing, cases, notes)
     for case, (kernel, outlier) in enumerate(zip(after.kernels, times.outliers.tolist(), strict=True)):
         kernel["error_before"] = before.kernels[case]["error"]
         kernel["cross_validated_error"] = None if times.held_out is None else float(np.expm1(times.held_out[case]))

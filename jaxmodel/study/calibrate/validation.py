@@ -1,7 +1,7 @@
 """Predicted against measured."""
 
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
@@ -9,19 +9,18 @@ import numpy as np
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.model.predict import ModelLike, model_name
-from jaxmodel.names import folder_name, short_name
+from jaxmodel.names import folder_name
 from jaxmodel.notebook import html_table
 from jaxmodel.study.calibrate.cards import as_validated
 from jaxmodel.study.calibrate.cases import Cases, Observed, lay_out, pair_with, settings_of
 from jaxmodel.study.calibrate.measurements import COUNTERS
 from jaxmodel.study.calibrate.pairing import Pairing
+from jaxmodel.study.launches import Record, identity
 from jaxmodel.study.refusals import require_launch
 from jaxmodel.text import percent
 
 if TYPE_CHECKING:
     from jaxmodel.profiles import Profile
-
-Record = dict[str, Any]
 
 # With less traffic than this, a counter mostly sees instruction fetches and the profiler itself.
 FEWEST_SECTORS = 1000
@@ -119,10 +118,10 @@ def validate(
     profile, gpu = loaded(profile, gpu)
     pairing = pair_with(profile, measured)
     gpu, notes = as_validated(gpu, [row for _, row in pairing.pairs])
-    return compare(profile, gpu, pairing, lay_out(profile, gpu, pairing, model, warm), notes)
+    return validation_of(profile, gpu, pairing, lay_out(profile, gpu, pairing, model, warm), notes)
 
 
-def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases, notes: list[str]) -> Validation:
+def validation_of(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases, notes: list[str]) -> Validation:
     predictions = jax.device_get(cases.predict(gpu))
     prediction = predictions[cases.modes[0]]
     for case in np.flatnonzero(prediction.refusal)[:1]:
@@ -139,7 +138,7 @@ def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases, notes:
         cycles, measured_cycles = float(prediction.cycles[case]) * in_own_cycles, row.cycles or float(measured[case])
         counters = {name: (value, float(getattr(prediction, name)[case])) for name, value in row.counters.items()}
         record = {
-            **_identity(kernel),
+            **identity(kernel),
             "workload": row.workload or folder_name(kernel.source),
             "clock": clock,
             "settings": {key: value for key, value in settings.items() if value != gpu[key]},
@@ -167,7 +166,7 @@ def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases, notes:
         gpu.name,
         model_name(cases.model),
         kernels,
-        [_identity(profile.kernels[index]) for index in pairing.lone_traces],
+        [identity(profile.kernels[index]) for index in pairing.lone_traces],
         [
             {"name": row.name, "workload": row.workload, "measured_in": row.place, "reason": row.flaw or None}
             for row in pairing.lone_rows
@@ -175,8 +174,3 @@ def compare(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases, notes:
         notes,
         power,
     )
-
-
-def _identity(kernel: Any) -> Record:
-    name = kernel.launch.name
-    return {"source": kernel.source, "id": kernel.launch.id, "name": name, "short_name": short_name(name)}

@@ -5,12 +5,12 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import cache, partial
-from importlib.metadata import version
+from functools import partial
 from typing import Any
 
 from loky import cpu_count
 
+from jaxmodel import __version__
 from jaxmodel.errors import InputError
 
 CONNECT_SECONDS = 10
@@ -33,7 +33,7 @@ class Cluster(Executor):
         self._executor = client.get_executor(pure=False)
 
     def submit(self, function: Callable[..., Any], /, *arguments: Any, **options: Any) -> Future:
-        future: Future = self._executor.submit(_in_release, _release(), partial(function, **options), *arguments)
+        future: Future = self._executor.submit(_in_release, __version__, partial(function, **options), *arguments)
         return future
 
     def shutdown(self, wait: bool = True, *, cancel_futures: bool = False) -> None:
@@ -94,14 +94,9 @@ def in_order(started: Iterable[tuple[Any, Future]], width: Callable[[], int]) ->
             future.cancel()
 
 
-@cache
-def _release() -> str:
-    return version("jaxmodel")
-
-
 def _in_release(release: str, function: Callable[..., Any], *arguments: Any) -> Any:
-    if release != _release():
-        raise InputError(f"a worker has jaxmodel {_release()}, and this is {release}; install the same on all")
+    if release != __version__:
+        raise InputError(f"a worker has jaxmodel {__version__}, and this is {release}; install the same on all")
     return function(*arguments)
 
 

@@ -4,7 +4,7 @@ import difflib
 import logging
 from collections.abc import Callable, Iterator
 from functools import partial
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -26,6 +26,7 @@ from jaxmodel.text import first_few, plain
 
 _TITLE_ROWS = 100  # the header is looked for among this many
 _BATCH = 512  # rows: few enough to be freed before Python's collector walks them
+_CHUNK = 2**16  # designs that are checked at once
 _KEYS_BY_WORDS = {words_of(name): name for name in KEYS}
 
 
@@ -35,17 +36,25 @@ def listed_designs(gpu: Gpu, source: Any) -> tuple[int, tuple[str, ...], Callabl
     numbers = Numbers((), ",")
     if not isinstance(source, pa.Table) and not _is_parquet(source):
         source, numbers = _read_text(source)
-    chunks = partial(_chunks, gpu, source, numbers, name)
-    total, keys = 0, []
-    for chunk in chunks(2**16):
+    chunks: Callable[[int], Iterator[Columns]] = partial(_chunks, gpu, source, numbers, name)
+    total, keys, held = 0, [], []
+    for chunk in chunks(_CHUNK):
         keys = [key for key in chunk if key != LABEL]
         total += len(chunk[keys[0]])
+        if isinstance(source, pa.Table):  # a Parquet file may not fit in memory, so that is read again
+            held.append(chunk)
     if not total:
         raise InputError(f"{name}: no designs; write a header of hardware keys, then a row for each design")
     headings = source.column_names if isinstance(source, pa.Table) else pq.read_schema(source).names
     if unused := _unused(headings):
         logging.getLogger("jaxmodel").warning(plain(f"{name}: no hardware keys, so left out: {first_few(unused, 8)}"))
-    return total, tuple(keys), chunks
+    return total, tuple(keys), partial(_slices, held) if held else chunks
+
+
+def _slices(held: list[Columns], size: int) -> Iterator[Columns]:
+    for chunk in held:
+        for start in range(0, len(next(iter(chunk.values()))), size):
+            yield {name: values[start : start + size] for name, values in chunk.items()}
 
 
 def _is_parquet(path: Any) -> bool:
@@ -64,21 +73,27 @@ def _read_text(path: Any) -> tuple[pa.Table, Numbers]:
         header = _find_header(top)
         headings, positions = header.headings, [column.position for column in _key_columns(header.headings).values()]
         wanted = [place for place, heading in enumerate(headings) if heading.lower() not in RESULT_COLUMNS]
-        pieces: dict[int, list[pa.Array]] = {place: [] for place in wanted}
+        batches = []
         with split_rows(chain(top, stream), header, labelled=0 not in positions) as reader:
             first: list[str] = next((cells for cells in islice(reader, 1, None) if "".join(cells).strip()), [])
             with_units = _with_units(headings, [*map(str.strip, first)])
             headings, rows = with_units or headings, chain([] if with_units else [first], reader)
             while batch := list(islice(rows, _BATCH)):
-                columns = list(zip_longest(headings, *batch, fillvalue=""))
-                if any("".join(column).strip() for column in columns[len(headings) :]):
-                    place = next(i for i, cells in enumerate(batch) if "".join(cells[len(headings) :]).strip())
-                    raise too_many_cells(header.lines_above + reader.line_num - len(batch) + place + 1)
-                for place in wanted:
-                    pieces[place].append(pa.array(columns[place], pa.string())[1:])
-    texts = {place: pc.utf8_trim_whitespace(pa.chunked_array(own, pa.string())) for place, own in pieces.items()}
+                if {*map(len, batch)} != {len(headings)}:
+                    batch = _evened(batch, len(headings), header.lines_above + reader.line_num)
+                batches.append(pa.array(batch, pa.list_(pa.string(), len(headings))))
+    cells = pa.chunked_array(batches, pa.list_(pa.string(), len(headings)))
+    texts = {place: pc.list_element(cells, place) for place in wanted}
     evidence = chain.from_iterable(_telling_cells(texts[place]) for place in positions)
     return pa.table(list(texts.values()), [headings[place] for place in wanted]), Numbers(evidence, header.separator)
+
+
+def _evened(rows: list[list[str]], width: int, last_line: int) -> list[list[str]]:
+    """Each row with a cell for each heading."""
+    for line, cells in enumerate(rows, last_line - len(rows) + 1):
+        if "".join(cells[width:]).strip():
+            raise too_many_cells(line)
+    return [cells[:width] + [""] * (width - len(cells)) for cells in rows]
 
 
 def _with_units(headings: list[str], cells: list[str]) -> list[str]:
@@ -99,6 +114,7 @@ def _with_units(headings: list[str], cells: list[str]) -> list[str]:
 
 def _telling_cells(texts: pa.ChunkedArray) -> list[str]:
     """Enough cells to show a column's decimal mark: one plain decimal, and each that is not plain."""
+    texts = pc.utf8_trim_whitespace(texts)
     texts = texts.filter(pc.invert(pc.ascii_is_decimal(texts)))
     is_plain = pc.match_substring_regex(texts, UNAMBIGUOUS)
     decimals = texts.filter(pc.and_(is_plain, pc.match_substring(texts, ".")))

@@ -152,9 +152,11 @@ class _Space:
     def free_keys(self) -> list[str]:
         """Those that are amounts, and cost nothing. A clock costs power, and shared memory comes out of L1."""
         smallest, *largest = self.area(np.vstack([np.zeros(len(self.axes)), np.eye(len(self.axes))]))
-        free = [name for axis, size in zip(self.axes, largest, strict=True) if size == smallest for name in axis.values]
-        paid_for = ("clock", "power.limit", "shared.max_size", "shared.carveout")
-        return [name for name in free if name not in paid_for and not KEYS[name].choices]
+        paid_for = {"clock", "power.limit", "shared.max_size", "shared.carveout"}
+        free = [
+            a for a, size in zip(self.axes, largest, strict=True) if size == smallest and not paid_for & {*a.values}
+        ]
+        return [name for axis in free for name in axis.values if not KEYS[name].choices]
 
 
 class _UsersFigures:

@@ -115,8 +115,6 @@ def design_columns(table: pa.Table) -> Columns:
 def require_table_suffix(path: Path) -> None:
     if path.suffix.lower() not in (".parquet", ".pq", ".csv"):
         raise InputError(f"{path}: cannot tell the format; end the name in .parquet or .csv")
-    if path.is_dir():
-        raise InputError(f"{path} is a folder; name a file")
 
 
 def write_tables(tables: Iterable[pa.Table], path: Path, suffix: str) -> None:

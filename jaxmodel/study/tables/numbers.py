@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from functools import cached_property
 
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.keys import Key
@@ -27,11 +28,16 @@ class Numbers:
     """Reads numbers by the conventions that a table as a whole shows."""
 
     def __init__(self, cells: Iterable[str], separator: str) -> None:
-        self._marks = decimal_marks(cell.strip("xX") for cell in cells)
-        self._separator = separator
+        self._cells, self._separator = cells, separator
+
+    @cached_property
+    def _marks(self) -> set[str]:
+        return decimal_marks(cell.strip("xX") for cell in self._cells)
 
     def read(self, text: str, unit: str, whole: bool) -> tuple[float, str]:
         """The number and its unit. `unit` is the column's, and `whole` says whether a bare number counts things."""
+        if _is_whole_number(text):
+            return float(text), unit
         parts = split_cell(text)
         if parts is None:
             raise InputError(f"{text[:40]!r} is not a number")
@@ -67,6 +73,10 @@ def split_cell(cell: str) -> tuple[str, str, str] | None:
     return (match[1], match[2] or "", match[3] or "") if match else None
 
 
+def _is_whole_number(cell: str) -> bool:
+    return len(cell) <= LONGEST and cell.isascii() and cell.isdecimal()
+
+
 def _readings(digits: str) -> list[str]:
     """The decimal marks with which `digits` is a number."""
     return [mark for mark, pattern in _WITH_MARK.items() if pattern.fullmatch(digits)]
@@ -74,7 +84,8 @@ def _readings(digits: str) -> list[str]:
 
 def decimal_marks(cells: Iterable[str]) -> set[str]:
     """The decimal marks that some cell proves: 1.5 and 1,234,567 prove the point, and 1,234 proves nothing."""
-    readings = (_readings(parts[0]) for cell in set(cells) if (parts := split_cell(cell)))
+    marked = (cell for cell in set(cells) if not _is_whole_number(cell))
+    readings = (_readings(parts[0]) for cell in marked if (parts := split_cell(cell)))
     return {marks[0] for marks in readings if len(marks) == 1}
 
 

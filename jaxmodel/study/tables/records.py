@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from typing import Any, NamedTuple, TextIO
 
 from jaxmodel.errors import InputError
@@ -16,6 +16,8 @@ from jaxmodel.files import will_read
 _SEPARATORS = ",;\t|"
 # What a profiler says of itself, a comment, a fence, or the rule under a header.
 _REMARK = re.compile(r'==(PROF|WARNING|ERROR|\d+)==|"?#|```|[-|:+= ]+$')
+_LINE_OF_REMARK = re.compile(rf"\n(?:{_REMARK.pattern})", re.MULTILINE)
+_BATCH = 512  # lines that are searched at once
 _BINARY = {
     b"PK\x03\x04": "a workbook or an archive; save the sheet as CSV",
     b"\xd0\xcf\x11\xe0": "a workbook; save the sheet as CSV",
@@ -77,22 +79,19 @@ def split_line(line: str, separator: str) -> list[str]:
 @contextmanager
 def split_rows(lines: Iterable[str], header: Header, *, labelled: bool = False) -> Iterator[Any]:
     """The header and its rows, untrimmed. A remark is an empty row, but a `labelled` row may start with `#`."""
-    separator = header.separator
+    separator, remaining = header.separator, islice(lines, header.lines_above, None)
 
-    def kept() -> Iterator[str]:
-        remaining = islice(lines, header.lines_above, None)
-        yield from map(_tight_quotes, islice(remaining, 1))
-        for line in remaining:
-            if (
-                not line[:1].isalnum()
-                and _REMARK.match(line)
-                and not (labelled and "#" in line[:2] and separator in line)
-            ):
-                yield "\n"
-            else:
-                yield _tight_quotes(line) if '" ' in line else line
+    def tidied(line: str) -> str:
+        is_label = labelled and "#" in line[:2] and separator in line
+        return "\n" if _REMARK.match(line) and not is_label else _tight_quotes(line)
 
-    reader = csv.reader(kept(), delimiter=separator, skipinitialspace=True, strict=True)
+    def tidied_batch(batch: list[str]) -> Iterable[str]:
+        text = "".join(["\n", *batch])
+        return map(tidied, batch) if '" ' in text or _LINE_OF_REMARK.search(text) else batch
+
+    batches = map(tidied_batch, iter(lambda: list(islice(remaining, _BATCH)), []))
+    kept = chain(map(_tight_quotes, islice(remaining, 1)), chain.from_iterable(batches))
+    reader = csv.reader(kept, delimiter=separator, skipinitialspace=True, strict=True)
     try:
         yield reader
     except csv.Error as error:
