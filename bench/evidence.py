@@ -11,10 +11,9 @@ import jax
 import numpy as np
 
 import jaxmodel as jm
-from jaxmodel.compiled import in_batches
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.model.predict import chosen_model
-from jaxmodel.study.explore.evaluate import seconds_and_slopes
+from jaxmodel.model.predict import slopes as seconds_and_slopes
 
 MEASURED = Path(__file__).parent / "measured"
 SHARED = Path(__file__).parents[2] / "shared"
@@ -161,8 +160,9 @@ class Runs:
     def linearize(self, values):
         """log(predicted / measured) of every row, and its slopes [rows, keys] to the logarithms of `values`."""
         each, model = values[self.row], chosen_model("default")
-        batches = self.profile.arrays, np.float32(each)
-        seconds, slopes = in_batches(lambda batch: seconds_and_slopes(*batch, model, False), batches)
+        seconds, slopes = seconds_and_slopes(
+            self.profile.arrays, jm.Gpu(dict(zip(KEYS, each.T, strict=True))), model, False
+        )
         cycles = seconds * each[:, list(KEYS).index("clock")]
         net = self._net(cycles)
         slopes = np.add.reduceat((self.sign * cycles)[:, None] * np.nan_to_num(slopes) * each, self.first)

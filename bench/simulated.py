@@ -14,11 +14,10 @@ import numpy as np
 from scipy.optimize import least_squares
 
 import jaxmodel as jm
-from jaxmodel.compiled import in_batches
 from jaxmodel.hardware.configs.accelsim_quirks import FITTED, USABLE
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.model.default import Model
-from jaxmodel.study.explore.evaluate import seconds_and_slopes
+from jaxmodel.model.predict import slopes as seconds_and_slopes
 
 MODELS = ("default", "gcom", "ppt-gpu")
 ROW = "{:20}{:14.1%}{:15.1%}{:16.1%}"
@@ -84,8 +83,8 @@ def fit(runs, folds=4):
     @lru_cache(1)
     def errors_and_slopes(*x):
         values[:, columns] = whole * start * np.exp(x)
-        rows = runs.profile.arrays, np.float32(values)
-        seconds, slopes = in_batches(lambda batch: seconds_and_slopes(*batch, Model(), False), rows)
+        gpus = jm.Gpu(dict(zip(KEYS, values.T, strict=True)))
+        seconds, slopes = seconds_and_slopes(runs.profile.arrays, gpus, Model(), False)
         return np.log(seconds * clock / runs.cycles), (slopes * values)[:, columns]
 
     def solve(chosen):

@@ -8,7 +8,7 @@ import pytest
 
 PACKAGE = Path(__file__).resolve().parents[1] / "jaxmodel"
 
-BASE = {"errors", "files", "disk_cache", "text", "names", "notebook", "compiled", "own_code", "native"}
+BASE = {"errors", "files", "disk_cache", "text", "names", "notebook", "compiled", "native"}
 MAY_IMPORT = {name: set() for name in BASE} | {
     "traces": set(),
     "hardware": set(),

@@ -34,7 +34,8 @@ def within_power_limit(model: Callable[[Arrays, Gpu], Prediction], kernel: Array
         """`slowing` is log(own clock / f)."""
         return gpu.set({"clock": gpu["clock"] * jnp.exp(-slowing)})
 
-    def one_pass(state: tuple[Array, ...], _: None) -> tuple[tuple[Array, ...], Prediction]:
+    @jax.jit  # so that it is traced once
+    def one_pass(state: tuple[Array, ...]) -> tuple[tuple[Array, ...], Prediction]:
         slowing, earlier_slowing, earlier_seconds, exponent = state
         result = model(kernel, at(slowing))
         cycles = jnp.where(result.refusal > 0, 1, result.cycles)
@@ -47,15 +48,19 @@ def within_power_limit(model: Callable[[Arrays, Gpu], Prediction], kernel: Array
         def excess(tried: Array) -> Array:
             return jnp.log(watts(events, seconds * jnp.exp(exponent * (tried - slowing)), at(tried)) / limit)
 
-        def newton_step(tried: Array, _: None) -> tuple[Array, None]:
+        @jax.jit
+        def newton_step(tried: Array) -> Array:
             value, slope = jax.jvp(excess, (tried,), (jnp.ones_like(tried),))
             fall = jax.lax.stop_gradient(jnp.maximum(-slope, 1e-3))
-            return clamp(tried + value / fall, 0, jnp.log(DEEPEST_THROTTLE)), None
+            return clamp(tried + value / fall, 0, jnp.log(DEEPEST_THROTTLE))
 
-        following, _ = jax.lax.scan(newton_step, slowing, length=NEWTON_STEPS)
+        following = slowing
+        for _ in range(NEWTON_STEPS):
+            following = newton_step(following)
         return (following, slowing, seconds, exponent), result
 
     zero, one = jnp.zeros(()), jnp.ones(())
-    start: tuple[Array, ...] = zero, zero, one, one
-    _, passes = jax.lax.scan(one_pass, start, length=PASSES)
-    return jax.tree.map(lambda each: each[-1], passes)
+    state: tuple[Array, ...] = zero, zero, one, one
+    for _ in range(PASSES):
+        state, result = one_pass(state)
+    return result

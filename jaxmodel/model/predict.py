@@ -1,14 +1,14 @@
 """A model over all the kernels of a profile."""
 
 from collections.abc import Callable
-from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmodel.compiled import in_batches, is_concrete, persistent_jit, pinned, unpinned
+from jaxmodel.compiled.mapping import Mapped, mapped, pinned, unpinned
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.caches.copies import with_copies_of
@@ -25,6 +25,7 @@ ModelFunction = Callable[[Arrays, Gpu, bool], Prediction | jax.Array]
 ModelLike = str | ModelFunction
 
 MODELS: dict[str, ModelFunction] = {"default": Model(), "gcom": gcom_model, "ppt-gpu": ppt_gpu_model}
+NUMBER = jax.core.ShapedArray((), np.float32)
 
 
 def chosen_model(model: ModelLike) -> Any:
@@ -52,26 +53,40 @@ def predict(profile: ProfileLike, gpu: GpuLike, model: ModelLike = "default", wa
     """
     model = chosen_model(model)
     profile, gpu = loaded(profile, gpu)
-    if not is_concrete((profile.arrays, gpu)):
-        return evaluate(profile.arrays, gpu, model, warm)
     count = len(profile.arrays.grid.blocks)
     if not count:
         raise InputError("the profile holds no kernel")
     if odd := [key for key, value in gpu.parameters.items() if np.shape(value) not in ((), (1,), (count,))]:
         raise InputError(f"{odd[0]} must be one number, or one for each kernel; for several designs use sweep or vmap")
-    each = jax.tree.map(lambda leaf: np.broadcast_to(np.asarray(leaf, np.float32), count), gpu)
-    return jax.device_put(in_batches(lambda rows: evaluate(*rows, model, warm), (profile.arrays, each)))
+    return predictor(profile.arrays, gpu, model, warm)(profile.arrays, gpu)
 
 
-def _over_kernels(arrays: Arrays, gpu: Gpu, model: ModelFunction, warm: bool) -> Prediction:
-    arrays = with_copies_of(gpu, arrays) if warm else arrays
-    axes = jax.tree.map(lambda leaf: 0 if np.ndim(leaf) else None, gpu)
+def predictor(arrays: Arrays, gpu: Gpu, model: Any, warm: bool) -> Mapped:
+    """The model as a function of any profile's arrays and any GPU, whose keys may have axes of designs before that of
+    the kernels. `model` comes from `chosen_model`."""
+    return mapped(_one_kernel, one_of_each(arrays, gpu), model, bool(warm))
 
-    def one(kernel: Arrays, gpu: Gpu) -> Prediction:
+
+def slopes(arrays: Arrays, gpu: Gpu, model: Any, warm: bool, figure: str = "seconds") -> tuple[np.ndarray, np.ndarray]:
+    """One figure of each kernel's prediction, and d log(figure) / d key as [kernels, keys]."""
+    chosen = predictor(arrays, gpu, model, warm).only(attrgetter(figure))
+    values = chosen.on_host(arrays, gpu).astype(np.float64)
+    return values, chosen.slopes(arrays, gpu) / values[:, None]
+
+
+def one_of_each(arrays: Arrays, gpu: Gpu) -> tuple[Arrays, Gpu]:
+    """The types of one kernel and one design."""
+    kernel = jax.tree.map(lambda leaf: jax.core.ShapedArray(leaf.shape[1:], np.float32), arrays)
+    return kernel, jax.tree.map(lambda _: NUMBER, gpu)
+
+
+def _one_kernel(kernel: Arrays, gpu: Gpu, model: ModelFunction, warm: bool) -> Prediction:
+    def at_its_clock(kernel: Arrays, gpu: Gpu) -> Prediction:
         result = model(kernel, gpu, warm)
         return result if isinstance(result, Prediction) else _from_cycles(result, context_of(kernel, gpu, warm))
 
-    return jax.vmap(partial(within_power_limit, one) if gpu.is_limited else one, (0, axes))(arrays, gpu)
+    kernel = with_copies_of(gpu, kernel) if warm else kernel
+    return within_power_limit(at_its_clock, kernel, gpu) if gpu.is_limited else at_its_clock(kernel, gpu)
 
 
 def _from_cycles(cycles: Any, context: Context) -> Prediction:
@@ -84,7 +99,3 @@ def _from_cycles(cycles: Any, context: Context) -> Prediction:
     return prediction(
         kernel, gpu, occupancy, caches.traffic, cycles, jnp.nan * cycles, stack, {}, {"clock": {"": cycles}}
     )
-
-
-# On a profile's arrays alone, so that other kernels need no new compilation.
-evaluate = persistent_jit(_over_kernels, static_argnames=("model", "warm"), quick=True)

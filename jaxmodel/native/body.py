@@ -12,6 +12,7 @@ class Body:
         self.lines: list[str] = []
         self.declarations: dict[str, Any] = {}  # each with the function that it names; None for an intrinsic
         self.result: Any = None  # an example of what the function returns
+        self.block_start = 0  # in `lines`
         self._names = 0
 
     def name(self) -> str:
@@ -24,6 +25,7 @@ class Body:
 
     def end_block(self, terminator: str, following: str = "") -> None:
         self.lines += [terminator, f"{following or self.name()}:"]
+        self.block_start = len(self.lines)
 
 
 _BODY: ContextVar[Body] = ContextVar("body")

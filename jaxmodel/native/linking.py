@@ -27,6 +27,7 @@ class _Linker:
         target = llvm.Target.from_triple(llvm.get_process_triple())
         self.host = f"{llvmlite.__version__} {target.triple} {cpu} {features}"
         self.machine = target.create_target_machine(cpu, features, opt=2, jit=True)
+        self.plain_machines = [target.create_target_machine(cpu, features, opt=level, jit=True) for level in (0, 1)]
         self.loader = llvm.create_mcjit_compiler(llvm.parse_assembly(""), self.machine)
         self.addresses: dict[str, int] = {}
 
@@ -35,25 +36,31 @@ class _Linker:
             if function.symbol not in self.addresses:
                 for callee in function.callees:
                     self.link(callee)
-                key = key_of(function.symbol, self.host, source_version("native/*.py"))
+            return self.load(function.symbol, lambda: machine_code(function, self.machine))
+
+    def load(self, symbol: str, compile_now: Callable[[], bytes]) -> int:
+        with self.lock:
+            if symbol not in self.addresses:
+                key = key_of(symbol, self.host, source_version("native/*.py"))
                 if (code := MACHINE_CODE.load(key)) is None:
-                    MACHINE_CODE.save(key, code := machine_code(function, self.machine))
+                    MACHINE_CODE.save(key, code := compile_now())
                     _trim_once()
                 self.loader.add_object_file(self.llvm.ObjectFileRef.from_data(code))
                 self.loader.finalize_object()
-                self.addresses[function.symbol] = self.loader.get_function_address(function.symbol)
-            return self.addresses[function.symbol]
+                self.addresses[symbol] = self.loader.get_function_address(symbol)
+            return self.addresses[symbol]
 
 
-def machine_code(function: Function, machine: Any) -> bytes:
+def machine_code(function: Function, machine: Any, simplify: bool = True) -> bytes:
     """An object file, for one of LLVM's target machines."""
     from llvmlite import binding as llvm
 
     module = llvm.parse_assembly(function.text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
-    builder.getModulePassManager().run(module, builder)
+    if simplify:
+        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+        builder.getModulePassManager().run(module, builder)
     return machine.emit_object(module)
 
 
@@ -63,6 +70,21 @@ _trim_once = cache(MACHINE_CODE.trim)
 
 def address_of(function: Function) -> int:
     return _linker().link(function)
+
+
+def address_by_key(key: str, write: Callable[[], Function], optimised: bool) -> int:
+    """For a long function that calls no other, and is simple as it stands. It is written only if the cache lacks it.
+
+    Code that is not `optimised` is ready several times sooner, and takes half as long again to run.
+    """
+    symbol, linker = f"f{key}{optimised:d}", _linker()
+
+    def compile_now() -> bytes:
+        function = write()
+        renamed = function._replace(text=function.text.replace(function.symbol, symbol, 1))
+        return machine_code(renamed, linker.plain_machines[optimised], simplify=False)
+
+    return linker.load(symbol, compile_now)
 
 
 @cache

@@ -10,7 +10,6 @@ from scipy.stats import binom
 from trace_text import FULL, SHARED_BASE, Step
 
 import jaxmodel as jm
-from jaxmodel.compiled import compile_for
 from jaxmodel.model.published import gcom, ppt_gpu
 from jaxmodel.model.published import shared as published
 from jaxmodel.model.published.shared import Cost
@@ -148,7 +147,7 @@ def test_slopes_are_finite_and_match_differences(model, tmp_path):
     profile = jm.profile(["example:bfs_frontier", write_kernel(tmp_path, [compute()])])
     gpu = jm.gpu("a100")
     slope = jax.grad(lambda gpu: jm.predict(profile, gpu, model=model).cycles.sum())
-    slopes = compile_for(lambda gpu: slope(gpu), {"gpu": gpu}, quick=True)(gpu=gpu)
+    slopes = slope(gpu)
     assert np.isfinite(jax.tree.leaves(slopes)).all()
     for key in ("dram.latency", "dram.bandwidth", "l1.bandwidth"):
         low, high = (jm.predict(profile, gpu.set({key: f"x{f}"}), model=model).cycles.sum() for f in (0.99, 1.01))

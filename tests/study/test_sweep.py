@@ -21,7 +21,7 @@ GRID = {"sms": "8:256:8", "dram.bandwidth": "1TB/s,2TB/s,4TB/s"}
 @pytest.fixture
 def small_chunks(monkeypatch):
     monkeypatch.setattr(sweeps, "CHUNK_PAIRS", 16)
-    monkeypatch.setitem(evaluate.TILE_PAIRS, "small", 8)
+    monkeypatch.setitem(evaluate.TILE_PAIRS, "cpu", 8)
     monkeypatch.setattr(sweeps, "GROUP_ROWS", 20)
 
 
@@ -30,7 +30,7 @@ def expected_seconds(mix, table):
     return np.array([toy_model.seconds(mix, jm.apply_design(GPU, table, row)) for row in range(len(table))])
 
 
-@pytest.mark.parametrize("tiling", [{}, {"LARGE_PAIRS": 1}, {"MANY_KERNELS": 2}])
+@pytest.mark.parametrize("tiling", [{}, {"LARGE_PAIRS": 1}, {"TILE_KERNELS": 1}])
 def test_rows_hold_each_designs_time_area_and_bottleneck(mix, monkeypatch, tiling):
     for name, value in tiling.items():
         monkeypatch.setattr(evaluate, name, value)

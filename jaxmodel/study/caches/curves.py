@@ -1,6 +1,7 @@
 """The cache model at a GPU's own sizes and at every other size, in one compiled call."""
 
 from itertools import pairwise
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -8,10 +9,11 @@ import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.compiled import in_batches, persistent_jit
+from jaxmodel.compiled.mapping import mapped
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.caches import caches
 from jaxmodel.model.occupancy import Occupancy, occupancy
+from jaxmodel.model.predict import NUMBER, one_of_each
 from jaxmodel.model.prediction import Traffic
 from jaxmodel.profiles.demand.coalescing import LINE, SECTOR
 from jaxmodel.profiles.schema import BINS, BINS_AN_OCTAVE, Arrays
@@ -52,33 +54,23 @@ def _column(name: str) -> NDArray:
     return np.concatenate([np.broadcast_to(changes.get(name, np.nan), length) for changes, length in parts])
 
 
-def _over_sizes(arrays: Arrays, gpu: Gpu, warm: bool) -> tuple[Occupancy, Traffic]:
-    columns = {name: _column(name) for changes in _GROUPS.values() for name in changes}
-
-    def one_kernel(kernel: Arrays) -> tuple[Occupancy, Traffic]:
-        fit = occupancy(kernel, gpu)
-        own = gpu.parameters | {"capacity": fit.l1_size}
-
-        def one_design(wanted: dict[str, Any]) -> Traffic:
-            values = {name: jnp.where(jnp.isnan(value), own[name], value) for name, value in wanted.items()}
-            resized = fit._replace(l1_size=values.pop("capacity"))
-            return caches(kernel, gpu.set(values), resized, warm).traffic
-
-        return fit, jax.vmap(one_design)(columns)
-
-    return jax.vmap(one_kernel)(arrays)
-
-
-_evaluate = persistent_jit(_over_sizes, static_argnames=("warm",), quick=True)
+def _at_sizes(kernel: Arrays, gpu: Gpu, wanted: dict[str, Any], warm: bool) -> tuple[Occupancy, Traffic]:
+    fit = occupancy(kernel, gpu)
+    own = gpu.parameters | {"capacity": fit.l1_size}
+    values = {name: jnp.where(jnp.isnan(value), own[name], value) for name, value in wanted.items()}
+    resized = fit._replace(l1_size=values.pop("capacity"))
+    return fit, caches(kernel, gpu.set(values), resized, warm).traffic
 
 
 def over_sizes(arrays: Arrays, gpu: Gpu, warm: bool) -> tuple[Occupancy, dict[str, Traffic]]:
     """The occupancy, and [kernels, designs] traffic at the GPU's "own" sizes, over "l1" and "l2" sizes, and in plain
     LRU caches of DISTANCES lines ("l1_reuse", "l2_reuse")."""
-    fit, traffic = in_batches(lambda rows: _evaluate(rows, gpu, warm=warm), arrays)
+    columns = {name: _column(name)[:, None] for changes in _GROUPS.values() for name in changes}
+    types = *one_of_each(arrays, gpu), dict.fromkeys(columns, NUMBER)
+    fit, traffic = mapped(_at_sizes, types, warm).on_host(arrays, gpu, columns)
     edges = pairwise(np.cumsum([0, *_LENGTHS]))
-    return fit, {
-        group: Traffic(*(values[:, start:end].astype(float) for values in traffic))
+    return jax.tree.map(itemgetter(0), fit), {
+        group: Traffic(*(values[start:end].T.astype(float) for values in traffic))
         for group, (start, end) in zip(_GROUPS, edges, strict=True)
     }
 

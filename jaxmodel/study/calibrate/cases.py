@@ -10,18 +10,17 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxmodel.compiled import in_batches, is_concrete
+from jaxmodel.compiled.conventions import is_concrete
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import find_key, parse_value
-from jaxmodel.model.predict import ModelLike, chosen_model, predict
+from jaxmodel.model.predict import ModelLike, chosen_model, predict, slopes
 from jaxmodel.model.prediction import Prediction
 from jaxmodel.names import short_name
 from jaxmodel.profiles.profile import Profile
 from jaxmodel.study.calibrate.measurements import Measured, Measurement, read_measurements
 from jaxmodel.study.calibrate.pairing import Pairing, Traced, pair
-from jaxmodel.study.explore.evaluate import seconds_and_slopes
 from jaxmodel.text import first_few
 
 # Files; or cycles, by kernel name or one for each kernel of the profile.
@@ -62,15 +61,11 @@ class Cases:
     def linearize(self, gpu: Gpu, keys: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The Jacobian [cases, keys] and the residuals, from the backward pass that `sensitivity` compiles."""
         own = self.own_gpus(gpu)
-        values = np.stack([np.broadcast_to(np.float32(own[name]), len(self.warm)) for name in KEYS], axis=1)
-        seconds, slopes = np.zeros(len(values)), np.zeros(values.shape)
+        seconds, by_key = np.zeros(len(self.warm)), np.zeros((len(self.warm), len(KEYS)))
         for warm in self.modes:
-            both = in_batches(
-                lambda rows, w=warm: seconds_and_slopes(*rows, self.model, w, own.is_limited),
-                (self.profile.arrays, values),
-            )
-            seconds[self.warm == warm], slopes[self.warm == warm] = (part[self.warm == warm] for part in both)
-        columns = dict(zip(KEYS, slopes.T, strict=True))
+            both = slopes(self.profile.arrays, own, self.model, warm)
+            seconds[self.warm == warm], by_key[self.warm == warm] = (part[self.warm == warm] for part in both)
+        columns = dict(zip(KEYS, by_key.T, strict=True))
         columns["clock"] += (1 - self.clock_power) / own["clock"]  # of cycles, not seconds
         jacobian = [columns[key] * np.isnan(self.settings.get(key, np.nan)) for key in keys]
         residuals = np.log(seconds * own["clock"]) - self.log_cycles - self.clock_power * np.log(gpu["clock"])

@@ -13,7 +13,7 @@ also solved from other starts, and a closer solution with more evidence wins.
 """
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -23,7 +23,7 @@ from jax.tree_util import Partial
 from scipy.optimize import least_squares
 from threadpoolctl import threadpool_limits
 
-from jaxmodel.compiled import compile_for
+from jaxmodel.compiled.conventions import own_conventions
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import is_whole
@@ -54,8 +54,7 @@ def _linearizer(residuals: Residuals, gpu: Gpu, keys: Sequence[str]) -> Callable
         return jax.jacfwd(lambda values: (jnp.ravel(function(changed(values))),) * 2, has_aux=True)(values)
 
     function = jax.device_put(Partial(residuals) if jax.tree_util.all_leaves([residuals]) else residuals)
-    compiled = compile_for(linearize, {"function": function, "values": np.zeros(len(keys))}, quick=True)
-    return lambda values: compiled(function=function, values=values)
+    return own_conventions()(partial(jax.jit(linearize), function))
 
 
 class Problem:

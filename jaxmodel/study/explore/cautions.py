@@ -17,7 +17,7 @@ from jaxmodel.text import first_few, percent
 
 # A caution is due from this share of a design's time, or this many octaves from the measured cards.
 THRESHOLDS = {"starved": 0.25, "launching": 0.25, "distance": 1.0}
-_LAUNCH_KEYS = ("launch.latency", "launch.warm_latency", "launch.drain")
+LAUNCH_KEYS = ("launch.latency", "launch.warm_latency", "launch.drain")
 
 
 def is_starved(arrays: Arrays, gpu: Gpu, prediction: Prediction) -> Array:
@@ -27,7 +27,7 @@ def is_starved(arrays: Arrays, gpu: Gpu, prediction: Prediction) -> Array:
 
 def launch_share(prediction: Prediction) -> Array:
     """The share of the time that goes to starting and ending the launch, which no larger design shortens."""
-    fixed = [prediction.time_shares[key] for key in _LAUNCH_KEYS if key in prediction.time_shares]
+    fixed = [prediction.time_shares[key] for key in LAUNCH_KEYS if key in prediction.time_shares]
     return sum(fixed, 0 * prediction.cycles) / prediction.cycles
 
 

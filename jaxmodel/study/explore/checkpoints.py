@@ -7,16 +7,10 @@ import jax
 import numpy as np
 import xxhash
 
-from jaxmodel.compiled import program_key
 from jaxmodel.disk_cache import source_version
 from jaxmodel.files import KEPT_SUFFIX
-from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
-from jaxmodel.model.predict import predict
-from jaxmodel.model.prediction import Prediction
-from jaxmodel.own_code import describe
-from jaxmodel.profiles.profile import Profile
-from jaxmodel.profiles.schema import Arrays
+from jaxmodel.model.predict import predictor
 from jaxmodel.study.explore.axes import Columns
 from jaxmodel.study.explore.evaluate import Study
 
@@ -28,7 +22,8 @@ class Checkpoints:
         self.folder = folder
         self.restored = 0  # designs
         settings = study.warm, study.geomean, study.per_kernel, study.breakdown
-        options = source_version("**/*.py"), _model_key(study), settings
+        model = predictor(study.profile.arrays, study.gpu, study.model, study.warm)  # a user's may have been edited
+        options = source_version("**/*.py"), model.routine.identity, settings
         self._study = xxhash.xxh3_128(repr(options).encode())
         for leaf in jax.tree.leaves((study.profile, study.gpu, study.weights)):
             self._study.update(np.asarray(leaf).tobytes())
@@ -50,12 +45,3 @@ class Checkpoints:
         for name in sorted(designs.keys() & KEYS.keys()):
             digest.update(name.encode() + designs[name].tobytes())
         return self.folder / f"{digest.hexdigest()}{KEPT_SUFFIX}"
-
-
-def _model_key(study: Study) -> str:
-    """A user's model may have been edited since the sweep stopped, so it is known by what it traces to."""
-
-    def run(arrays: Arrays, gpu: Gpu) -> Prediction:
-        return predict(Profile(arrays, ()), gpu, model=study.model, warm=study.warm)
-
-    return describe(study.model) or program_key(run, study.profile.take([0]).arrays, study.gpu)

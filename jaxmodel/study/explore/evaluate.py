@@ -1,34 +1,34 @@
-"""Predicts many designs at once. Sweeps, sensitivity and optimize all go through a `Study`.
+"""Predicts many designs at once. Sweeps, sensitivity and optimize all go through a `Study`."""
 
-The model runs on tiles of kernels by designs. Their few shapes depend on no profile, so what is compiled serves all.
-"""
-
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import itemgetter
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
-from jaxmodel.compiled import in_batches, persistent_jit
+from jaxmodel.compiled.mapping import mapped
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS, Key, added_keys
 from jaxmodel.model.interval import distance_from_measured
-from jaxmodel.model.predict import ModelFunction, chosen_model, predict
+from jaxmodel.model.predict import chosen_model, one_of_each, predictor
+from jaxmodel.model.prediction import Prediction, Traffic
 from jaxmodel.profiles.profile import Profile
-from jaxmodel.profiles.schema import Arrays
 from jaxmodel.study.explore.axes import Columns
-from jaxmodel.study.explore.cautions import is_starved, launch_share
+from jaxmodel.study.explore.cautions import LAUNCH_KEYS, is_starved, launch_share
 from jaxmodel.study.explore.objective import Totals
 
-LARGE_PAIRS = 2**18  # a study of more design-kernel pairs repays optimised code, made for the keys that it varies
-TILE_PAIRS = {"small": 2**8, "cpu": 2**13, "accelerator": 2**16}  # on a CPU, a tile's arrays stay in cache
-MANY_KERNELS = 128
-TILE_KERNELS = 64  # of that many; fewer go one at a time
+LARGE_PAIRS = 2**22  # a study of more design-kernel pairs repays optimised code
+TILE_PAIRS = {"cpu": 2**14, "accelerator": 2**16}  # of one call; on a CPU, its results stay in cache
+TILE_KERNELS = 64
+
+_KEPT = ("cycles", "seconds", "joules", "refusal", "bottleneck", "time_shares", "energy")
+_TRAFFIC = (
+    *("l1_hit_rate", "global_load_sectors", "global_store_sectors"),
+    *("l2_hit_rate", "l2_read_sectors", "l2_write_sectors"),
+)
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ class Study:
     @property
     def tile(self) -> tuple[int, int]:
         """Kernels and designs."""
-        kind = "small" if not self.is_large else "cpu" if jax.default_backend() == "cpu" else "accelerator"
-        kernels = TILE_KERNELS if len(self.profile) >= MANY_KERNELS else 1
-        return kernels, TILE_PAIRS[kind] // kernels
+        kind = "accelerator" if self.is_large and jax.default_backend() != "cpu" else "cpu"
+        kernels = min(len(self.profile), TILE_KERNELS)
+        return kernels, power_of_two(TILE_PAIRS[kind] // kernels)
 
     def evaluate(self, designs: Columns) -> Columns:
         """Outputs by name, with a row for each design and, if `per_kernel`, a column for each kernel.
@@ -66,14 +66,15 @@ class Study:
         Those of `Totals.whole` are always of the whole mix. `bottleneck` indexes `bottleneck_names()`.
         """
         KEYS.update((key.name, key) for key in self.users_keys if key.name not in KEYS)
-        keys = tuple(name for name in KEYS if name in designs or not self.is_large)
-        values = np.array(np.broadcast_arrays(*(designs.get(name, self.gpu[name]) for name in keys)), np.float32)
-        total, width = values.shape[1], self.tile[1]
+        varied = {name: np.asarray(values, np.float32) for name, values in designs.items() if name in KEYS}
+        total, width = max(map(np.size, designs.values())), self.tile[1]
         batches = []
         for start in range(0, total, width):
+            # Never one design alone, so that the same code serves every batch.
+            chosen = np.arange(start, max(min(start + width, total), start + 2))[:, None]
+            gpu = self.gpu.set({name: values.take(chosen, mode="clip") for name, values in varied.items()})
             totals = Totals(self.geomean, self.per_kernel)
-            batch = values.take(np.arange(start, start + width), 1, mode="clip")
-            for kernels, outputs in self._tiles(keys, batch, self.is_limited(designs)):
+            for kernels, outputs in self._tiles(replace(gpu, is_limited=self.is_limited(designs)), len(chosen)):
                 totals.add(self.weights[kernels], outputs)
             batches.append(totals.result())
         return {name: np.concatenate([batch[name] for batch in batches])[:total] for name in batches[0]}
@@ -85,82 +86,42 @@ class Study:
         """The GPU as it is, through the function that serves designs of these keys."""
         return self.evaluate({name: np.array([float(self.gpu[name])]) for name in keys})
 
-    def slopes(self, of_energy: bool = False) -> tuple[np.ndarray, np.ndarray]:
-        """Each kernel's seconds on the GPU as it is, and d log(seconds) / d key as [kernels, keys]; or its joules."""
-        rows = self.profile.arrays, np.broadcast_to(self.own_values, (len(self.profile), len(KEYS)))
-        figures, slopes = in_batches(
-            lambda batch: seconds_and_slopes(*batch, self.model, self.warm, self.gpu.is_limited, of_energy), rows
-        )
-        return figures.astype(np.float64), slopes.astype(np.float64)
+    def _tiles(self, gpu: Gpu, designs: int) -> Iterator[tuple[slice, dict]]:
+        """Some kernels, and their outputs as [kernels, designs]."""
+        model = predictor(self.profile.arrays, gpu, self.model, self.warm)
+        keys, needed = sorted(model.places.time_shares), model.only(self._needed)
+        distance = mapped(distance_from_measured, one_of_each(self.profile.arrays, gpu)[1:]).on_host(gpu)
+        for first in range(0, len(self.profile), self.tile[0]):
+            kernels = slice(first, first + self.tile[0])
+            arrays = jax.tree.map(itemgetter(kernels), self.profile.arrays)
+            prediction, shape = needed.on_host(arrays, gpu, large=self.is_large), (designs, len(arrays.grid.blocks))
+            traffic = prediction.traffic
+            outputs = {
+                **{name: getattr(prediction, name) for name in _KEPT},
+                "l1_hit_rate": (traffic.l1_hit_rate, traffic.global_load_sectors + traffic.global_store_sectors),
+                "l2_hit_rate": (traffic.l2_hit_rate, traffic.l2_read_sectors + traffic.l2_write_sectors),
+                "starved": is_starved(arrays, gpu, prediction),
+                "launching": launch_share(prediction),
+                "distance": distance,
+            }
+            yield kernels, {"keys": keys} | jax.tree.map(partial(_by_kernel, shape=shape), outputs)
 
-    @property
-    def own_values(self) -> np.ndarray:
-        return np.array([*self.gpu.parameters.values()], np.float32)
+    def _needed(self, prediction: Prediction) -> Prediction:
+        """One kernel's bottleneck is its own. That of a mix comes from each key's share."""
+        kept = {name: getattr(prediction, name) for name in (*_KEPT, "resident_blocks")}
+        if self.per_kernel or len(self.profile) == 1:
+            kept["time_shares"] = {key: share for key, share in kept["time_shares"].items() if key in LAUNCH_KEYS}
+        else:
+            kept["bottleneck"] = None
+        kept["energy"] = prediction.energy if self.breakdown else {}
+        kept["traffic"] = Traffic._make(x if n in _TRAFFIC else None for n, x in prediction.traffic._asdict().items())
+        return Prediction._make(map(kept.get, Prediction._fields))
 
-    def _tiles(self, keys: tuple[str, ...], values: np.ndarray, limited: bool) -> Iterator[tuple[np.ndarray, dict]]:
-        """Some kernels' indices, and their outputs as [kernels, designs]."""
-        run, own, height = _optimised if self.is_large else _quick, self.own_values, self.tile[0]
-        for first in range(0, len(self.profile), height):
-            kernels = np.arange(first, min(first + height, len(self.profile)))
-            arrays = jax.tree.map(partial(np.take, indices=np.resize(kernels, height), axis=0), self.profile.arrays)
-            outputs = run(arrays, own, values, keys, self.model, self.warm, limited, self.breakdown)
-            yield kernels, jax.tree.map(itemgetter(slice(len(kernels))), jax.tree.map(np.asarray, outputs))
+
+def _by_kernel(figures: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    return (figures if figures.shape == shape else np.broadcast_to(figures, shape)).T
 
 
 def power_of_two(most: int) -> int:
     """The largest that is at most `most`, or 1."""
     return 1 << max(int(most).bit_length() - 1, 0)
-
-
-def gpu_of(values: Iterable[Array], limited: bool) -> Gpu:
-    """From a value for each of KEYS, inside compiled code."""
-    return Gpu(dict(zip(KEYS, values, strict=True)), is_limited=limited)
-
-
-def _tile(
-    arrays: Arrays,
-    own: Array,
-    values: Array,
-    keys: tuple[str, ...],
-    model: ModelFunction,
-    warm: bool,
-    limited: bool,
-    breakdown: bool,
-) -> dict:
-    """`values` has a row for each of `keys`. Whatever depends on no such key is computed once."""
-    unvaried = dict(zip(KEYS, own, strict=True))
-
-    def one(design: dict[str, Array]) -> dict:
-        gpu = gpu_of((unvaried | design).values(), limited)
-        prediction = predict(Profile(arrays, ()), gpu, model=model, warm=warm)
-        traffic = prediction.traffic
-        return {
-            **{name: getattr(prediction, name) for name in ("cycles", "seconds", "joules", "refusal", "time_shares")},
-            "l1_hit_rate": (traffic.l1_hit_rate, traffic.global_load_sectors + traffic.global_store_sectors),
-            "l2_hit_rate": (traffic.l2_hit_rate, traffic.l2_read_sectors + traffic.l2_write_sectors),
-            "energy": prediction.energy if breakdown else {},
-            "starved": is_starved(arrays, gpu, prediction),
-            "launching": launch_share(prediction),
-            "distance": jnp.broadcast_to(distance_from_measured(gpu), prediction.cycles.shape),
-        }
-
-    return jax.vmap(one, out_axes=1)(dict(zip(keys, values, strict=True)))
-
-
-_STATIC = "keys", "model", "warm", "limited", "breakdown"
-_quick, _optimised = (persistent_jit(_tile, _STATIC, quick) for quick in (True, False))
-
-
-@partial(persistent_jit, static_argnames=("model", "warm", "limited"), quick=True)
-def seconds_and_slopes(
-    arrays: Arrays, values: Array, model: ModelFunction, warm: bool, limited: bool = False, of_energy: bool = False
-) -> tuple[Array, Array]:
-    """As `Study.slopes`. Each kernel has its own GPU, a row of `values`, so one backward pass serves them all."""
-
-    def logarithm(columns: list[Array]) -> tuple[Array, Array]:
-        prediction = predict(Profile(arrays, ()), gpu_of(columns, limited), model=model, warm=warm)
-        figure = jnp.where(of_energy, prediction.joules, prediction.seconds)
-        return jnp.log(figure).sum(), figure
-
-    slopes, figure = jax.grad(logarithm, has_aux=True)(list(values.T))
-    return figure, jnp.stack(slopes, axis=1)

@@ -34,7 +34,8 @@ class Totals:
         self.by_kernel: dict[str, list[np.ndarray]] = defaultdict(list)
 
     def add(self, weights: np.ndarray, outputs: dict[str, Any]) -> None:
-        """`outputs` holds arrays of [kernels, designs], and each hit rate paired with its sectors."""
+        """`outputs` holds arrays of [kernels, designs], each hit rate paired with its sectors, and the `keys` that a
+        bottleneck indexes."""
         sums, weights = self.sums, weights[:, None]
         seconds, joules = np.float64(outputs["seconds"]), np.float64(outputs["joules"])
         counts_for = np.broadcast_to(weights if self.geomean else weights * seconds, seconds.shape)
@@ -45,20 +46,24 @@ class Totals:
         for name in _SHARES_OF_COST:
             sums[name] += np.sum(counts_for * outputs[name], 0)
         self.distance = outputs["distance"][0]
-        self.key_indices = np.array([*map(bottleneck_names().index, outputs["time_shares"])], np.int16)
-        shares = np.array([*outputs["time_shares"].values()])
+        self.key_indices = np.array([*map(bottleneck_names().index, outputs["keys"])], np.int16)
         parts = {f"joules.{part}": outputs["energy"][part] for part in PARTS if part in outputs["energy"]}
         self.summed = ["cycles", "seconds", "joules", *parts]
         if self.per_kernel:
             kept = {name: outputs[name] for name in ("cycles", "seconds", "joules", "refusal")} | parts
-            kept |= {name: outputs[name][0] for name in _RATES} | {"bottleneck": self.key_indices[shares.argmax(0)]}
+            kept |= {name: outputs[name][0] for name in _RATES}
+            kept["bottleneck"] = self.key_indices[outputs["bottleneck"]]
             for name, values in (kept | {"is_starved": outputs["starved"]}).items():
                 self.by_kernel[name].append(values)
             return
         for name, values in (parts | {"cycles": outputs["cycles"]}).items():
             sums[name] += values.sum(0, dtype=np.float64)
         sums["refusal"] = np.maximum(sums["refusal"], outputs["refusal"].max(0))
-        sums["shares"] += np.einsum("skd,kd->sd", shares, np.float32(counts_for / outputs["cycles"]))
+        if outputs["bottleneck"] is None:
+            shares = np.array([*outputs["time_shares"].values()])
+            sums["shares"] += np.einsum("skd,kd->sd", shares, np.float32(counts_for / outputs["cycles"]))
+        else:  # the only kernel's
+            sums["bottleneck"] = outputs["bottleneck"][0]
         for name in _RATES:
             rate, sectors = outputs[name]
             sectors = np.where(np.isnan(rate), 0, np.maximum(sectors, 1))
@@ -81,7 +86,8 @@ class Totals:
             return self.whole() | {name: np.concatenate(parts).T for name, parts in self.by_kernel.items()}
         with np.errstate(invalid="ignore"):
             rates = {name: sums[name] / sums[f"{name} sectors"] for name in _RATES}
-        blame = {"bottleneck": self.key_indices[sums["shares"].argmax(0)], "refusal": np.int8(sums["refusal"])}
+        bottleneck = sums["shares"].argmax(0) if "shares" in sums else sums["bottleneck"]
+        blame = {"bottleneck": self.key_indices[bottleneck], "refusal": np.int8(sums["refusal"])}
         return self.whole() | {name: sums[name] for name in self.summed} | rates | blame
 
 

@@ -11,22 +11,20 @@ import numpy as np
 import pyarrow as pa
 from jax import Array
 
-from jaxmodel.compiled import persistent_jit, pinned
+from jaxmodel.compiled.conventions import own_conventions
 from jaxmodel.errors import InputError
 from jaxmodel.hardware.area import area
 from jaxmodel.hardware.buildable import corrections, ladder, rounded
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
-from jaxmodel.model.predict import ModelFunction, ModelLike, predict
+from jaxmodel.model.predict import ModelLike, predict
 from jaxmodel.model.prediction import Prediction
-from jaxmodel.profiles.profile import Profile
-from jaxmodel.profiles.schema import Arrays
 from jaxmodel.study.comparison import compare
 from jaxmodel.study.explore.axes import Axis, Columns, Derive, parse_axes, with_derived
 from jaxmodel.study.explore.cautions import Cautions
 from jaxmodel.study.explore.designs import at_positions
-from jaxmodel.study.explore.evaluate import TILE_PAIRS, Study, gpu_of
+from jaxmodel.study.explore.evaluate import Study
 from jaxmodel.study.explore.objective import Weights, kernel_weights, shares_of_cost
 from jaxmodel.study.explore.results import design_columns, rows
 from jaxmodel.study.explore.search import CANDIDATES, Judged, Search
@@ -37,7 +35,7 @@ Figure = Callable[[Prediction, Gpu], Any]  # one number, from a design and its p
 # The powers of time and of energy in each objective.
 OBJECTIVES = {"time": (1, 0), "energy": (0, 1), "edp": (1, 1)}
 AREA_PRICE = 1e-3  # in the score, for the largest design: of two that are equally good, the smaller wins
-_USERS_PAIRS = 2**12  # of designs and kernels, in one call of a user's functions
+_USERS_PAIRS = 2**10  # of designs and kernels, in one call of a user's functions
 
 log = logging.getLogger("jaxmodel")
 
@@ -165,16 +163,28 @@ class _UsersFigures:
     def __init__(self, study: Study, objective: Figure | None, constraints: Sequence[Figure]) -> None:
         self.study, self.has_objective = study, objective is not None
         self.functions = (*([objective] if objective else []), *constraints)
-        self._pinned, self._typical = pinned(self.functions), np.zeros(0)
+        self._typical = np.zeros(0)
+        self._figures = jax.jit(jax.vmap(self._of_one, out_axes=1))
 
     def values(self, designs: Columns) -> np.ndarray:
-        """[functions, designs]"""
-        study, values = self.study, np.array([*designs.values()], np.float32)
-        count, width = values.shape[1], int(np.clip(_USERS_PAIRS // len(study.profile), 1, TILE_PAIRS["small"]))
-        static = tuple(designs), study.model, study.warm, study.is_limited(designs), self._pinned
-        batches = (values.take(np.arange(start, start + width), 1, mode="clip") for start in range(0, count, width))
-        results = [_users_figures(study.profile.arrays, study.own_values, batch, *static) for batch in batches]
+        """[functions, designs], from batches of one size."""
+        count, width = max(map(len, designs.values())), max(_USERS_PAIRS // len(self.study.profile), 1)
+        batches = (np.arange(start, start + width) for start in range(0, count, width))
+        with own_conventions():
+            results = [
+                self._figures({name: np.float32(values).take(batch, mode="clip") for name, values in designs.items()})
+                for batch in batches
+            ]
         return np.concatenate(results, axis=1, dtype=np.float64)[:, :count]
+
+    def _of_one(self, design: dict[str, Array]) -> Array:
+        study = self.study
+        gpu = study.gpu.set(design)
+        prediction = predict(study.profile, gpu, model=study.model, warm=study.warm)
+        figures = [jnp.asarray(function(prediction, gpu), float) for function in self.functions]
+        if any(figure.size != 1 for figure in figures):
+            raise InputError("an objective or a constraint must give one number, as prediction.seconds.sum() does")
+        return jnp.stack([figure.reshape(()) for figure in figures])
 
     def __call__(self, designs: Columns) -> tuple[np.ndarray | float, list[np.ndarray]]:
         """The score, and the excesses."""
@@ -186,30 +196,6 @@ class _UsersFigures:
             self._typical = np.where(medians > 0, medians, 1)[:, None]
         scaled = list(values / self._typical)
         return (scaled[0], scaled[1:]) if self.has_objective else (0.0, scaled)
-
-
-def _evaluate_users(
-    arrays: Arrays,
-    own: Array,
-    values: Array,
-    keys: tuple[str, ...],
-    model: ModelFunction,
-    warm: bool,
-    limited: bool,
-    functions: tuple[Figure, ...],
-) -> Array:
-    def one(design: dict[str, Array]) -> Array:
-        gpu = gpu_of((dict(zip(KEYS, own, strict=True)) | design).values(), limited)
-        prediction = predict(Profile(arrays, ()), gpu, model=model, warm=warm)
-        figures = [jnp.asarray(function(prediction, gpu), float) for function in functions]
-        if any(figure.size != 1 for figure in figures):
-            raise InputError("an objective or a constraint must give one number, as prediction.seconds.sum() does")
-        return jnp.stack([figure.reshape(()) for figure in figures])
-
-    return jax.vmap(one, out_axes=1)(dict(zip(keys, values, strict=True)))
-
-
-_users_figures = persistent_jit(_evaluate_users, ("keys", "model", "warm", "limited", "functions"), quick=True)
 
 
 def _why_none(nearest: Judged, watts: float, max_power: float) -> str:

@@ -7,7 +7,7 @@ from jaxmodel.hardware.keys import KEYS, Key
 from jaxmodel.hardware.values import is_whole
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
 from jaxmodel.model.occupancy import STEPPED_KEYS
-from jaxmodel.model.predict import ModelLike, predict
+from jaxmodel.model.predict import ModelLike, predict, slopes
 from jaxmodel.study.explore.cautions import THRESHOLDS, Cautions
 from jaxmodel.study.explore.evaluate import Study
 from jaxmodel.study.explore.objective import kernel_weights
@@ -41,7 +41,7 @@ def sensitivity(
     names = [key.name for key in keys]
     values = np.array([float(gpu[name]) for name in names])
     study = Study(profile, gpu, kernel_weights(profile, None), model, warm, per_kernel=True, designs=2 * len(keys))
-    seconds, slopes = study.slopes()
+    seconds, time_slopes = slopes(profile.arrays, gpu, study.model, warm)
     if np.isnan(seconds).any():
         require_launch(profile, gpu, predict(profile, gpu, model=study.model, warm=warm))
 
@@ -52,20 +52,21 @@ def sensitivity(
     stepped = np.where(is_stepped, [_a_step_up(key, value) for key, value in zip(keys, values, strict=True)], np.nan)
     time_ratios, energy_ratios = _ratios(study, keys, values, np.vstack([scaled, stepped]))
 
-    def answers(own: np.ndarray, slopes: np.ndarray, ratios: np.ndarray) -> dict[str, np.ndarray]:
+    def answers(own: np.ndarray, own_slopes: np.ndarray, ratios: np.ndarray) -> dict[str, np.ndarray]:
         """[whole and kernels, keys] each, from the kernels' own seconds or joules, by which they count."""
 
         def with_whole(by_kernel: np.ndarray) -> np.ndarray:
             whole = np.average(by_kernel, axis=1, weights=own)
             return np.vstack([whole, by_kernel.T] if per_kernel else [whole])
 
-        local = slopes[:, [*map(list(KEYS).index, names)]].T * values[:, None]
+        local = own_slopes[:, [*map(list(KEYS).index, names)]].T * values[:, None]
         local, halved, doubled, after_step = map(with_whole, (local, *ratios))
         with np.errstate(all="ignore"):
             of_step = np.where(abs(after_step - 1) > NOISE, np.log(after_step) / np.log(stepped / values), 0)
         return {"elasticity": np.where(is_stepped, of_step, local), "halved": halved, "doubled": doubled}
 
-    time, energy = answers(seconds, slopes, time_ratios), answers(*study.slopes(of_energy=True), energy_ratios)
+    time = answers(seconds, time_slopes, time_ratios)
+    energy = answers(*slopes(profile.arrays, gpu, study.model, warm, "joules"), energy_ratios)
     power = {name: energy[name] - time[name] if name == "elasticity" else energy[name] / time[name] for name in time}
     figures = time | {f"joules_{name}": energy[name] for name in time} | {f"watts_{name}": power[name] for name in time}
     figures = {name: figure.round(DIGITS) + 0.0 for name, figure in figures.items()}

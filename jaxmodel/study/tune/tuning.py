@@ -13,7 +13,6 @@ from typing import Any, Literal
 import numpy as np
 import pyarrow as pa
 
-from jaxmodel.compiled import BATCH
 from jaxmodel.errors import InputError
 from jaxmodel.files import atomic, job, will_write, work_folder
 from jaxmodel.hardware.gpu import Gpu
@@ -37,6 +36,7 @@ from jaxmodel.tracer.compile.cuda_source import Options, split_flags
 from jaxmodel.tracer.engine import MAX_STEPS
 from jaxmodel.tracer.preparing import Call, require_blocks
 
+_BATCH = 64  # variants whose profiles are held at once
 _RESULTS = pa.schema(
     [
         ("seconds", pa.float64()),
@@ -126,7 +126,7 @@ def tune(
         kept = Checkpoints(work_folder(output), template.texts, setting, check and chosen[0]) if output else None
         outcomes = stack.enter_context(closing(_outcomes(template, chosen, setting, check, executor, kept, progress)))
         rows = []
-        while batch := list(islice(outcomes, BATCH)):
+        while batch := list(islice(outcomes, _BATCH)):
             rows += _rows(batch, hardware, model, warm, scale)
         if not any(row.get("seconds") for row in rows):
             raise InputError(f"no variant runs; for {described(chosen[0])}: {rows[0]['cannot_launch']}")

@@ -9,7 +9,7 @@ from typing import Any
 
 from jax.tree_util import PyTreeDef
 
-_FOLDER = os.path.dirname(__file__) + os.sep
+_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
 _PLAIN = (type(None), bool, int, float, str, bytes)
 
 
