@@ -2,6 +2,7 @@ import pytest
 from command_line import run
 
 import jaxmodel as jm
+from jaxmodel.study.calibrate import calibration, validation
 
 KERNELS = "example:gemm_tiled", "example:saxpy"
 CLOCKS = range(600, 1401, 200)
@@ -23,9 +24,9 @@ def table(path, header, rows):
 @pytest.mark.parametrize(("heading", "factor"), [("watts", 1), ("power.draw [W]", 1), ("Power (mW)", 1000)])
 def test_watts_are_read_in_their_units(mix, rows, tmp_path, heading, factor):
     path = table(tmp_path / "m.csv", f"kernel,mhz,cycles,{heading}", [(*row[:3], row[3] * factor) for row in rows])
-    validation = jm.validate(mix, TRUE, path)
-    assert len(validation.power) == len(validation.kernels) == len(rows)
-    assert validation.watts_mape < 1e-5 and validation.mape < 1e-5
+    found = jm.validate(mix, TRUE, path)
+    assert len(found.power) == len(found.kernels) == len(rows)
+    assert found.watts_mape < 1e-5 and found.mape < 1e-5
 
 
 def test_watts_alone_fit_the_power_keys_and_nothing_else(rows, tmp_path):
@@ -40,3 +41,15 @@ def test_watts_alone_fit_the_power_keys_and_nothing_else(rows, tmp_path):
     assert fitted["l2.latency"] == TRUE["l2.latency"]
     refused = run("calibrate", *options, "--fit", "l2.latency", "-o", tmp_path / "card.toml")
     assert refused.code == 1 and "hold no times" in refused.err
+
+
+def test_of_many_rows_a_sample_is_fitted_and_all_are_judged(mix, rows, tmp_path, monkeypatch):
+    slower = [(name, mhz, cycles + 900, watts) for name, mhz, cycles, watts in rows]
+    path = table(tmp_path / "m.csv", "kernel,mhz,cycles,watts", slower)
+    whole = jm.validate(mix, "a100", path)
+    for module in (calibration, validation):
+        monkeypatch.setattr(module, "MOST_CASES", 4)
+    result = jm.calibrate(mix, "a100", path, ["launch.latency", "energy.scale"])
+    assert result.before.column("error") == pytest.approx(whole.column("error"))
+    assert result.mape < result.cross_validated_mape < whole.mape / 3 and len(result.after.kernels) == len(rows)
+    assert result.power["mape"] == pytest.approx(result.after.watts_mape)

@@ -266,3 +266,15 @@ def test_real_files(shared, file, count, expected):
     rows = read_measurements(shared / "samples" / file)
     assert len(rows) == count
     assert {name: getattr(rows[0], name) for name in expected} == pytest.approx(expected)
+
+
+def test_a_raw_page_that_went_through_a_spreadsheet(tmp_path):
+    """Its whole numbers have points between the thousands, its decimals stayed text, and someone added a row."""
+    (tmp_path / "m.csv").write_text(
+        "ID;Kernel Name;Duration;device__attribute_memory_clock_rate;device__attribute_global_memory_bus_width\n"
+        "-;-;;-;-\n;;us;;\n0;void\u00a0k();\uff12.592000;3.996.000;7.680\n",
+        encoding="utf-8",
+    )
+    (row,) = read_measurements(tmp_path / "m.csv")
+    assert (row.name, row.seconds) == ("void k()", pytest.approx(2.592e-6))
+    assert row.card_figures == {"dram.bandwidth": 2 * 3996e6 * 7680 / 8}

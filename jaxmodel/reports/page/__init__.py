@@ -15,7 +15,7 @@ from jaxmodel.model.inputs import ProfileLike, as_profile
 from jaxmodel.model.predict import ModelLike
 from jaxmodel.reports.page.content import content
 from jaxmodel.reports.page.what_if import CURVES
-from jaxmodel.study.calibrate.cases import Observed
+from jaxmodel.study.calibrate.paired import Observed
 
 
 @job()

@@ -24,7 +24,7 @@ from jaxmodel.reports.page import what_if
 from jaxmodel.reports.records import Summary, summarize
 from jaxmodel.reports.wording import IDLE_SHOWN, STACK_MEANINGS, occupancy_limiter, place, shape
 from jaxmodel.study.caches.analysis import cache
-from jaxmodel.study.calibrate.cases import Observed
+from jaxmodel.study.calibrate.paired import Observed
 from jaxmodel.study.calibrate.validation import Validation, validate
 from jaxmodel.study.launches import Record, ranked
 from jaxmodel.text import csv_text, plain

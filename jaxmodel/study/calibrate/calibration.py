@@ -1,10 +1,10 @@
 """Fits a GPU's spec to measured launches."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,17 +13,15 @@ from jaxmodel.hardware.area import area, with_area
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.energy import is_power_key
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
-from jaxmodel.model.predict import ModelLike
+from jaxmodel.model.predict import ModelLike, chosen_model
 from jaxmodel.notebook import html_table
 from jaxmodel.study.calibrate import fitting, power_fit
 from jaxmodel.study.calibrate.cards import as_calibrated
-from jaxmodel.study.calibrate.cases import Observed, lay_out, pair_with
 from jaxmodel.study.calibrate.intervals import with_own_interval
-from jaxmodel.study.calibrate.measurements import Measurement
-from jaxmodel.study.calibrate.pairing import Pairing
+from jaxmodel.study.calibrate.paired import MOST_CASES, Observed, Paired, pair_with
 from jaxmodel.study.calibrate.solver import noise_of
 from jaxmodel.study.calibrate.validation import Validation, validation_of
-from jaxmodel.study.launches import Record
+from jaxmodel.study.launches import Record, largest
 from jaxmodel.text import first_few, percent
 
 _NEGLIGIBLE = 5e-4  # a change of the mean error that is lost in printing it
@@ -97,51 +95,30 @@ def calibrate(
     """
     keys = fitting.fittable(fit)
     profile, gpu = loaded(profile, gpu)
-    pairing = pair_with(profile, measured)
-    gpu, notes = as_calibrated(gpu, [row for _, row in pairing.pairs])
-    cases = lay_out(profile, gpu, pairing, model, warm)
-    before = validation_of(profile, gpu, pairing, cases, notes)
-    fitted, times, power = gpu, fitting.Fit(gpu, (), np.nan, np.zeros(0), None, 0), None
-    kept_start, timing_keys = "", [key for key in keys if not is_power_key(key)]
+    paired = Paired(profile, pair_with(profile, measured), chosen_model(model), warm)
+    gpu, notes = as_calibrated(gpu, paired.rows)
+    before = validation_of(paired, gpu, notes)
+    timing_keys = [key for key in keys if not is_power_key(key)]
     power_keys = [key for key in keys if is_power_key(key)] if fit else power_fit.DEFAULT_KEYS
     if not (before.kernels and timing_keys) and not (before.power and power_keys):
         lacking = "watts" if before.kernels else "times"
         raise InputError(f"the measurements hold no {lacking}, which {first_few(keys)} would be fitted to")
 
-    if before.kernels:
-        timed = _only(pairing, lambda row: row.has_time)
-        own_cases, data = lay_out(profile, gpu, timed, model, warm), _data(timed, "measured launches")
-        start = np.log1p(before.column("error"))
-        kept_start, times = "no timing key was to be fitted", _unchanged(times, gpu, start)
-        if timing_keys:
-            settings: dict[str, Any] = {"groups": _groups(before.kernels), "folds": folds, "progress": progress}
-            times = fitting.fit(own_cases, gpu, timing_keys, source=f"fitted to {data}", **settings)
-            kept_start = _why_not(start, times)
-        if kept_start:
-            times = _unchanged(times, gpu, start)
-        else:
-            errors = times.residuals if times.held_out is None else times.held_out
-            fitted = with_own_interval(replace(times.gpu, fitted_to=data), own_cases, errors, data)
-            if not math.isclose(area(fitted), area(gpu)):  # the die is no larger for a bandwidth that was fitted
-                fitted = with_area(fitted, area(gpu), gpu.sources["area.scale"])
-
-    parameters = times.parameters
+    start = np.log1p(before.column("error"))
+    times = fitting.Fit(gpu, (), noise_of(start) if before.kernels else np.nan, start, None, 0)
+    kept_start, power = "no timing key was to be fitted" * bool(before.kernels), None
+    if before.kernels and timing_keys:
+        timed = paired.take(place for place, row in enumerate(paired.rows) if row.has_time)
+        times, kept_start = _fit_times(timed, before.kernels, gpu, timing_keys, folds, progress)
+    fitted, parameters = times.gpu, times.parameters
     if before.power and power_keys:
-        metered = _only(pairing, lambda row: row.watts is not None)
-        own_cases = lay_out(profile, fitted, metered, model, warm)
-        start = np.log1p([row["watts_error"] for row in validation_of(profile, fitted, metered, own_cases, []).power])
-        watts, source = (
-            np.array([row.watts for _, row in metered.pairs]),
-            f"fitted to {_data(metered, 'measured watts')}",
-        )
-        result = power_fit.fit_power(own_cases, watts, fitted, power_keys, _groups(before.power), folds, source)
-        if reason := _why_not(start, result):
-            result = _unchanged(result, fitted, start)
-        fitted, parameters = result.gpu, parameters + result.parameters
-        power = {"mape_before": before.watts_mape, "mape": _mape(result.residuals), "kept_start": reason or None}
-        power["cross_validated_mape"] = None if result.held_out is None else _mape(result.held_out)
+        metered = paired.take(place for place, row in enumerate(paired.rows) if row.watts)
+        watts, reason = _fit_watts(metered, fitted, power_keys, folds)
+        fitted, parameters = watts.gpu, parameters + watts.parameters
+        power = {"mape_before": before.watts_mape, "mape": _mape(watts.residuals), "kept_start": reason or None}
+        power["cross_validated_mape"] = None if watts.held_out is None else _mape(watts.held_out)
 
-    after = validation_of(profile, fitted, pairing, cases, notes)
+    after = validation_of(paired, fitted, notes)
     for case, (kernel, outlier) in enumerate(zip(after.kernels, times.outliers.tolist(), strict=True)):
         kernel["error_before"] = before.kernels[case]["error"]
         kernel["cross_validated_error"] = None if times.held_out is None else float(np.expm1(times.held_out[case]))
@@ -149,13 +126,73 @@ def calibrate(
     return Calibration(fitted, parameters, before, after, times.noise, times.folds, kept_start, power)
 
 
-def _only(pairing: Pairing, is_wanted: Callable[[Measurement], bool]) -> Pairing:
-    return Pairing([(index, row) for index, row in pairing.pairs if is_wanted(row)], [], [])
+def _fit_times(
+    timed: Paired,
+    before: list[Record],
+    gpu: Gpu,
+    keys: list[str],
+    folds: int,
+    progress: Callable[[int, int], None] | None,
+) -> tuple[fitting.Fit, str]:
+    """The fit, with an interval of its own; or the start, and why that is kept."""
+    groups, data = _groups(before), _data(timed, "measured launches")
+    chosen = _sample(groups)
+    cases, own = timed.take(chosen).cases(gpu), [groups[place] for place in chosen]
+    result = fitting.fit(cases, gpu, keys, groups=own, folds=folds, source=f"fitted to {data}", progress=progress)
+    result = _on_all_rows(result, timed, groups, lambda found: found.column("error"))
+    start = np.log1p([row["error"] for row in before])
+    if reason := _why_not(start, result):
+        return _unchanged(result, gpu, start), reason
+    errors = result.residuals if result.held_out is None else result.held_out
+    fitted = with_own_interval(replace(result.gpu, fitted_to=data), cases, errors[chosen], data)
+    if not math.isclose(area(fitted), area(gpu)):  # the die is no larger for a bandwidth that was fitted
+        fitted = with_area(fitted, area(gpu), gpu.sources["area.scale"])
+    return replace(result, gpu=fitted), ""
 
 
-def _data(pairing: Pairing, what: str) -> str:
-    files = ", ".join(dict.fromkeys(Path(row.file).name for _, row in pairing.pairs if row.file))
-    return f"{len(pairing.pairs):,} {what}" + (f" in {files}" if files else "")
+def _fit_watts(metered: Paired, gpu: Gpu, keys: list[str], folds: int) -> tuple[fitting.Fit, str]:
+    """The fit; or the start, and why that is kept."""
+
+    def errors(found: Validation) -> np.ndarray:
+        return np.array([row["watts_error"] for row in found.power])
+
+    before = validation_of(metered, gpu)
+    groups, start = _groups(before.power), np.log1p(errors(before))
+    chosen, source = _sample(groups), f"fitted to {_data(metered, 'measured watts')}"
+    some, own = metered.take(chosen), [groups[place] for place in chosen]
+    watts = np.array([row.watts for row in some.rows])
+    result = power_fit.fit_power(some.cases(gpu), watts, gpu, keys, own, folds, source)
+    result = _on_all_rows(result, metered, groups, errors)
+    reason = _why_not(start, result)
+    return _unchanged(result, gpu, start) if reason else result, reason
+
+
+def _sample(groups: list[Hashable]) -> list[int]:
+    """The rows to fit: all, or of too many an equal number from each group, drawn at random."""
+    drawn: Counter[Hashable] = Counter()
+    turns = np.zeros(len(groups), int)
+    for place in np.random.default_rng(0).permutation(len(groups)).tolist():
+        turns[place] = drawn[groups[place]] = drawn[groups[place]] + 1
+    return largest(-turns, MOST_CASES)
+
+
+def _on_all_rows(
+    result: fitting.Fit, paired: Paired, groups: list[Hashable], errors: Callable[[Validation], np.ndarray]
+) -> fitting.Fit:
+    """A fit to a sample, with the residuals of every row."""
+    if len(result.residuals) == len(groups):
+        return result
+    residuals = np.log1p(errors(validation_of(paired, result.gpu)))
+    held_out = residuals.copy()  # right for a group that is not in the sample
+    for gpu in {id(gpu): gpu for gpu in result.unseen_by.values()}.values():
+        unseen = [place for place, group in enumerate(groups) if result.unseen_by.get(group) is gpu]
+        held_out[unseen] = np.log1p(errors(validation_of(paired.take(unseen), gpu)))
+    return replace(result, residuals=residuals, held_out=held_out if result.folds else None)
+
+
+def _data(paired: Paired, what: str) -> str:
+    files = ", ".join(Path(file).name for file in dict.fromkeys(row.file for row in paired.rows) if file)
+    return f"{len(paired.rows):,} {what}" + (f" in {files}" if files else "")
 
 
 def _mape(residuals: np.ndarray) -> float:

@@ -1,12 +1,9 @@
 """Measured launches, laid out so that one call of the model predicts each under its own clock and settings."""
 
-import os
-from collections import defaultdict, deque
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
@@ -17,14 +14,9 @@ from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import find_key, parse_value
 from jaxmodel.model.predict import ModelLike, chosen_model, predict, slopes
 from jaxmodel.model.prediction import Prediction
-from jaxmodel.names import short_name
 from jaxmodel.profiles.profile import Profile
-from jaxmodel.study.calibrate.measurements import Measured, Measurement, read_measurements
-from jaxmodel.study.calibrate.pairing import Pairing, Traced, pair
-from jaxmodel.text import first_few
-
-# Files; or cycles, by kernel name or one for each kernel of the profile.
-Observed = Measured | Mapping[str, float] | Iterable[float]
+from jaxmodel.study.calibrate.measurements import Measurement
+from jaxmodel.study.calibrate.pairing import Pairing
 
 
 @dataclass(frozen=True)
@@ -51,13 +43,6 @@ class Cases:
         """By mode. Case i is entry i of the prediction for `warm[i]`."""
         return {warm: predict(self.profile, self.own_gpus(gpu), self.model, warm) for warm in self.modes}
 
-    def __call__(self, gpu: Gpu) -> jax.Array:
-        """The residuals, log(predicted / measured), for a caller who differentiates them along with others."""
-        seconds = sum(jnp.where(self.warm == warm, p.seconds, 0) for warm, p in self.predict(gpu).items())
-        return (
-            jnp.log(seconds * self.own_gpus(gpu)["clock"]) - self.log_cycles - self.clock_power * jnp.log(gpu["clock"])
-        )
-
     def linearize(self, gpu: Gpu, keys: Sequence[str]) -> tuple[np.ndarray, np.ndarray]:
         """The Jacobian [cases, keys] and the residuals, from the backward pass that `sensitivity` compiles."""
         own = self.own_gpus(gpu)
@@ -70,56 +55,6 @@ class Cases:
         jacobian = [columns[key] * np.isnan(self.settings.get(key, np.nan)) for key in keys]
         residuals = np.log(seconds * own["clock"]) - self.log_cycles - self.clock_power * np.log(gpu["clock"])
         return np.stack(jacobian, axis=1), residuals
-
-
-def pair_with(profile: Profile, measured: Observed) -> Pairing:
-    """Read the measurements and pair them with the profile's kernels. It is an error if none pairs."""
-    names = [kernel.launch.name for kernel in profile.kernels]
-    items: list[Any]
-    if isinstance(measured, Mapping):
-        items = [Measurement(name, _positive(cycles)) for name, cycles in measured.items()]
-    else:
-        items = [measured] if isinstance(measured, str | os.PathLike | Measurement) else list(measured)
-    if items and not isinstance(items[0], str | os.PathLike | Measurement):
-        if len(items) != len(names):
-            raise InputError(f"{len(items)} measured cycles for {len(names)} kernels; give one for each")
-        return Pairing([(i, Measurement(names[i], _positive(cycles))) for i, cycles in enumerate(items)], [], [])
-    rows = read_measurements(items)
-    if not rows:
-        raise InputError("no measurements were given")
-    pairing = pair(_traced(profile), rows)
-    if not pairing.pairs and (row := next((row for row in pairing.lone_rows if row.flaw), None)):
-        raise InputError(f"{row.place}: no measurement pairs with a trace: {short_name(row.name)} is {row.flaw}")
-    if not pairing.pairs:
-        raise InputError(
-            f"{rows[0].file or 'measurements'}: no measurement pairs with a trace: measured "
-            f"{_some(' '.join(filter(None, (row.workload, short_name(row.name)))) for row in rows)}; "
-            f"traced {_some(map(short_name, names))}"
-        )
-    return pairing
-
-
-def _traced(profile: Profile) -> list[Traced]:
-    """The profile's kernels, in their places among the launches that were not chosen."""
-    chosen = [Traced(k.launch, k.source, index, k.warp_instructions) for index, k in enumerate(profile.kernels)]
-    waiting: dict[tuple, deque[Traced]] = defaultdict(deque)
-    for trace in chosen:
-        waiting[trace.source, trace.launch].append(trace)
-    placed = [
-        waiting[source, launch].popleft() if waiting.get((source, launch)) else Traced(launch, source, None)
-        for source, launch in profile.kernels[0].among
-    ]
-    return chosen if any(waiting.values()) else placed
-
-
-def _positive(cycles: Any) -> float:
-    if not 0 < float(cycles) < np.inf:
-        raise InputError(f"measured cycles must be positive, not {cycles}")
-    return float(cycles)
-
-
-def _some(names: Iterable[str]) -> str:
-    return first_few(list(dict.fromkeys(names)))
 
 
 def settings_of(row: Measurement, gpu: Gpu) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """Fits hardware parameters to any differentiable residuals, and cross-validates the fit."""
 
-from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
 
 import numpy as np
@@ -10,6 +10,7 @@ from jaxmodel.errors import InputError
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.hardware.keys import KEYS
 from jaxmodel.hardware.values import find_key
+from jaxmodel.study.calibrate.cases import Cases
 from jaxmodel.study.calibrate.solver import PRIOR, Problem, Residuals, solve
 
 OUTLIER = 5  # a residual beyond this many times the noise is reported
@@ -35,6 +36,8 @@ class Fit:
     residuals: np.ndarray
     held_out: np.ndarray | None  # each residual under a fit that never saw its group; None without two groups
     folds: int
+    # By group: the GPU of that fit.
+    unseen_by: Mapping[Hashable, Gpu] = field(default_factory=dict, repr=False)
 
     @property
     def outliers(self) -> np.ndarray:
@@ -55,7 +58,7 @@ def fittable(keys: Sequence[str] | None) -> list[str]:
 
 
 def fit(
-    residuals: Residuals,
+    residuals: Residuals | Cases,
     gpu: Gpu,
     keys: Sequence[str] | None = None,
     *,
@@ -77,12 +80,14 @@ def fit(
     numbers = {group: number for number, group in enumerate(dict.fromkeys(() if groups is None else groups))}
     folds = min(folds, len(numbers)) if min(folds, len(numbers)) > 1 else 0
     x, deviations, noise, *_ = solve(problem, np.ones(len(first), bool))
-    held_out = np.zeros(len(first))
+    held_out, fold_gpus = np.zeros(len(first)), []
     for fold in range(folds):
         if progress:
             progress(fold + 1, folds + 1)
         left_out = np.array([numbers[group] % folds == fold for group in groups])  # type: ignore[union-attr]
-        held_out[left_out] = problem(solve(problem, ~left_out).x)[0][left_out]
+        without = solve(problem, ~left_out).x
+        held_out[left_out] = problem(without)[0][left_out]
+        fold_gpus.append(gpu.set(dict(zip(names, map(np.asarray, problem.values(without)), strict=True))))
     parameters = tuple(
         Parameter(name, float(start), float(start), None)
         if np.isnan(deviation)
@@ -92,4 +97,5 @@ def fit(
         )
     )
     fitted = gpu.set({p.key: p.value for p in parameters if p.determined}, source)
-    return Fit(fitted, parameters, noise, problem(x)[0], held_out if folds else None, folds)
+    unseen_by = {group: fold_gpus[number % folds] for group, number in numbers.items() if folds}
+    return Fit(fitted, parameters, noise, problem(x)[0], held_out if folds else None, folds, unseen_by)

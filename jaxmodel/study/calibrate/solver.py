@@ -41,7 +41,7 @@ PROBES = np.log([1 / 9, 1 / 3, 3, 9])  # where each key is tried alone
 PURSUED = 3  # of those keys
 
 
-def _linearizer(residuals: Residuals, gpu: Gpu, keys: Sequence[str]) -> Callable[[np.ndarray], Any]:
+def _linearizer(residuals: Residuals | Cases, gpu: Gpu, keys: Sequence[str]) -> Callable[[np.ndarray], Any]:
     """A function from the values of `keys` to the Jacobian [residuals, keys] and the residuals."""
 
     def changed(values: Any) -> Gpu:
@@ -60,7 +60,7 @@ def _linearizer(residuals: Residuals, gpu: Gpu, keys: Sequence[str]) -> Callable
 class Problem:
     """The residuals and their Jacobian, as functions of x."""
 
-    def __init__(self, residuals: Residuals, gpu: Gpu, keys: Sequence[str], prior: float) -> None:
+    def __init__(self, residuals: Residuals | Cases, gpu: Gpu, keys: Sequence[str], prior: float) -> None:
         self._linearize = _linearizer(residuals, gpu, keys)
         self._last: tuple[bytes, np.ndarray, np.ndarray] | None = None
         self.prior = prior

@@ -1,26 +1,23 @@
 """Predicted against measured."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.model.inputs import GpuLike, ProfileLike, loaded
-from jaxmodel.model.predict import ModelLike, model_name
+from jaxmodel.model.predict import ModelLike, chosen_model, model_name
 from jaxmodel.names import folder_name
 from jaxmodel.notebook import html_table
 from jaxmodel.study.calibrate.cards import as_validated
-from jaxmodel.study.calibrate.cases import Cases, Observed, lay_out, pair_with, settings_of
+from jaxmodel.study.calibrate.cases import settings_of
 from jaxmodel.study.calibrate.measurements import COUNTERS
-from jaxmodel.study.calibrate.pairing import Pairing
+from jaxmodel.study.calibrate.paired import MOST_CASES, Observed, Paired, pair_with
 from jaxmodel.study.launches import Record, identity
 from jaxmodel.study.refusals import require_launch
 from jaxmodel.text import percent
-
-if TYPE_CHECKING:
-    from jaxmodel.profiles import Profile
 
 # With less traffic than this, a counter mostly sees instruction fetches and the profiler itself.
 FEWEST_SECTORS = 1000
@@ -118,59 +115,60 @@ def validate(
     profile, gpu = loaded(profile, gpu)
     pairing = pair_with(profile, measured)
     gpu, notes = as_validated(gpu, [row for _, row in pairing.pairs])
-    return validation_of(profile, gpu, pairing, lay_out(profile, gpu, pairing, model, warm), notes)
+    return validation_of(Paired(profile, pairing, chosen_model(model), warm), gpu, notes)
 
 
-def validation_of(profile: "Profile", gpu: Gpu, pairing: Pairing, cases: Cases, notes: list[str]) -> Validation:
+def validation_of(paired: Paired, gpu: Gpu, notes: Sequence[str] = ()) -> Validation:
+    kernels, power, pairing = [], [], paired.pairing
+    for start in range(0, len(pairing.pairs), MOST_CASES):
+        for record, times in _compared(paired.take(range(start, min(start + MOST_CASES, len(pairing.pairs)))), gpu):
+            power += [record] * ("watts_error" in record)
+            kernels += [record | times] * bool(times)
+    lone_traces = [identity(paired.profile.kernels[index]) for index in pairing.lone_traces]
+    lone_rows = [
+        {"name": row.name, "workload": row.workload, "measured_in": row.place, "reason": row.flaw or None}
+        for row in pairing.lone_rows
+    ]
+    return Validation(gpu.name, model_name(paired.model), kernels, lone_traces, lone_rows, list(notes), power)
+
+
+def _compared(paired: Paired, gpu: Gpu) -> Iterator[tuple[Record, Record]]:
+    """For each measurement: its launch and any watts, and any times."""
+    profile, pairs, cases = paired.profile, paired.pairing.pairs, paired.cases(gpu)
     predictions = jax.device_get(cases.predict(gpu))
     prediction = predictions[cases.modes[0]]
     for case in np.flatnonzero(prediction.refusal)[:1]:
-        index, row = pairing.pairs[case]
+        index, row = pairs[case]
         alone = prediction._replace(refusal=prediction.refusal[case : case + 1])
         require_launch(profile.take([index]), gpu.set(settings_of(row, gpu)), alone)
-    measured = np.exp(cases.log_cycles) * float(gpu["clock"]) ** cases.clock_power
-    kernels, power = [], []
-    for case, (index, row) in enumerate(pairing.pairs):
-        kernel, settings = profile.kernels[index], settings_of(row, gpu)
-        prediction = predictions[bool(cases.warm[case])]
+    measured, keys = np.exp(cases.log_cycles) * float(gpu["clock"]) ** cases.clock_power, sorted(prediction.time_shares)
+    for case, ((index, row), warm) in enumerate(zip(pairs, cases.warm.tolist(), strict=True)):
+        kernel, settings, prediction = profile.kernels[index], settings_of(row, gpu), predictions[warm]
         clock = settings.pop("clock", float(gpu["clock"]))
-        in_own_cycles = float(np.float32(clock) / prediction.clock[case])  # 1, unless a power limit lowered the clock
-        cycles, measured_cycles = float(prediction.cycles[case]) * in_own_cycles, row.cycles or float(measured[case])
-        counters = {name: (value, float(getattr(prediction, name)[case])) for name, value in row.counters.items()}
-        record = {
-            **identity(kernel),
+        record = identity(kernel) | {
             "workload": row.workload or folder_name(kernel.source),
             "clock": clock,
             "settings": {key: value for key, value in settings.items() if value != gpu[key]},
-            "warm": bool(cases.warm[case]),
+            "warm": warm,
             "measured_in": row.place,
         }
         if row.watts:
             watts = float(prediction.watts[case])
             record |= {"measured_watts": row.watts, "predicted_watts": watts, "watts_error": watts / row.watts - 1}
-            power.append(record)
-        if row.has_time:
-            times = {
-                "measured_cycles": measured_cycles,
-                "predicted_cycles": cycles,
-                "cycles_low": float(prediction.cycles_low[case]) * in_own_cycles,
-                "cycles_high": float(prediction.cycles_high[case]) * in_own_cycles,
-                "error": cycles / measured_cycles - 1,
-                "measured_seconds": row.seconds or measured_cycles / clock,
-                "predicted_seconds": cycles / clock,
-                "bottleneck": sorted(prediction.time_shares)[int(prediction.bottleneck[case])],
-                "counters": {name: {"measured": m, "predicted": p} for name, (m, p) in counters.items()},
-            }
-            kernels.append(record | times)
-    return Validation(
-        gpu.name,
-        model_name(cases.model),
-        kernels,
-        [identity(profile.kernels[index]) for index in pairing.lone_traces],
-        [
-            {"name": row.name, "workload": row.workload, "measured_in": row.place, "reason": row.flaw or None}
-            for row in pairing.lone_rows
-        ],
-        notes,
-        power,
-    )
+        in_own_cycles = float(np.float32(clock) / prediction.clock[case])  # 1, unless a power limit lowered the clock
+        cycles, measured_cycles = float(prediction.cycles[case]) * in_own_cycles, row.cycles or float(measured[case])
+        times = {
+            "measured_cycles": measured_cycles,
+            "predicted_cycles": cycles,
+            "cycles_low": float(prediction.cycles_low[case]) * in_own_cycles,
+            "cycles_high": float(prediction.cycles_high[case]) * in_own_cycles,
+            "error": cycles / measured_cycles - 1,
+            "measured_seconds": row.seconds or measured_cycles / clock,
+            "predicted_seconds": cycles / clock,
+            "bottleneck": keys[int(prediction.bottleneck[case])],
+            "counters": {
+                name: {"measured": value, "predicted": float(getattr(prediction, name)[case])}
+                for name, value in row.counters.items()
+            },
+        }
+        yield record, times if row.has_time else {}

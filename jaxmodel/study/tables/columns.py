@@ -1,6 +1,7 @@
 """What the columns of a table are called, and the units that they come in."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import NamedTuple
@@ -88,7 +89,7 @@ class Column(NamedTuple):
 
 def unit_key(text: str) -> str:
     # A micro sign in a legacy code page is decoded as the replacement character.
-    return re.sub("[\u00b5\u03bc\u039c\ufffd]", "u", text.strip().lower())
+    return re.sub("[\u00b5\u03bc\u039c\ufffd]", "u", unicodedata.normalize("NFKC", text).strip().lower())
 
 
 def words_of(text: str) -> str:

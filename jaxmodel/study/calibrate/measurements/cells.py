@@ -16,6 +16,7 @@ from jaxmodel.study.tables.numbers import Numbers, clock_unit, split_cell
 
 ALIKE = 1.25  # a summary's mean stands for each of its launches if the longest is at most this many times the shortest
 
+_CARD_FIELDS = "l2_bytes", "memory_khz", "bus_bits"
 _YES, _NO = ("1", "true", "yes", "y", "warm"), ("0", "false", "no", "n", "cold")
 _LAUNCH_NUMBER = re.compile(r" \[\d+\]$")  # nvprof appends it to a name
 _BARE_POSITIVE = re.compile(r"(?=.*[1-9])[0-9]{1,9}([.,][0-9]*)?")
@@ -26,7 +27,8 @@ class _Quantities(Numbers):
     """Reads each field in its own unit."""
 
     def __init__(self, rows: Sequence[Row], separator: str) -> None:
-        cells = [(field, cell) for row in rows for field, cell in row.cells.items() if field in UNITS or field in KEYS]
+        numeric = {*UNITS, *KEYS, *_CARD_FIELDS, "instructions"}
+        cells = [(field, cell) for row in rows for field, cell in row.cells.items() if field in numeric]
         super().__init__((cell.text for _, cell in cells), separator)
         bare_rates = defaultdict(list)
         for field, cell in cells:
@@ -79,7 +81,7 @@ def _summary(row: Row, numbers: _Quantities) -> tuple[int, str]:
 
 def _card_figures(cells: dict[str, Cell], numbers: _Quantities) -> dict[str, float]:
     """DRAM moves the width of its bus twice a cycle."""
-    l2_bytes, khz, bits = (numbers.count(cells.get(field)) or 0 for field in ("l2_bytes", "memory_khz", "bus_bits"))
+    l2_bytes, khz, bits = (numbers.count(cells.get(field)) or 0 for field in _CARD_FIELDS)
     figures = {"l2.size": l2_bytes, "dram.bandwidth": 2e3 * khz * bits / 8}
     return {key: value for key, value in figures.items() if KEYS[key].low <= value <= KEYS[key].high}
 
@@ -130,7 +132,7 @@ def _measurement(row: Row, numbers: _Quantities, file: str) -> Measurement:
         instructions=numbers.count(cells.get("instructions")),
         mean_of=mean_of,
         flaw=flaw,
-        card=re.sub(r"^\d+$| \(\d+\)$", "", card),  # less its index
+        card=re.sub(r"^[\d.,]+$| \(\d+\)$", "", card),  # less its index
         capability=10 * int(version[1]) + int(version[2] or 0) if version else None,
         card_figures=_card_figures(cells, numbers),
         file=file,

@@ -1,6 +1,7 @@
 """Finds the table in a file from Nsight Compute, nvprof, Nsight Systems or a spreadsheet, and yields its launches."""
 
 import re
+import unicodedata
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -88,9 +89,10 @@ def _in_launch_order(rows: list[Row]) -> list[Row]:
 
 def _launch_rows(body: list[Record], headings: list[str], columns: dict[str, Column], tool: str) -> Iterator[Row]:
     units = {field: column.unit for field, column in columns.items()}
+    has_begun = False
     for index, (line, texts) in enumerate(body):
         cells = {
-            field: Cell(texts[column.position], units[field], column.heading)
+            field: Cell(_plain_form(field, texts[column.position]), units[field], column.heading)
             for field, column in columns.items()
             if column.position < len(texts) and texts[column.position].lower() not in MISSING
         }
@@ -103,13 +105,19 @@ def _launch_rows(body: list[Record], headings: list[str], columns: dict[str, Col
             raise too_many_cells(line)
         if tool and len(texts) < len(headings) and "metric" not in columns and (named or tool == "ncu"):
             raise InputError(f"line {line}: fewer cells than headings; is the file cut short?")
-        if index == 0 and not named and not any(cell.text[0].isdigit() for cell in cells.values()):
+        has_begun |= named
+        if not has_begun and not any(cell.text[0].isdigit() for cell in cells.values()):
             units |= {field: cell.text.strip("()[]") for field, cell in cells.items()}
         elif not named:
             if not tool and cells.keys() & _TIMES and index < len(body) - 1:  # the last row may be a total
                 raise InputError(f"line {line}: a measurement without a kernel's name; fill the name in")
         elif not ("name" in cells and _NOT_A_KERNEL.match(cells["name"].text)) and texts[0] != "API calls":
             yield Row(line, cells, tool)
+
+
+def _plain_form(field: str, text: str) -> str:
+    """Without the no-break spaces and wide digits that a paste brings. A folder's name must stay as it is."""
+    return text if field == "workload" else unicodedata.normalize("NFKC", text)
 
 
 def _join_metrics(rows: Iterator[Row]) -> Iterator[Row]:
