@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.options import Model, Scale, Settings, split_assignment
+from jaxmodel.cli.options import Model, Scale, Settings, changes_in
 from jaxmodel.cli.output import print_json, progress_bar, show, warn
 from jaxmodel.errors import InputError
 from jaxmodel.text import quantity
@@ -60,7 +60,7 @@ def command(
 
     if output:
         will_convert_to(output)
-    chosen = jm.gpu(gpu).set(dict(split_assignment(setting, "--set") for setting in settings or ()))
+    chosen = jm.gpu(gpu).set(changes_in(settings, "--set"))
     warm = each is None if warm is None else warm
     before = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

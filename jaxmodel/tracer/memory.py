@@ -6,7 +6,7 @@ and in `read` at least one page of each allocation that it reads.
 """
 
 import mmap
-from bisect import bisect
+from bisect import bisect, bisect_left, insort
 from dataclasses import dataclass
 
 import numpy as np
@@ -34,6 +34,37 @@ class Allocation:
     host: np.ndarray | None = None  # the caller's bytes, which `data` began as
 
 
+class _FreePages:
+    """Runs of pages. A request gets the start of the shortest that holds it."""
+
+    def __init__(self, start: int, stop: int) -> None:
+        self._by_length: list[tuple[int, int]] = []  # with their starts
+        self._stops, self._starts = dict[int, int](), dict[int, int]()  # each by the other
+        self.give(start, stop)
+
+    def take(self, count: int) -> int | None:
+        if (index := bisect_left(self._by_length, (count, 0))) == len(self._by_length):
+            return None
+        length, start = self._by_length[index]
+        self._remove(start)
+        if length > count:
+            self.give(start + count, start + length)
+        return start
+
+    def give(self, start: int, stop: int) -> None:
+        if start in self._starts:
+            self._remove(start := self._starts[start])
+        if stop in self._stops:
+            stop = self._remove(stop)
+        self._stops[start], self._starts[stop] = stop, start
+        insort(self._by_length, (stop - start, start))
+
+    def _remove(self, start: int) -> int:
+        del self._starts[stop := self._stops.pop(start)]
+        del self._by_length[bisect_left(self._by_length, (stop - start, start))]
+        return stop
+
+
 class GlobalMemory:
     """The arena is private, or lies in `file`, of SIZE bytes, for a program to map too."""
 
@@ -47,17 +78,14 @@ class GlobalMemory:
         self.read, self.written = np.frombuffer(zero_pages(2 * pages), np.uint8).reshape(2, pages)
         self.originals = np.zeros(1, np.uint64)  # where the engine saves a page before it first writes it, if not 0
         self.allocations: list[Allocation] = []  # ascending
-        self._holes = [(pages // 16 if self._private else 1, pages)]  # ascending ranges of free pages
+        self._free = _FreePages(pages // 16 if self._private else 1, pages)
 
     def reserve(self, name: str, size: int, margin: int = 0, gap: int = 1) -> Allocation:
         """`size` zeros. Accesses within `margin` bytes of either end pass too, as they mostly do on a GPU."""
         before = -(-margin // PAGE)
         count = before + max(-(-(size + margin) // PAGE), 1)
-        index = next((i for i, (low, high) in enumerate(self._holes) if high - low >= count + gap), None)
-        if index is None:
+        if (first := self._free.take(count + gap)) is None:
             raise InputError(f"{name}: does not fit; all arrays and the gaps between them may take {SIZE >> 30} GiB")
-        first, stop = self._holes[index]
-        self._holes[index : index + 1] = [(rest, stop)] if (rest := first + count + gap) < stop else []
         offset = (first + before) * PAGE
         data = self.bytes[offset : offset + size]
         allocation = Allocation(name, START + offset, data, slice(first, first + count), gap)
@@ -71,13 +99,7 @@ class GlobalMemory:
         self.ends[pages] = self.read[pages] = self.written[pages] = 0
         discard = mmap.MADV_DONTNEED if self._private else mmap.MADV_REMOVE
         self._map.madvise(discard, pages.start * PAGE, (pages.stop - pages.start) * PAGE)
-        low, high = pages.start, pages.stop + allocation.gap
-        first = last = bisect(self._holes, (low, high))
-        if first and self._holes[first - 1][1] == low:
-            low = self._holes[first := first - 1][0]
-        if last < len(self._holes) and self._holes[last][0] == high:
-            high, last = self._holes[last][1], last + 1
-        self._holes[first:last] = [(low, high)]
+        self._free.give(pages.start, pages.stop + allocation.gap)
 
     def clear(self) -> None:
         """Give all the memory back now, whoever still holds a view of it."""

@@ -3,7 +3,7 @@
 import tempfile
 import threading
 import weakref
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 
@@ -24,6 +24,7 @@ class Store:
 
     def __init__(self) -> None:
         self.size = 0
+        self.small_grids: dict[Hashable, Packed] = {}  # by their code, and a digest of what they recorded
         self._file, self._lock = tempfile.SpooledTemporaryFile(BYTES_IN_MEMORY), threading.Lock()  # noqa: SIM115
         self._starts: dict[bytes, int] = {}  # by digest
         weakref.finalize(self, self._file.close)

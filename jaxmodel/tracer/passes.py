@@ -6,6 +6,7 @@ from itertools import chain
 from math import inf
 
 import numpy as np
+import xxhash
 
 from jaxmodel.tracer.engine import Execution, Outcome, Program
 from jaxmodel.tracer.loader import Image
@@ -93,9 +94,22 @@ class Passes:
         self.recorded, self.instructions = bisect_left(blocks, self.opened), 0
         runs = chain(self._from_opening(blocks[: self.recorded]), self._recordings(blocks, gaps, budget))
         chunks = rows.chunked(map(self._counted, runs), self.program.listing.code, self.source, limited=False)
-        packed = pack(chunks, self.store)
+        if self.recorded < self.launch.blocks:
+            packed = pack(chunks, self.store)
+        else:  # a program launches a small kernel again and again, and packing takes several times as long as running
+            if (key := (self.program, self._opening_digest())) not in self.store.small_grids:
+                self.store.small_grids[key] = pack(chunks, self.store)
+            packed = self.store.small_grids[key]
         self.progress(self.recorded, self.recorded)
         return to_trace(packed, self.image.launch, self.source, sampled=self.recorded < self.launch.blocks)
+
+    def _opening_digest(self) -> bytes:
+        digest = xxhash.xxh3_128()
+        for runs in filter(None, (outcome.runs for outcome in self.opening)):
+            for column in (runs.warp, runs.length, *runs.steps):
+                digest.update(len(column).to_bytes(8))
+                digest.update(column.data)
+        return digest.digest()
 
     def _counted(self, runs: rows.Runs) -> rows.Runs:
         self.instructions += len(runs.steps.code)
