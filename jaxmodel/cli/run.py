@@ -24,11 +24,12 @@ CONTEXT = {"allow_interspersed_args": False}
 def command(
     program: Annotated[
         list[str],
-        typer.Argument(
-            metavar="PROGRAM", help="After --: a program linked with -cudart shared, or .cu files; then its arguments."
-        ),
+        typer.Argument(metavar="PROGRAM", help="After --: a program, or its .cu files; then its arguments."),
     ],
     gpu: Annotated[str, typer.Option("--gpu", metavar="GPU", help="The device that the program sees.")] = "h100",
+    build: Annotated[
+        str, typer.Option(metavar="COMMAND", help="Build the program first, with jaxmodel's nvcc: 'make -B'.")
+    ] = "",
     settings: Settings = None,
     only: Annotated[
         str | None, typer.Option(metavar="REGEX", help="Record only the kernels whose names match.")
@@ -47,7 +48,9 @@ def command(
     model: Model = "default",
     flags: Annotated[
         list[str] | None,
-        typer.Option("--flags", "--nvcc-flags", metavar="FLAGS", help="For nvcc, with .cu files: '-DN=64 -Iinclude'."),
+        typer.Option(
+            "--flags", "--nvcc-flags", metavar="FLAGS", help="For nvcc, with .cu files or --build: '-DN=64 -Iinclude'."
+        ),
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Keep the traces.")] = None,
     top: Annotated[int, typer.Option(min=0, metavar="N", help="List the N longest launches; 0 lists all.")] = 50,
@@ -73,6 +76,7 @@ def command(
             max_steps=max_steps,
             warm=warm,
             model=model,
+            build=build,
             flags=" ".join(flags or ()),
             check=False,
             stdout=STANDARD_ERROR if as_json else None,
@@ -94,6 +98,7 @@ def command(
 
 def _report(run: "Run", gpu: "Gpu", scale: float, model: str, warm: bool, top: int, as_json: bool) -> None:
     from jaxmodel.reports.caveats import caveats
+    from jaxmodel.reports.prediction_tables import advised_in_view, prediction_view
     from jaxmodel.reports.records import Summary, summarize
     from jaxmodel.study.running import copy_totals
 
@@ -103,13 +108,14 @@ def _report(run: "Run", gpu: "Gpu", scale: float, model: str, warm: bool, top: i
             profile = jm.profile(run, progress=progress, warm=warm)
         for caveat in caveats(profile):
             warn(caveat)
-        summary = summarize(jm.scale(profile, scale), gpu, model=model, warm=warm)
+        if not any(kernel.lines[0] for kernel in profile.kernels):
+            warn("the program has no source lines; to see the costliest, add --build 'make -B' or use nvcc -lineinfo")
+        advised = Summary.most_telling if as_json else advised_in_view
+        summary = summarize(jm.scale(profile, scale), gpu, model=model, warm=warm, advised=advised)
     if as_json:
         ending = {"launches": run.launches, "stopped": run.stopped or None, "failure": run.failure or None}
-        print_json(summary.to_dict() | {"copies": copies} | ending)
+        print_json(summary.totals() | {"kernels": summary.records(), "copies": copies} | ending)
         return
-    from jaxmodel.reports.prediction_tables import prediction_view
-
     parts = [
         f"{quantity(total['bytes'], 'bytes')} {kind.replace('_', ' ')} in {quantity(total['seconds'], 's')}"
         for kind, total in copies.items()

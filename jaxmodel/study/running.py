@@ -36,6 +36,7 @@ def run(
     max_steps: int | None = None,
     warm: bool | None = None,
     model: str = "default",
+    build: str = "",
     flags: str = "",
     check: bool = True,
     stdout: IO[Any] | int | None = None,
@@ -52,7 +53,8 @@ def run(
         time_limit: End the program after this many seconds.
         max_steps: The instructions after which a warp counts as stuck in an endless loop.
         warm, model: How the times that its events report are predicted. By default warm, or with `each` cold.
-        flags: For nvcc, if it is given sources.
+        build: A shell command to run first, such as `"make -B"`. Its nvcc makes code for `gpu` that can run here.
+        flags: For nvcc, if it is given sources or `build`.
         check: Raise an error if the program fails or is interrupted. Otherwise the result's `failure` says so.
         stdout, cwd, env: The program's output file, its folder, and further variables for it.
     """
@@ -66,6 +68,7 @@ def run(
         each=each,
         time_limit=time_limit,
         max_steps=max_steps or MAX_STEPS,
+        build=build,
         flags=flags,
         stdout=stdout,
         cwd=cwd,

@@ -1,6 +1,7 @@
 """Checks arguments against a kernel's parameters, and lays them out as the driver would."""
 
 import os
+import sys
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -13,8 +14,9 @@ from jaxmodel.names import name_parts
 from jaxmodel.tracer import values
 from jaxmodel.tracer.compile.signatures import Parameter, numba_arrays, readable, split_list
 from jaxmodel.tracer.machine.tensor_maps import MAP_ALIGNMENT
-from jaxmodel.tracer.memory import GlobalMemory
+from jaxmodel.tracer.memory import GlobalMemory, extent
 from jaxmodel.tracer.tensor_maps import TensorMapArgument
+from jaxmodel.tracer.textures import TextureArgument
 
 
 def resolve(argument: Any, random: np.random.Generator) -> Any:
@@ -23,7 +25,7 @@ def resolve(argument: Any, random: np.random.Generator) -> Any:
         return values.parse(os.fspath(argument), random)
     if isinstance(argument, tuple | list):
         return tuple(resolve(field, random) for field in argument)
-    if type(argument).__module__.partition(".")[0] == "torch" and hasattr(argument, "detach"):
+    if _is_torch(argument):
         return _from_torch(argument.detach().cpu())
     if type(argument).__name__ == "TensorDescriptor":  # Triton's
         base = resolve(argument.base, random)
@@ -41,6 +43,23 @@ def _from_torch(tensor: Any) -> np.ndarray:
     if not hasattr(ml_dtypes, name):
         return np.asarray(tensor.numpy())
     return np.asarray(tensor.view(getattr(torch, f"int{8 * tensor.itemsize}")).numpy()).view(getattr(ml_dtypes, name))
+
+
+def as_torch(array: np.ndarray) -> Any:
+    """The tensor that an array was made from, or None."""
+    origin: Any = array
+    while not _is_torch(origin):
+        if (origin := getattr(origin, "base", None)) is None:
+            return None
+    import torch
+
+    bits = array.view(f"i{array.itemsize}") if hasattr(ml_dtypes, array.dtype.name) else array
+    return torch.from_numpy(bits).view(getattr(torch, array.dtype.name))
+
+
+def _is_torch(value: Any) -> bool:
+    """Also a subclass from elsewhere. PyTorch is slow to import, and none of its tensors exists until it has been."""
+    return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
 def pack(name: str, parameters: list[Parameter], arguments: Sequence[Any], memory: GlobalMemory) -> dict[int, bytes]:
@@ -81,7 +100,9 @@ def arrays_of(value: Any) -> Iterator[np.ndarray]:
     if isinstance(value, np.ndarray):
         yield value
     elif isinstance(value, TensorMapArgument):
-        yield value.whole
+        yield extent(value.array)
+    elif isinstance(value, TextureArgument):
+        yield value.array
     elif isinstance(value, tuple):
         for field in value:
             yield from arrays_of(field)

@@ -7,10 +7,13 @@ and in `read` at least one page of each allocation that it reads.
 
 import mmap
 from bisect import bisect, bisect_left, insort
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
+from numpy.lib.stride_tricks import as_strided
 
 from jaxmodel.errors import InputError
 
@@ -157,19 +160,23 @@ class GlobalMemory:
         # The first lie gigabytes apart, so that even a wild index lands in no other. The gaps sum to a bounded room.
         gap = len(self.ends) // (4 + len(self.allocations)) ** 2 + 1 if self._private else 1
         allocation = self.reserve(name, host.nbytes, gap=gap)
+        with suppress(OSError):  # large pages fill several times as fast, where Linux has them
+            self._map.madvise(mmap.MADV_HUGEPAGE, allocation.address - START, host.nbytes)
         allocation.host, allocation.data[:] = host, host
         return allocation.address
 
     def place(self, arrays: list[tuple[str, np.ndarray]]) -> None:
-        """Allocate named arrays. One that lies within another is a pointer into it."""
-        for name, array in sorted(arrays, key=lambda named: -named[1].nbytes):
+        """Allocate named arrays. Those that overlap are pointers into one allocation."""
+        for name, array in arrays:
             if array.dtype.hasobject or not array.dtype.isnative or not array.flags.forc:
                 raise InputError(f"{name}: is not one piece of plain numbers; pass numpy.ascontiguousarray(x, dtype)")
+        for name, array in sorted(arrays, key=lambda named: -named[1].nbytes):
             if self.address(array):
                 continue
-            if any(other.host is not None and np.may_share_memory(array, other.host) for other in self.allocations):
-                raise InputError(f"{name}: partly overlaps another array; pass a copy, or the whole that holds both")
-            self.allocate(name, array.ravel("K").view(np.uint8))
+            whole = holder(array, [other for _, other in arrays])
+            if any(other.host is not None and np.may_share_memory(whole, other.host) for other in self.allocations):
+                raise InputError(f"{name}: partly overlaps a texture; pass a copy")
+            self.allocate(name, whole)
 
     def address(self, array: np.ndarray) -> int:
         """Where a placed array lies; 0 for any other, and for an empty one."""
@@ -185,6 +192,27 @@ class GlobalMemory:
         for allocation in self.written_allocations():
             if allocation.host is not None and allocation.host.flags.writeable:
                 allocation.host[:] = allocation.data
+
+
+def extent(array: np.ndarray) -> np.ndarray:
+    """The array if it is one piece. Otherwise all that lies from its first element to its last, gaps included."""
+    if array.flags.forc:
+        return array
+    if min(array.strides) < 0:
+        raise InputError("an array runs backwards in memory; pass a copy")
+    start, stop = byte_bounds(array)
+    return as_strided(array, ((stop - start) // array.itemsize,), (array.itemsize,))
+
+
+def holder(array: np.ndarray, others: Sequence[np.ndarray]) -> np.ndarray:
+    """The bytes of an array, and of all the others that overlap it or each other. Each is one piece."""
+    whole = array.ravel("K").view(np.uint8)
+    for other in others:
+        (start, stop), (low, high) = byte_bounds(whole), byte_bounds(other)
+        if low < stop and start < high and not start <= low <= high <= stop:
+            first = whole if start < low else other.ravel("K").view(np.uint8)
+            return holder(as_strided(first, (max(stop, high) - min(start, low),)), others)
+    return whole
 
 
 def zero_pages(size: int) -> mmap.mmap:

@@ -17,12 +17,6 @@ class TensorMapArgument:
     swizzle: int
     nan_fill: bool
 
-    @property
-    def whole(self) -> np.ndarray:
-        """What to place in memory: the array, or the one that it is a window of."""
-        base = self.array.base
-        return base if isinstance(base, np.ndarray) and not self.array.flags.forc else self.array
-
     def encoded(self, memory: GlobalMemory | None) -> bytes:
         array, dtypes = self.array, [element.dtype for element in ELEMENTS]
         element = dtypes.index(array.dtype if array.dtype in dtypes else np.dtype(f"u{array.itemsize}"))

@@ -8,12 +8,15 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.tracer.arguments import arrays_of
+from jaxmodel.tracer.arguments import arrays_of, as_torch
 from jaxmodel.tracer.compile.assembler import Module
 from jaxmodel.tracer.devices import Device
+from jaxmodel.tracer.memory import extent, holder
 from jaxmodel.tracer.tensor_maps import TensorMapArgument
 from jaxmodel.tracer.values import DTYPES
 from jaxmodel.traces.options import triple
+
+OLDEST, NEWEST = (3, 5), (3, 9)  # of Triton's releases. Its private parts are used here, and each release moves some.
 
 _SCALARS = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32", "fp64": "float64", "u1": "bool", "i1": "bool"}
 _SCALARS |= {f"{kind[0]}{bits}": f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)}
@@ -30,12 +33,14 @@ class Built(NamedTuple):
 
 
 class _Pointer:
-    """An array as Triton looks at a tensor. Each array starts a page of its own, unless it lies within another."""
+    """An array as Triton, a heuristic or a grid looks at a tensor: aligned, unless it lies within another."""
 
     def __init__(self, array: np.ndarray, others: Sequence[np.ndarray]) -> None:
-        self.array, self.dtype, self.shape = array, array.dtype, array.shape
-        holder = max((other for other in others if np.may_share_memory(array, other)), key=np.size, default=array)
-        self._offset: int = array.ctypes.data - holder.ctypes.data
+        self.array, self._tensor = array, array if (tensor := as_torch(array)) is None else tensor
+        self._offset: int = array.ctypes.data - holder(extent(array), others).ctypes.data
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._tensor, name)
 
     def data_ptr(self) -> int:
         return self._offset
@@ -57,15 +62,13 @@ def source_text(function: Any) -> str:
 
 def build(function: Any, grid: Any, args: Sequence[Any], keywords: Mapping[str, Any], device: Device) -> Built:
     """`grid` is a shape, or a function of the arguments by name. `keywords` hold arguments and Triton's options."""
+    *wrappers, jitted = _layers(function)  # which refuses a release that may lack what is imported here
     import triton
     from triton.backends.compiler import GPUTarget
     from triton.runtime.jit import create_function_from_signature
 
-    *wrappers, jitted = _layers(function)
-    if not hasattr(jitted, "_pack_args"):
-        raise InputError("give the function that @triton.jit returns, of Triton 3.9 and without TRITON_INTERPRET")
     source, name = inspect.getsourcefile(jitted.fn) or "<program>", jitted.fn.__name__
-    arrays = list(arrays_of((*args, *keywords.values())))
+    arrays = list(map(extent, arrays_of((*args, *keywords.values()))))
     target = GPUTarget("cuda", device.architecture.version, 32)
     backend = triton.compiler.make_backend(target)
     try:
@@ -75,7 +78,7 @@ def build(function: Any, grid: Any, args: Sequence[Any], keywords: Mapping[str, 
         keywords = _with_wrappers(wrappers, dict(zip(jitted.arg_names, args, strict=False)), keywords)
         bound, specialization, options = bind(*args, **keywords)
         options, signature, constants, attributes = jitted._pack_args(backend, keywords, bound, specialization, options)
-    except (TypeError, KeyError, ValueError, AssertionError) as error:
+    except (TypeError, KeyError, ValueError, AssertionError, AttributeError) as error:
         raise InputError(f"{source}: {name}: {str(error).replace('dynamic_func()', 'it')}") from None
     try:
         code = triton.compiler.ASTSource(jitted, signature, constants, attributes)
@@ -97,7 +100,20 @@ def build(function: Any, grid: Any, args: Sequence[Any], keywords: Mapping[str, 
 
 def _layers(function: Any) -> list[Any]:
     """Its `autotune` and `heuristics` from the outside in, and then the jitted function."""
-    return [function, *_layers(function.fn)] if is_triton(getattr(function, "fn", None)) else [function]
+    import triton
+
+    if not OLDEST <= tuple(map(int, triton.__version__.split(".")[:2])) <= NEWEST:
+        supported = "{}.{} to {}.{}".format(*OLDEST, *NEWEST)
+        raise InputError(
+            f"jaxmodel works with Triton {supported}, and this is {triton.__version__}; "
+            "run `pip install '.[triton]'` in jaxmodel's folder"
+        )
+    layers = [function]
+    while is_triton(getattr(layers[-1], "fn", None)):
+        layers.append(layers[-1].fn)
+    if not isinstance(layers[-1], triton.JITFunction):
+        raise InputError("give the function that @triton.jit returns, without TRITON_INTERPRET")
+    return layers
 
 
 def _with_wrappers(wrappers: list[Any], named: dict[str, Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,10 +156,11 @@ def _parameters(value: Any, kind: str, maps: Iterator[dict[str, Any]]) -> list[A
     if kind == "constexpr":
         return []
     if not kind.startswith("tensordesc"):
-        return [value.array if isinstance(value, _Pointer) else DTYPES[_SCALARS[kind]].type(value)]
+        return [extent(value.array) if isinstance(value, _Pointer) else DTYPES[_SCALARS[kind]].type(value)]
     array, layout, nan_fill = value.base.array, [*value.shape, *value.strides], value.padding == "nan"
     if not (tiles := next(maps, None)):
-        return [array, *layout, int(nan_fill), 0, *layout]
+        rounds = [int(value.round_f32_to_tf32)] if hasattr(value, "round_f32_to_tf32") else []  # in later releases
+        return [extent(array), *layout, int(nan_fill), *rounds, *layout]
     swizzle = 16 << tiles["swizzle"] if tiles["swizzle"] else 0
     return [TensorMapArgument(array, tuple(tiles["block_size"]), swizzle, nan_fill), *layout]
 

@@ -26,11 +26,11 @@ pytestmark = pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 @pytest.fixture(scope="module")
 def calls(tmp_path_factory):
     """It holds only PTX, so that it runs on every architecture."""
-    from jaxmodel.tracer.runtime.executables import build
+    from jaxmodel.tracer.runtime.building import from_sources
     from jaxmodel.traces.architectures import ARCHITECTURES
 
     folder = tmp_path_factory.mktemp("calls")
-    return build([str(APPLICATIONS / "calls.cu")], "-arch=compute_75", ARCHITECTURES[75], folder)
+    return from_sources([str(APPLICATIONS / "calls.cu")], "-arch=compute_75", ARCHITECTURES[75], folder)
 
 
 def names(run):
@@ -227,6 +227,24 @@ def test_sources_are_built_and_their_functions_linked(capfd):
     assert {*capfd.readouterr().out.splitlines()} == {"2.5 2", "2e-38 2e-38", "6 4", "-2 -2", "4 6", "7 7", "0.5 8"}
 
 
+@pytest.mark.skipif(not shutil.which("make"), reason="needs make")
+def test_a_makefile_for_an_old_gpu_builds_a_program_with_source_lines(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("k.cu").write_text("__global__ void k(int* x) {\n  *x = TWO;\n}\nvoid launch(int* x) { k<<<1, 1>>>(x); }\n")
+    Path("main.cpp").write_text(
+        "#include <cuda_runtime_api.h>\nvoid launch(int*);\n"
+        "int main() { int* x; cudaMallocManaged((void**)&x, 4); launch(x); cudaDeviceSynchronize(); return *x - 2; }\n"
+    )
+    Path("Makefile").write_text(
+        "app: k.o main.o\n\tg++ $^ -L$(CUDA_PATH)/lib64 -lcudart_static -o $@\n"
+        "k.o: k.cu\n\tnvcc -arch sm_35 -gencode=arch=compute_60,code=sm_60 '-DTWO=1 + 1' -c $<\n"
+    )
+    (trace,) = jm.run("app", "a100", build="make")
+    assert trace.launch.sm_version == 80 and "*x = TWO;" in next(trace.chunks()).code["text"].to_pylist()
+    with pytest.raises(InputError, match="the build, 'make other', ended with status 2"):
+        jm.run("app", build="make other")
+
+
 def test_what_cannot_run_gets_one_line(calls, tmp_path):
     from jaxmodel.tracer.compile import toolkit
     from jaxmodel.tracer.runtime.stub import closed_library
@@ -246,7 +264,7 @@ def test_what_cannot_run_gets_one_line(calls, tmp_path):
 
     (tmp_path / "static.cu").write_text("__global__ void k() {}\nint main() { k<<<1, 1>>>(); }")
     toolkit.run("nvcc", "static.cu", f"-L{toolkit.root() / 'lib'}", "-o", "static", folder=tmp_path)
-    assert "has the CUDA runtime linked into it; link it again with" in message(tmp_path / "static")
+    assert "has the CUDA runtime linked into it; build it again by adding --build" in message(tmp_path / "static")
 
     # The library is there to link against, and is gone when the program runs.
     (library := tmp_path / "libcublas.so").write_bytes(closed_library("libcublas.so.13", ["cublasCreate_v2"]))

@@ -84,3 +84,34 @@ def test_descriptors_from_the_host_and_from_the_device(gpu, has_tma):
     trace = jm.trace(add_tiles, grid=(2, 2), args=[jm.tensor_map(x, (64, 64)), out, 128], SIDE=64, gpu=gpu)
     assert (out == x + 1).all()
     assert any(name.startswith("UTMALDG") for name in opcodes(trace)) == has_tma
+
+
+def test_windows_of_one_array_are_pointers_into_it():
+    both = np.arange(64.0, dtype=np.float32).reshape(32, 2)
+    jm.trace(scale, args=[both[:, 1], both[:1, 0], 2.0, 2, 1], BLOCK=32)
+    assert both.ravel().tolist() == [2, *range(1, 64)]
+
+
+def test_pytorchs_tensors_stay_tensors_to_a_heuristic_and_in_a_descriptor():
+    torch = pytest.importorskip("torch")
+    from triton.tools.tensor_descriptor import TensorDescriptor
+
+    x, out = torch.arange(128, dtype=torch.bfloat16).reshape(64, 2), torch.zeros(64, dtype=torch.bfloat16)
+    rules = {"stride": lambda named: named["x"].stride(0), "n": lambda named: 64 * (named["x"].dtype == x.dtype)}
+    jm.trace(triton.heuristics(rules)(scale), args=[x[:, 1], out, 2.0], BLOCK=64)
+    assert (out == 2 * x[:, 1]).all()
+    window, out = torch.rand(64, 128)[:, :64], torch.zeros(64, 64)
+    jm.trace(add_tiles, args=[TensorDescriptor.from_tensor(window, [64, 64]), out, 64], SIDE=64)
+    assert (out == window + 1).all()
+
+
+def test_several_blocks_a_program_are_a_cluster():
+    x, out = np.arange(2048, dtype=np.float32), np.zeros(2048, np.float32)
+    trace = jm.trace(scale, grid=2, args=[x, out, 2.0, 1, 2048], BLOCK=1024, num_ctas=2)
+    assert (trace.launch.blocks, trace.launch.cluster) == (4, 2) and (out == 2 * x).all()
+
+
+def test_another_release_gets_one_line(monkeypatch):
+    monkeypatch.setattr(triton, "__version__", "3.10.0")
+    with pytest.raises(jm.InputError, match=r"works with Triton 3.5 to 3.9, and this is 3.10.0"):
+        jm.tune(scale, params={"BLOCK": [32]})

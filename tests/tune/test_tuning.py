@@ -78,6 +78,12 @@ def test_a_kernel_that_adds_to_far_apart_elements_is_not_taken_for_wrong():
     assert table["wrong_result"].null_count == 2
 
 
+def test_what_a_kernel_writes_to_a_surface_is_checked():
+    source = "__global__ void k(cudaSurfaceObject_t s) { surf1Dwrite(int(blockDim.x), s, 0); }"
+    table = jm.tune(source, None, 1, "B", ["texture:zeros:int32:4"], params={"B": [1, 2]})
+    assert table["wrong_result"].to_pylist() == [None, "argument 1 has 2 at index 0, not 1"]
+
+
 @pytest.mark.parametrize(("mode", "is_lattice"), [(0, True), (1, True), (2, False), (3, False)])
 def test_a_few_blocks_stand_only_for_a_regular_grid_and_predict_it_as_all_do(monkeypatch, mode, is_lattice):
     n, seen, profile = 512, [], trial.packed_profile
@@ -133,6 +139,7 @@ def test_worker_processes_give_what_one_process_does(monkeypatch):
     ("source", "cause"),
     [
         ("#define TILE 8\n__global__ void k() {}", "defines TILE itself"),
+        ("constexpr unsigned int TILE = 8;\n__global__ void k() {}", "declares TILE as a constant"),
         ("__global__ void k(int n) { n = TILE; }", "no variant runs; for TILE=1: k takes 1 arguments"),
     ],
 )

@@ -23,15 +23,16 @@ class Answer(NamedTuple):
 
 
 class Arrays:
-    """A launch's arrays in its memory, by their place among the tuner's arguments."""
+    """A launch's arrays in its memory, by their place among the tuner's arguments. Those that overlap are one."""
 
     def __init__(self, arguments: Sequence[Any], memory: GlobalMemory) -> None:
         self._memory, self._held = memory, dict[int, tuple[Allocation, np.dtype]]()
         for place, array in enumerate(arrays_of(tuple(arguments))):
             allocation = memory.find(memory.address(array))
-            if allocation and len(allocation.data) == array.nbytes:  # the others are pointers into these
+            if allocation and all(allocation is not held for held, _ in self._held.values()):
                 dtype = np.finfo(array.dtype).dtype if array.dtype.kind == "c" else array.dtype
-                self._held[place] = allocation, np.dtype(np.uint8) if dtype.names else dtype
+                is_plain = not dtype.names and len(allocation.data) % dtype.itemsize == 0
+                self._held[place] = allocation, dtype if is_plain else np.dtype(np.uint8)
 
     def answers(self) -> dict[int, Answer]:
         found = {}

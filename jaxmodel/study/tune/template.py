@@ -19,6 +19,7 @@ from jaxmodel.tracer.preparing import Call, resolved
 _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
+_CONSTANT = re.compile(r"\bconst(?:expr)?\s[\w \t:]*?\b(\w+)\s*=[^=;{}()<>]*;")
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if\w*|endif|define|undef)\b[ \t]*(\w*)", re.MULTILINE)
 
 
@@ -28,7 +29,7 @@ class Template:
     def __init__(self, call: Call, names: Sequence[str], seed: int) -> None:
         def parsed(given: Any, role: str) -> Any:
             text = ",".join(map(str, given)) if isinstance(given, tuple | list) else given
-            is_plain = not isinstance(text, str) or re.fullmatch(r"[\d\s,x()]*", text)
+            is_plain = not isinstance(text, str) or re.fullmatch(r"([\d\s,()]|(?<=\d)x)*", text)
             return given if is_plain else Expression(text, names, role)
 
         def argument(given: Any) -> Any:
@@ -66,7 +67,7 @@ class Template:
     def _macros(self, names: Sequence[str]) -> list[str]:
         """All but the parameters of its templates, whose declarations a macro would break."""
         call, text = self.call, _COMMENT.sub(" ", "\n".join(self.texts))
-        if re.search(r"^[ \t]*\.target\s+sm_|\0", text, re.MULTILINE):  # already compiled
+        if compiler.is_ptx(text) or "\0" in text:  # already compiled
             text = ""
         in_kernel = set(_WORD.findall(call.kernel or ""))
         declared = {*re.findall(r"(\w+)\s*(?:=[^,]*)?,", ",".join(re.findall(r"\btemplate\s*<([^>]*)>", text)) + ",")}
@@ -78,9 +79,15 @@ class Template:
                 f"the source defines {fixed[0]} itself, so every variant would get that value; "
                 f"put its #define between #ifndef {fixed[0]} and #endif"
             )
+        macros = [name for name in names if text and name not in declared & in_kernel]
+        if fixed := sorted({*_CONSTANT.findall(_outside_conditions(text))}.intersection(macros)):
+            raise InputError(
+                f"the source declares {fixed[0]} as a constant, and a parameter is a macro or a template argument; "
+                f"write `#ifndef {fixed[0]}`, `#define {fixed[0]} ...` and `#endif` in its place"
+            )
         if unused := [name for name in names if name not in in_launch | in_code]:
             logging.getLogger("jaxmodel").warning(f"neither the source nor the launch names {first_few(unused)}")
-        return [name for name in names if text and name not in declared & in_kernel]
+        return macros
 
 
 def _in_cpp(value: Any) -> str:
@@ -100,6 +107,11 @@ def _always_defined(text: str) -> set[str]:
         elif kind == "define" and not any(conditions):
             found.add(name)
     return found
+
+
+def _outside_conditions(text: str) -> str:
+    """Roughly: without what lies between an #if and the next #endif."""
+    return re.sub(r"(?ms)^[ \t]*#[ \t]*if.*?^[ \t]*#[ \t]*endif", "", text)
 
 
 def _sources(call: Call) -> list[str]:

@@ -34,7 +34,7 @@ def trials(
 ) -> Iterator[tuple[Callable[[Call], Future], Callable[[], int]]]:
     """Yield `submit(call)`, whose result is an `Outcome`, and `width()`: how many run at once."""
     with ExitStack() as stack:
-        if _overlap(setting) or (executor is None and (count < _WORTH_WORKERS or loky.cpu_count() == 1)):
+        if _must_stay(setting) or (executor is None and (count < _WORTH_WORKERS or loky.cpu_count() == 1)):
             yield lambda call: finished(outcome_of(call, setting)), lambda: 1
             return
         compilers = ThreadPoolExecutor(loky.cpu_count())
@@ -105,7 +105,8 @@ def _swapped(call: Call, swap: Callable[[Any], Any]) -> Call:
     return call._replace(args=list(map(swapped, call.args)))
 
 
-def _overlap(setting: Setting) -> bool:
-    """Arrays that lie within each other would reach another process as separate copies."""
+def _must_stay(setting: Setting) -> bool:
+    """Arrays that lie within each other, or are windows of a larger one, would reach another process as copies."""
     arrays = {id(array): array for array in _sendable(setting) if isinstance(array, np.ndarray)}
-    return any(np.may_share_memory(*pair) for pair in combinations(arrays.values(), 2))
+    has_windows = not all(array.flags.forc for array in arrays.values())
+    return has_windows or any(np.may_share_memory(*pair) for pair in combinations(arrays.values(), 2))

@@ -38,7 +38,7 @@ def build(
     source, content = read(program)
     is_binary = content.startswith((CUBIN_MAGIC, fatbin.MAGIC))
     text = "" if is_binary else decode(content)
-    if not is_binary and not re.search(r"^[ \t]*\.target\s+sm_", text, re.MULTILINE):
+    if not is_binary and not is_ptx(text):
         return _from_source(text, source, architecture, kernel, options)
     if options.defines or options.includes or options.fast_math or (options.flags and is_binary):
         raise InputError(f"{source}: is already compiled, so macros, include folders, flags and fast math do not apply")
@@ -49,6 +49,10 @@ def build(
     if module := fatbin.module(content, architecture, source):
         return module
     raise InputError(f"{source}: holds no device code")
+
+
+def is_ptx(text: str) -> bool:
+    return bool(re.search(r"^[ \t]*\.target\s+sm_", text, re.MULTILINE))
 
 
 def read(program: str | bytes | os.PathLike) -> tuple[str, bytes]:

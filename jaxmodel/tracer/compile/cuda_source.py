@@ -16,11 +16,11 @@ from jaxmodel.tracer.compile.source_text import decode
 from jaxmodel.traces.architectures import Architecture
 
 STANDARDS = ("-std=c++17", "-std=c++20")  # nvcc's default first
+ARCHITECTURE_FLAGS = ("-arch", "-code", "-gencode", "--gpu-architecture", "--gpu-code", "--generate-code")
 _MOST_REPAIRS = 8  # rounds of leaving out host code, each of which can break the code that used it
 
 _ERROR = re.compile(r"^(.*?)(?:\((\d+)\)|:(\d+):\d+): (?:\w+ )?error[^:]*: (.*)", re.MULTILINE)
 _MISSING_HEADER = re.compile(r"fatal error: ([\w/.+-]+): No such file")
-_OWN_FLAGS = re.compile(r"--?(arch|gencode|code|gpu-architecture|gpu-code|generate-code)(=.*)?")
 
 
 class Options(NamedTuple):
@@ -57,11 +57,15 @@ def split_flags(flags: str | Sequence[str]) -> list[str]:
         raise InputError(f"the compiler flags {flags!r}: {str(error).lower()}") from None
 
 
+def chooses_architecture(flag: str) -> bool:
+    return flag.partition("=")[0] in ARCHITECTURE_FLAGS
+
+
 class Translator:
     def __init__(self, text: str, source: str, architecture: Architecture, options: Options) -> None:
         self.source, self.architecture, self.flags = source, architecture, list(options.flags)
         self.has_gcc = bool(shutil.which("gcc"))
-        if flag := next(filter(_OWN_FLAGS.fullmatch, self.flags), None):
+        if flag := next(filter(chooses_architecture, self.flags), None):
             raise InputError(f"{flag}: --gpu chooses the architecture; leave this flag out")
         if self.flags and not self.has_gcc:
             raise InputError("compiler flags go to nvcc, which needs g++ installed")

@@ -133,7 +133,7 @@ def _listing(cubin: bytes, options: tuple[str, ...]) -> str:
     def run() -> bytes:
         with tempfile.TemporaryDirectory() as folder:
             Path(folder, "program.cubin").write_bytes(cubin)
-            result = toolkit.run("nvdisasm", "-c", *options, "program.cubin", folder=folder)
+            result = toolkit.run("nvdisasm", "-c", "--no-dataflow", *options, "program.cubin", folder=folder)
             return b"" if result.returncode else result.stdout.encode()
 
     return toolkit.remembered(run, "nvdisasm", cubin, options).decode()

@@ -16,6 +16,7 @@ from jaxmodel.traces.schema import LANES
 # The columns of `rows.Steps`, and for each warp the next row that it fills of the steps and of the accesses.
 _TYPES = {"code": "i4", "mask": "u4", "step": "i8", "base": "i8", "pattern": "i4", "steps": "i8", "accesses": "i8"}
 _COLUMNS = layout(**dict.fromkeys(_TYPES, ADDRESS))
+_EAGER_BYTES = 64 << 20  # up to which a log grows in long steps: room that is never filled takes no memory
 
 
 class Logs:
@@ -43,7 +44,7 @@ class Logs:
     def make_room(self) -> None:
         for name in LOGS:
             if (needed := len(self.filled(name)) + self.room) > len(self.rows[name]):
-                self._grow(name, 2 * needed)
+                self._grow(name, needed * (8 if needed * LOGS[name].itemsize < _EAGER_BYTES else 2))
 
     def _grow(self, name: str, capacity: int) -> None:
         filled, self.rows[name] = self.filled(name).view(np.uint8), np.empty(capacity, LOGS[name])

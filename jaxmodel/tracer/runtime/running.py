@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack
+from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from jaxmodel.text import first_few
 from jaxmodel.tracer.compile import toolkit
 from jaxmodel.tracer.devices import device
 from jaxmodel.tracer.engine import MAX_STEPS
-from jaxmodel.tracer.runtime import executables
+from jaxmodel.tracer.runtime import building, executables
 from jaxmodel.tracer.runtime.recorder import MOST_LAUNCHES, MOST_TRACE_BYTES, Clock, Copy, Recorder, Stop
 from jaxmodel.tracer.runtime.server import Server
 from jaxmodel.traces.schema import Trace
@@ -65,6 +65,7 @@ def record(
     each: int | None = None,
     time_limit: float | None = None,
     max_steps: int = MAX_STEPS,
+    build: str = "",
     flags: str = "",
     **options: Any,
 ) -> Run:
@@ -76,8 +77,10 @@ def record(
         raise InputError(f"--each is a number of launches above 0, not {each}")
     if time_limit is not None and not time_limit > 0:
         raise InputError(f"--time-limit is a number of seconds above 0, not {time_limit}")
-    if flags and not sources:
-        raise InputError(f"{words[0]}: is already compiled, so flags do not apply")
+    if flags and not (sources or build):
+        raise InputError(f"{words[0]}: is already compiled, so flags apply only with --build")
+    if build and sources:
+        raise InputError(f"{words[0]}: is a source file; with --build, name the program that the build makes")
     if options.get("stdout") == subprocess.PIPE:
         raise InputError("nothing would read a pipe; give `stdout` an open file")
     will_read(*words)
@@ -85,10 +88,11 @@ def record(
     if target.note:
         log.warning(target.note)
     ending: dict[str, Any] = {}
-    with ExitStack() as stack:
+    with tempfile.TemporaryDirectory() if sources or build else nullcontext("") as folder:
+        if build:
+            building.by_command(build, flags, target.architecture, Path(folder))
         if sources:
-            folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-            program = executables.build(sources, flags, target.architecture, folder)
+            program = building.from_sources(sources, flags, target.architecture, Path(folder))
             words = [words[0], *words[len(sources) :]]
         else:
             program = executables.locate(words[0])
