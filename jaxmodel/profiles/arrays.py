@@ -11,8 +11,7 @@ from jaxmodel.traces.arrays import factorize, to_numpy
 
 Columns = TypeVar("Columns", bound=tuple)
 
-WINDOW = 1 << 18  # elements at a time, so that a long array needs no long temporaries
-GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+GOLDEN = 0x9E3779B97F4A7C15
 
 
 def column(batch: pa.RecordBatch, name: str) -> NDArray:
@@ -23,28 +22,6 @@ def encode(values: NDArray) -> tuple[NDArray, NDArray]:
     """The distinct values in order of appearance, and each element's index among them."""
     distinct, index = factorize(values)
     return distinct, index.astype(np.intp)
-
-
-def sorted_with_positions(keys: NDArray) -> tuple[NDArray, int]:
-    """`key << bits | position` of some integers, ascending, and `bits`. This sorts ten times faster than an argsort."""
-    bits = len(keys).bit_length()
-    if len(keys) and (int(keys.max()) - int(keys.min())) >> (63 - bits):
-        keys = np.unique(keys, return_inverse=True)[1]
-    packed = keys.astype(np.int64)
-    lowest = packed.min() if len(keys) else 0
-    for first in range(0, len(keys), WINDOW):
-        part = packed[first : first + WINDOW]
-        part -= lowest
-        part <<= bits
-        part |= np.arange(first, first + len(part))
-    packed.sort()
-    return packed, bits
-
-
-def stable_order(keys: NDArray) -> NDArray:
-    packed, bits = sorted_with_positions(keys)
-    packed &= (1 << bits) - 1
-    return packed
 
 
 def run_starts(*keys: NDArray) -> NDArray:
@@ -66,13 +43,19 @@ def latest(flags: NDArray) -> NDArray:
     return np.maximum.accumulate(np.where(flags, np.arange(len(flags)), -1))
 
 
-def follow(successor: NDArray, start: int) -> NDArray:
-    """The nodes met by following `successor` from `start`, up to the first that was met before."""
-    from scipy.sparse import csgraph, csr_array  # slow to import, and a cached profile never needs it
+def grown(values: NDArray, length: int) -> NDArray:
+    """With zeros after them, for the rows of code that a chunk has added."""
+    return values if len(values) == length else np.concatenate([values, np.zeros(length - len(values), values.dtype)])
 
-    size = len(successor)
-    graph = csr_array((np.ones(size), successor.astype(np.int32), np.arange(size + 1, dtype=np.int32)), (size, size))
-    return csgraph.breadth_first_order(graph, start, return_predecessors=False)
+
+def by_name(counts: NDArray, scale: float) -> dict[str, NDArray]:
+    """The fields of some records, scaled."""
+    return {name: counts[name] * float(scale) for name in counts.dtype.names or ()}
+
+
+def slot_of(key: int, table: NDArray) -> int:
+    """Where native code first looks for a key in a hash table, whose length is a power of two."""
+    return (key ^ key >> 32) * GOLDEN >> 32 & len(table) - 1
 
 
 def scatter(values: NDArray) -> NDArray:

@@ -28,6 +28,10 @@ def mnemonic(opcode: str) -> str:
     return opcode.partition(".")[0]
 
 
+def is_generic(opcode: str) -> bool:
+    return mnemonic(opcode) in GENERIC
+
+
 def space(opcode: str, addressed: bool = False) -> Space:
     """Generic accesses count as global, and so does an unknown opcode that is `addressed`."""
     return _SPACES.get(mnemonic(opcode), Space.GLOBAL if addressed else Space.NONE)

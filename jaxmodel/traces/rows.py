@@ -68,6 +68,7 @@ class Code:
     def __init__(self) -> None:
         self.instructions: list[Instruction] = []
         self._numbers: dict[Instruction, int] = {}
+        self._tested: dict[Callable[[str], bool], np.ndarray] = {}
 
     def number(self, instruction: Instruction) -> int:
         number = self._numbers.setdefault(instruction, len(self.instructions))
@@ -82,7 +83,10 @@ class Code:
 
     def where(self, test: Callable[[str], bool]) -> np.ndarray:
         """For each instruction, whether its opcode passes a test."""
-        return np.array([test(instruction.opcode) for instruction in self.instructions], bool)
+        known = self._tested.get(test, np.zeros(0, bool))
+        if fresh := [test(instruction.opcode) for instruction in self.instructions[len(known) :]]:
+            known = self._tested[test] = np.append(known, fresh)
+        return known
 
 
 class Steps(NamedTuple):
@@ -96,9 +100,13 @@ class Steps(NamedTuple):
     patterns: np.ndarray  # see lanes.pack
 
     @staticmethod
-    def empty() -> "Steps":
-        columns = (np.zeros(0, kind) for kind in (np.int32, np.uint32, np.int64, np.int64, np.int32))
-        return Steps._make([*columns, np.zeros((0, LANES + 1), np.int64)])
+    def blank(steps: int = 0, accesses: int = 0, patterns: int = 0) -> "Steps":
+        """To be filled in."""
+        return Steps(
+            *(np.empty(steps, kind) for kind in (np.int32, np.uint32)),
+            *(np.empty(accesses, kind) for kind in (np.int64, np.int64, np.int32)),
+            np.empty((patterns, LANES + 1), np.int64),
+        )
 
     @property
     def nbytes(self) -> int:

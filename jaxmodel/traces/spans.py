@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from jaxmodel.errors import InputError
 from jaxmodel.traces import limits, streams
-from jaxmodel.traces.arrays import ranges, to_arrow, to_numpy
+from jaxmodel.traces.arrays import ranges, to_numpy
 from jaxmodel.traces.places import Place
 
 T = TypeVar("T")
@@ -49,12 +49,6 @@ class Spans:
     def text(self, index: int) -> bytes:
         return self.data[self.start[index] : self.end[index]].tobytes()
 
-    def too_long(self) -> int | None:
-        """The first line that is over the limit."""
-        if not len(self) or self.end[-1] - self.start[0] <= limits.LINE_BYTES:
-            return None
-        return next(iter(np.flatnonzero(self.end - self.start > limits.LINE_BYTES).tolist()), None)
-
     def texts(self) -> list[bytes]:
         array, stride = self._view()
         return (array if stride == 1 else array.drop_null()).to_pylist()
@@ -75,11 +69,6 @@ class Spans:
         encoded = array.dictionary_encode()
         return Spans.of(encoded.dictionary), to_numpy(encoded.indices)[::stride].astype(np.intp)
 
-    def gather(self, which: np.ndarray) -> "Spans":
-        """A packed copy of some pieces, in any order."""
-        array, stride = self._view()
-        return Spans.of(array.take(to_arrow(which * stride)))
-
     def integers(self, what: str) -> np.ndarray:
         """Decimal, or hexadecimal after `0x`."""
         array, stride = self._view(pa.string())
@@ -87,31 +76,6 @@ class Spans:
             return to_numpy(array.cast(pa.int64()))[::stride]
         except (pa.ArrowInvalid, UnicodeDecodeError):
             raise ValueError(f"{what} is no number") from None
-
-    def window(self, positions: np.ndarray, size: int) -> np.ndarray:
-        """[n, size] bytes from each of some ascending positions. Past the end of the data there are spaces."""
-        edge = max(len(self.data) - size + 1, 0)
-        inside = int(np.searchsorted(positions, edge))
-        result = (
-            _windows(self.data, size)[np.minimum(positions, edge - 1)] if edge else np.empty(len(positions), f"V{size}")
-        )
-        last = np.concatenate([self.data[edge:], np.full(size, SPACE, np.uint8)])
-        result[inside:] = _windows(last, size)[positions[inside:] - edge]
-        return result.view(np.uint8).reshape(-1, size)
-
-    def word(self, index: int) -> "Spans":
-        """One of the first few words of each piece. Bit i of `solid` says whether a piece's byte i is no space."""
-        size = 32 if index < 8 else 64
-        solid = np.packbits(self.window(self.start, size) > SPACE, bitorder="little").view(f"<u{size // 8}")
-        starts, ends = solid & ~(solid << 1), ~solid & (solid << 1)
-        for _ in range(index):
-            starts &= starts - 1
-            ends &= ends - 1
-        start, end = (self.start + np.bitwise_count(~bits & (bits - 1)) for bits in (starts, ends))
-        if (far := np.flatnonzero((ends == 0) | (end > self.end))).size:
-            words = self[far].words().column(index)
-            start[far], end[far] = words.start, words.end
-        return Spans(self.data, start, end)
 
     def words(self) -> "Words":
         """Every piece must begin or end at white space."""
@@ -121,10 +85,6 @@ class Spans:
         first = (np.searchsorted(edges, self.start) + (self.data.take(self.start, mode="clip") <= SPACE)) // 2
         count = (np.searchsorted(edges, self.end) + 1) // 2 - first
         return Words(Spans(self.data, edges[::2], edges[1::2]), first, count)
-
-
-def _windows(data: np.ndarray, size: int) -> np.ndarray:
-    return np.ndarray(len(data) - size + 1, f"V{size}", data, strides=(1,))
 
 
 @dataclass(slots=True)
@@ -148,18 +108,22 @@ class Words:
             raise ValueError("the line has too few fields")
 
 
-def parse_lines(parse: Callable[[Spans], T], lines: Spans, source: str, first_line: int) -> T:
-    """`parse(lines)`. If that raises ValueError, halve the lines until the first one at fault is found, and name it."""
-    if (long := lines.too_long()) is not None:
-        raise InputError(f"{source}:{first_line + long}: {streams.TOO_LONG}")
+def parse_text(parse: Callable[[bytes], T], text: bytes, source: str, first_line: int) -> T:
+    """`parse(text)`, with its last line ended. On ValueError, halve the lines until the first at fault can be named."""
+    text = text + b"\n" if text[-1:] not in (b"", b"\n") else text
+    if len(text) > limits.LINE_BYTES:
+        lines = Spans.lines(text)
+        if (long := np.flatnonzero(lines.end - lines.start > limits.LINE_BYTES)).size:
+            raise InputError(f"{source}:{first_line + long[0]}: {streams.TOO_LONG}")
     try:
-        return parse(lines)
+        return parse(text)
     except ValueError as error:
-        cause, low, high = str(error), 0, len(lines)
+        cause, lines = str(error), Spans.lines(text)
+    low, high = 0, len(lines)
     while high - low > 1:
         middle = (low + high) // 2
         try:
-            parse(lines[low:middle])
+            parse(text[lines.start[low] : lines.start[middle]])
             low = middle
         except ValueError as error:
             cause, high = str(error), middle
@@ -167,13 +131,13 @@ def parse_lines(parse: Callable[[Spans], T], lines: Spans, source: str, first_li
 
 
 def parsed(place: Place, parse: Callable[[Spans], T]) -> Iterator[T]:
-    """`parse_lines` over a whole file, a buffer at a time."""
+    """`parse_text` over a whole file, a buffer at a time."""
     line = 1
     with streams.opened(place) as stream:
         for text in streams.buffers(streams.parts(stream)):
-            lines = Spans.lines(text.removeprefix(BOM_UTF8) if line == 1 else text)
-            yield parse_lines(parse, lines, place.name, line)
-            line += len(lines)
+            text = text.removeprefix(BOM_UTF8) if line == 1 else text
+            yield parse_text(lambda part: parse(Spans.lines(part)), text, place.name, line)
+            line += text.count(b"\n")
 
 
 def garbled(source: str, line: int, cause: str, text: bytes) -> InputError:

@@ -1,15 +1,29 @@
 from collections import OrderedDict
-from unittest.mock import patch
 
 import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jaxmodel import reuse_distances
-from jaxmodel.profiles import arrays
-from jaxmodel.profiles.reuse import distances
-from jaxmodel.profiles.reuse.stack import COLD, misses, stack, start_ticks
-from jaxmodel.profiles.schema import BINS_AN_OCTAVE
+from jaxmodel.profiles.isa.code import decode
+from jaxmodel.profiles.reuse.accesses import Accesses
+from jaxmodel.profiles.reuse.distances import larger_before
+from jaxmodel.profiles.reuse.l1 import SampledSms
+from jaxmodel.profiles.reuse.l2 import SampledL2
+from jaxmodel.profiles.reuse.stack import COLD, capacity_tables, start_ticks
+from jaxmodel.profiles.schema import BINS_AN_OCTAVE, L2_FIELDS
+from jaxmodel.traces.rows import Instruction, code_batch
+from jaxmodel.traces.schema import Space
+
+LOAD = decode(code_batch([Instruction(0, "LDG.E", (1,), (2,), Space.GLOBAL, 4)]))
+
+
+def loads(lines, sectors, ticks):
+    """Of one warp, in L1 and in L2."""
+    zeros, length = np.zeros(len(lines), np.int32), np.array([max(ticks) + 1])
+    sectors, warp = np.uint8(sectors), zeros.astype(np.int16)
+    accesses = Accesses(np.array(lines), sectors, sectors, zeros, zeros, warp, np.int32(ticks))
+    l1 = SampledSms(accesses, np.array([len(lines)]), length, np.zeros((1, 1), int), LOAD)
+    return l1.replay(1), SampledL2(accesses, 1, LOAD, length, np.ones(1)).replay(1)
 
 
 @given(st.lists(st.tuples(st.integers(0, 40), st.integers(1, 15)), min_size=1, max_size=400), st.integers(0, 5))
@@ -21,22 +35,20 @@ def test_tables_equal_a_sectored_lru_cache(accesses, octave):
         cache[line] = held | sectors
         if len(cache) > 2**octave:
             cache.popitem(last=False)
-    lines, sectors = np.array(accesses).T
-    replay = stack(lines, np.arange(len(lines)))
-    assert misses(replay.by_sector(sectors.astype(np.uint8)[replay.order]))[0, BINS_AN_OCTAVE * octave] == missed
+    l1, l2 = loads(*zip(*accesses, strict=True), range(len(accesses)))
+    assert capacity_tables(l1.by_code)[0, BINS_AN_OCTAVE * octave] == missed
+    assert l2.tables()[0, BINS_AN_OCTAVE * octave, L2_FIELDS.index("read")] == missed
 
 
 def test_a_hit_in_the_tick_of_a_miss_is_late():
-    replay = stack(np.array([7, 7, 7]), np.array([0, 0, 1]))
-    assert replay.late(replay.bins).tolist() == [COLD, COLD, 0]
+    assert loads([7, 7, 7], [1, 1, 1], [0, 0, 1])[1].late.tolist() == [COLD, COLD, 0]
 
 
 def test_one_slot_runs_blocks_one_after_another():
     assert start_ticks(np.array([3, 1, 5, 2]), 1).tolist() == [0, 3, 4, 9]
 
 
-@given(st.lists(st.integers(0, 60), max_size=600), st.integers(8, 200))
-def test_distances_do_not_depend_on_the_window(lines, window):
-    whole = reuse_distances(np.array(lines, int))
-    with patch.object(arrays, "WINDOW", window), patch.object(distances, "WINDOW", window):
-        np.testing.assert_array_equal(reuse_distances(np.array(lines, int)), whole)
+@given(st.permutations(range(40)))
+def test_larger_before(ranks):
+    expected = [sum(earlier > rank for earlier in ranks[:place]) for place, rank in enumerate(ranks)]
+    assert larger_before(np.array(ranks)).tolist() == expected

@@ -10,13 +10,14 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import concatenate, latest, run_starts, stable_order, take
+from jaxmodel.profiles.arrays import concatenate, latest, run_starts, take
 from jaxmodel.profiles.constants import GROUP_WARPS
 from jaxmodel.profiles.critical_path.dependences import COST, FREE, NO_MEETING, Edges, Steps, edges_of, within_warps
 from jaxmodel.profiles.critical_path.longest import Graph, levels
 from jaxmodel.profiles.critical_path.meetings import completed
 from jaxmodel.profiles.isa.code import LAST_COPY, LAST_MMA, Code
 from jaxmodel.profiles.isa.opcodes import NO_PIPE, Role, is_store
+from jaxmodel.traces.arrays import stable_order
 from jaxmodel.traces.schema import REMOTE
 
 
@@ -63,7 +64,7 @@ class _Builder:
         self.role = np.where(block.mask > 0, code.role[block.code], Role.PLAIN)
         self.first_of_warp = latest(run_starts(block.warp))
         self.origins = [np.arange(len(block.code))]
-        self.edges = within_warps(block, self._without_stand_ins())
+        self.edges = [within_warps(block, self._without_stand_ins())]
         self.between_warps: list[Edges] = []  # only these can close a cycle
         self.ends = np.arange(len(block.code))  # by step: the node at which its work is done
         self.queues = [self._products(), self._loads(), self._stores()]

@@ -5,10 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import latest, run_starts, stable_order
+from jaxmodel.native.loops import native
+from jaxmodel.profiles.arrays import latest, run_starts
 from jaxmodel.profiles.constants import COMPILED_LATENCIES, LONGEST_HOLD, QUEUED_WAVEFRONTS
-from jaxmodel.profiles.isa.code import LAST_COPY, LAST_PREDICATE, Code, Control
+from jaxmodel.profiles.isa.code import LAST_COPY, LAST_MMA, LAST_PREDICATE, Code, Control
 from jaxmodel.profiles.isa.opcodes import NO_PIPE, PIPES, Access, Role
+from jaxmodel.traces.arrays import stable_order
 from jaxmodel.traces.schema import PREDICATE, REGISTERS
 
 # What a critical path is made of.
@@ -35,11 +37,22 @@ PATH_EVENTS = (
 MEMORY = PATH_EVENTS.index("memory")
 FREE = len(PATH_EVENTS)  # the cost that is always 0
 COST = {name: index for index, name in enumerate(PATH_EVENTS)}
-_LATENCY = np.array([*(COST[f"{pipe}.latency"] for pipe in PIPES), COST["issue"]])
-_INTERVAL = np.array([*(COST[f"{pipe}.interval"] for pipe in PIPES), FREE])
+_LATENCY, _INTERVAL = (COST[f"{PIPES[0]}.{event}"] for event in ("latency", "interval"))  # plus the pipe's number
 NO_MEETING = -1
-_LSU = PIPES.index("lsu")
+_LSU, _ALU = PIPES.index("lsu"), PIPES.index("alu")
+_COMPILED = np.array([*(COMPILED_LATENCIES.get(pipe, 0) for pipe in PIPES), 0])
 _NEAR = 32  # bytes: the next instruction is never further, even where control words lie between
+_SCOREBOARDS, _MOST_PENDING = 6, 63
+
+_EDGE = np.dtype([("before", "i8"), ("after", "i8"), ("cost", "i8"), ("extra", "i8"), ("amount", "f8")])
+# The latest step to use each pipe, to write each register, to keep it for a load or store, and to hold each scoreboard.
+_LATEST = np.dtype(
+    [
+        ("in_pipe", "i4", NO_PIPE + 1),
+        *((name, "i4", LAST_MMA + 1) for name in ("writer", "holder")),
+        *((name, "i4", _SCOREBOARDS) for name in ("for_result", "for_sources")),
+    ]
+)
 
 
 class Steps(NamedTuple):
@@ -55,6 +68,15 @@ class Steps(NamedTuple):
     lines: NDArray  # that it moves, with those of the warps that this one stands for
 
 
+class _Columns(NamedTuple):
+    """Those of `Steps` that decide the edges within a warp."""
+
+    warp: NDArray
+    code: NDArray
+    mask: NDArray
+    wavefronts: NDArray
+
+
 class Edges(NamedTuple):
     """`after` issues no sooner than cost + amount x extra after `before`. Costs index PATH_EVENTS, or are FREE."""
 
@@ -66,23 +88,18 @@ class Edges(NamedTuple):
 
 
 def edges_of(before: NDArray, after: NDArray, cost: object, extra: object = FREE, amount: object = 0.0) -> Edges:
-    return Edges(before, after, *(np.broadcast_to(np.asarray(value), len(after)) for value in (cost, extra, amount)))
+    return Edges(before, after, *(np.full(len(after), value) for value in (cost, extra, amount)))
 
 
-def within_warps(steps: Steps, code: Code) -> list[Edges]:
+def within_warps(steps: Steps, code: Code) -> Edges:
     """Order of issue, the intervals of the pipes, and data dependences."""
-    warp_start = latest(run_starts(steps.warp))
-    follows = np.flatnonzero(warp_start != np.arange(len(warp_start)))
-    return [
-        _issue_order(steps, code, follows),
-        _pipe_order(steps, code, warp_start),
-        _data(steps, code, warp_start, follows),
-        *(
-            _scoreboards(steps, code, code.control, warp_start)
-            if code.control
-            else [_overwrites(steps, code, warp_start)]
-        ),
-    ]
+    most = 2 + code.reads.shape[1] + max(code.writes.shape[1], 2 * _SCOREBOARDS)
+    edges, copies = np.empty(most * len(steps.code), _EDGE), np.empty(len(steps.code), np.int32)
+    columns = _Columns(steps.warp, steps.code, steps.mask, steps.wavefronts)
+    count = _within_warps(
+        columns, code, _COMPILED, np.full(_LATEST.itemsize // 4, -1, np.int32).view(_LATEST), copies, edges
+    )
+    return Edges(*(edges[name][:count] for name in Edges._fields))
 
 
 def across_warps(steps: Steps, code: Code) -> tuple[NDArray, list[Edges]]:
@@ -101,142 +118,139 @@ def across_warps(steps: Steps, code: Code) -> tuple[NDArray, list[Edges]]:
     return order, [arrivals, edges_of(release, order[first], cost, COST["cluster"], cluster)]
 
 
-def _issue_order(steps: Steps, code: Code, follows: NDArray) -> Edges:
-    gaps = np.full(len(Role), COST["issue"])
-    gaps[[Role.BRANCH, Role.CONVERGE, Role.FENCE]] = COST["branch"], COST["converge"], COST["fence"]
-    row = steps.code[follows - 1]
-    advance = code.pc[steps.code[follows]] - code.pc[row]
-    control = (code.role[row] == Role.BRANCH) | (code.role[row] == Role.CONVERGE)
-    jumped = control & ((advance <= 0) | (advance >= _NEAR))
-    cost = gaps[code.role[row]]
-    # A branch's mask holds the lanes that take it.
-    lanes = np.bitwise_count(steps.mask)
-    branches = np.flatnonzero(code.role[row] == Role.BRANCH)
-    taking = lanes[follows[branches] - 1]
-    cost[branches[(taking > 0) & (taking < lanes[np.maximum(follows[branches] - 2, 0)])]] = COST["diverge"]
-    if not code.control:
-        return edges_of(follows - 1, follows, cost, COST["jump"], jumped)
-    latency, share = _stalls_as_latencies(code, code.control)
-    return edges_of(
-        follows - 1,
-        follows,
-        cost,
-        np.where(control, COST["jump"], latency[row]),
-        np.where(control, jumped, share[row]),
-    )
+@native
+def _within_warps(
+    steps: _Columns, code: Code, compiled: NDArray, state: NDArray, copies: NDArray, edges: NDArray
+) -> int:
+    """`copies` lists the steps that write LAST_COPY, since a wait for copies may leave the latest in flight."""
+    latest, count, start, copied = state[0], 0, 0, 0
+    for step in range(len(steps.code)):
+        row = steps.code[step]
+        role, pipe, is_guarded = code.role[row], code.pipe[row], False
+        if step == 0 or steps.warp[step] != steps.warp[step - 1]:
+            start = step
+        else:
+            count = _issue_order(steps, code, compiled, step, edges, count)
+            # Fewer lanes than the instruction before, with no branch between, betray a guard.
+            has_fewer = steps.mask[step].bit_count() < steps.mask[step - 1].bit_count()
+            is_guarded = has_fewer and not _is_control(code.role[steps.code[step - 1]])
+        if pipe != NO_PIPE and latest.in_pipe[pipe] >= start:
+            count = _pipe_order(steps, code, latest.in_pipe[pipe], step, edges, count)
+        latest.in_pipe[pipe] = step
+
+        operands = len(code.reads[row])
+        for operand in range(operands):
+            register = code.reads[row, operand]
+            if not code.control:
+                register = LAST_PREDICATE if is_guarded and operand == operands - 1 else register
+            before = latest.writer[register] if register >= 0 else -1
+            if register == LAST_COPY and role == Role.AWAIT_COPY:
+                pending = min(max(code.immediate[row], 0), _MOST_PENDING)
+                before = copies[copied - 1 - pending] if pending < copied else -1
+            if before >= start:
+                count = _result(steps, code, before, step, edges, count)
+                is_branch_guard = PREDICATE <= register < REGISTERS and role == Role.BRANCH
+                is_guessed_guard = register == LAST_PREDICATE and role != Role.SELECT
+                if is_guessed_guard or (is_branch_guard and edges[count - 1].cost != MEMORY):
+                    edges[count - 1].cost = COST["predicate"]
+
+        if code.control:
+            count = _scoreboards(steps, code, code.control, latest, start, step, edges, count)
+        else:
+            count = _overwrites(code, row, latest, start, step, edges, count)
+        for result in range(len(code.writes[row])):
+            if code.writes[row, result] >= 0:
+                latest.writer[code.writes[row, result]] = step
+            if code.writes[row, result] == LAST_COPY:
+                copies[copied], copied = step, copied + 1
+    return count
 
 
-def _stalls_as_latencies(code: Code, control: Control) -> tuple[NDArray, NDArray]:
-    """For each row, the cycles that the compiler makes it stall beyond its own, as a share of a pipe's latency: another
-    design's compiler would stall in proportion. Pipes with no fixed latency count as the ALU."""
-    latency, share = (
-        np.full(len(code.pc), COST["alu.latency"]),
-        np.maximum(control.stall - 1, 0) / COMPILED_LATENCIES["alu"],
-    )
-    for pipe, cycles in COMPILED_LATENCIES.items():
-        own = (code.pipe == PIPES.index(pipe)) & (control.write_scoreboard < 0)
-        latency[own], share[own] = COST[f"{pipe}.latency"], np.maximum(control.stall[own] - 1, 0) / cycles
-    return latency, share
+def _add(edges: NDArray, count: int, before: int, after: int, cost: int, extra: int, amount: float) -> int:
+    edge = edges[count]
+    edge.before, edge.after, edge.cost, edge.extra, edge.amount = before, after, cost, extra, amount
+    return count + 1
 
 
-def _pipe_order(steps: Steps, code: Code, warp_start: NDArray) -> Edges:
-    pipe = code.pipe[steps.code]
-    order = np.argsort(pipe.astype(np.uint8), kind="stable")
-    before, after = order[:-1], order[1:]
-    chosen = np.flatnonzero((pipe[before] == pipe[after]) & (pipe[after] != NO_PIPE) & (before >= warp_start[after]))
-    before, after = before[chosen], after[chosen]
-    interval, lsu = _INTERVAL[pipe[before]], pipe[before] == _LSU
-    replays = np.maximum(steps.wavefronts[before] - QUEUED_WAVEFRONTS, 0)
-    return edges_of(
-        before,
-        after,
-        np.where(lsu, interval, FREE),
-        np.where(lsu, COST["replay"], interval),
-        np.where(lsu, replays, code.slots[steps.code[before]]),
-    )
+def _is_control(role: int) -> bool:
+    return role in (Role.BRANCH, Role.CONVERGE)
 
 
-def _data(steps: Steps, code: Code, warp_start: NDArray, follows: NDArray) -> Edges:
-    reads, role = code.reads[steps.code], code.role[steps.code]
-    # Fewer lanes than the instruction before, with no branch between, betray a guard.
-    lanes = np.bitwise_count(steps.mask)
-    guarded = follows[(lanes[follows] < lanes[follows - 1]) & (role[follows - 1] != Role.BRANCH)]
-    guarded = guarded[role[guarded - 1] != Role.CONVERGE]
-    if not code.control:
-        reads[guarded, -1] = LAST_PREDICATE
-    pending = np.where(role == Role.AWAIT_COPY, np.clip(code.immediate[steps.code], 0, 63), 0)
-    before, after, register = _producers(code.writes[steps.code], reads, warp_start, pending)
+def _issue_order(steps: _Columns, code: Code, compiled: NDArray, step: int, edges: NDArray, count: int) -> int:
+    """The cycles that the compiler makes an instruction stall beyond its own count as a share of a pipe's latency:
+    another design's compiler would stall in proportion. Pipes with no fixed latency count as the ALU."""
+    row = steps.code[step - 1]
+    role, cost, extra, amount = code.role[row], COST["issue"], COST["jump"], 0.0
+    if role == Role.BRANCH:  # whose mask holds the lanes that take it
+        is_split = 0 < steps.mask[step - 1].bit_count() < steps.mask[max(step - 2, 0)].bit_count()
+        cost = COST["diverge"] if is_split else COST["branch"]
+    elif role == Role.CONVERGE:
+        cost = COST["converge"]
+    elif role == Role.FENCE:
+        cost = COST["fence"]
+    if _is_control(role):
+        amount = not 0 < code.pc[steps.code[step]] - code.pc[row] < _NEAR
+    elif code.control:
+        pipe = code.pipe[row] if compiled[code.pipe[row]] and code.control.write_scoreboard[row] < 0 else _ALU
+        extra, amount = _LATENCY + pipe, max(code.control.stall[row] - 1, 0) / compiled[pipe]
+    return _add(edges, count, step - 1, step, cost, extra, amount)
 
-    edges = _results(steps, code, before, after)
-    guessed_guard = (register == LAST_PREDICATE) & (role[after] != Role.SELECT)
-    branch_guard = (register >= PREDICATE) & (register < REGISTERS) & (role[after] == Role.BRANCH)
-    return edges._replace(
-        cost=np.where(guessed_guard | branch_guard & (edges.cost != MEMORY), COST["predicate"], edges.cost)
-    )
 
-
-def _results(steps: Steps, code: Code, before: NDArray, after: NDArray) -> Edges:
-    """`after` awaits the result of `before`."""
-    latency = _LATENCY[code.pipe]
-    latency[code.role == Role.SPECIAL] = COST["special"]
-    latency[(code.access >= 0) & (code.access != Access.STORE) | (code.role == Role.COMMIT)] = COST["memory"]
+def _pipe_order(steps: _Columns, code: Code, before: int, after: int, edges: NDArray, count: int) -> int:
     row = steps.code[before]
-    cost = latency[row]
-    cost[(steps.mask[before] == 0) & (code.pipe[row] == _LSU)] = COST["alu.latency"]
-    product = code.role[row] == Role.ASYNC_MMA
-    extra = np.where(product, COST["tensor.interval"], COST["replay"])
-    amount = np.where(product, code.slots[row], np.maximum(steps.wavefronts[before] - 1, 0))
-    return edges_of(before, after, cost, extra, amount)
+    cost, extra, amount = FREE, _INTERVAL + code.pipe[row], code.slots[row]
+    if code.pipe[row] == _LSU:
+        cost, extra, amount = extra, COST["replay"], max(steps.wavefronts[before] - QUEUED_WAVEFRONTS, 0)
+    return _add(edges, count, before, after, cost, extra, amount)
 
 
-def _scoreboards(steps: Steps, code: Code, control: Control, warp_start: NDArray) -> list[Edges]:
+def _result(steps: _Columns, code: Code, before: int, after: int, edges: NDArray, count: int) -> int:
+    """`after` awaits the result of `before`."""
+    row = steps.code[before]
+    role, pipe = code.role[row], code.pipe[row]
+    cost = COST["issue"] if pipe == NO_PIPE else _LATENCY + pipe
+    if pipe == _LSU and not steps.mask[before]:
+        cost = COST["alu.latency"]
+    elif (code.access[row] >= 0 and code.access[row] != Access.STORE) or role == Role.COMMIT:
+        cost = MEMORY
+    elif role == Role.SPECIAL:
+        cost = COST["special"]
+    extra, amount = COST["replay"], max(steps.wavefronts[before] - 1, 0)
+    if role == Role.ASYNC_MMA:
+        extra, amount = COST["tensor.interval"], code.slots[row]
+    return _add(edges, count, before, after, cost, extra, amount)
+
+
+def _scoreboards(
+    steps: _Columns, code: Code, control: Control, latest: np.record, start: int, step: int, edges: NDArray, count: int
+) -> int:
     """An instruction awaits the latest to hold each scoreboard in its mask: for its result, or for reading its sources.
 
-    A scoreboard is shared, so this finds waits that no register shows. Copies hold theirs in groups: see `_data`.
+    A scoreboard is shared, so this finds waits that no register shows. Only the first wait on a holder can delay
+    anything. Copies and products hold theirs in groups, which their stand-in registers tell of.
     """
-    wait_mask, edges = control.wait_mask[steps.code], []
-    for_result = np.where(np.isin(code.role, (Role.COMMIT, Role.ASYNC_MMA)), -1, control.write_scoreboard)
-    for holds, is_result in ((for_result[steps.code], True), (control.read_scoreboard[steps.code], False)):
-        holders, waiters = [], []
-        for scoreboard in range(holds.max(initial=-1) + 1):
-            held, after = np.flatnonzero(holds == scoreboard), np.flatnonzero(wait_mask >> scoreboard & 1)
-            before = np.append(-1, held)[np.searchsorted(held, after)]
-            # Only the first wait on a holder can delay anything.
-            first = (before >= warp_start[after]) & run_starts(before)
-            holders.append(before[first])
-            waiters.append(after[first])
-        if holders:
-            before, after = np.concatenate(holders), np.concatenate(waiters)
-            edges.append(
-                _results(steps, code, before, after) if is_result else edges_of(before, after, COST["release"])
-            )
-    return edges
+    row = steps.code[step]
+    for scoreboard in range(_SCOREBOARDS * (control.wait_mask[row] != 0)):
+        if control.wait_mask[row] >> scoreboard & 1:
+            if latest.for_result[scoreboard] >= start:
+                count = _result(steps, code, latest.for_result[scoreboard], step, edges, count)
+            if latest.for_sources[scoreboard] >= start:
+                count = _add(edges, count, latest.for_sources[scoreboard], step, COST["release"], FREE, 0)
+            latest.for_result[scoreboard] = latest.for_sources[scoreboard] = -1
+    if 0 <= control.write_scoreboard[row] < _SCOREBOARDS and code.role[row] not in (Role.COMMIT, Role.ASYNC_MMA):
+        latest.for_result[control.write_scoreboard[row]] = step
+    if 0 <= control.read_scoreboard[row] < _SCOREBOARDS:
+        latest.for_sources[control.read_scoreboard[row]] = step
+    return count
 
 
-def _overwrites(steps: Steps, code: Code, warp_start: NDArray) -> Edges:
+def _overwrites(code: Code, row: int, latest: np.record, start: int, step: int, edges: NDArray, count: int) -> int:
     """A load or store reads its registers only when it leaves the queue, and they cannot be written before that."""
-    held = np.where((code.pipe == _LSU)[:, None], code.reads[:, :-1], -1)
-    written = np.where(np.isin(code.writes, held), code.writes, -1)
-    before, after, _ = _producers(held[steps.code], written[steps.code], warp_start, np.zeros(len(warp_start), int))
-    near = after - before < LONGEST_HOLD
-    return edges_of(before[near], after[near], COST["release"])
-
-
-def _producers(writes: NDArray, reads: NDArray, warp_start: NDArray, pending: NDArray) -> tuple[NDArray, ...]:
-    """For each register read, the warp's latest write to it. A wait for copies leaves the last `pending` in flight."""
-    bits = len(reads).bit_length() + 1
-
-    def events(registers: NDArray, is_write: int) -> NDArray:
-        cells = np.flatnonzero(registers >= 0)
-        return registers.ravel()[cells].astype(np.int64) << bits | cells // registers.shape[1] << 1 | is_write
-
-    ordered = np.sort(np.concatenate([events(reads, 0), events(writes, 1)]))
-    is_write = (ordered & 1).astype(bool)
-    written = np.append(ordered[is_write], -1)
-    read_at = np.flatnonzero(~is_write)
-    register, after = ordered[read_at] >> bits, ordered[read_at] >> 1 & (1 << bits - 1) - 1
-    writes_before = read_at - np.arange(len(read_at)) - np.where(register == LAST_COPY, pending[after], 0)
-    write = written[np.maximum(writes_before - 1, -1)]
-    before = write >> 1 & (1 << bits - 1) - 1
-    found = np.flatnonzero((write >> bits == register) & (before >= warp_start[after]))
-    return before[found], after[found], register[found]
+    for result in range(len(code.writes[row])):
+        before = latest.holder[code.writes[row, result]] if code.writes[row, result] >= 0 else -1
+        if before >= start and step - before < LONGEST_HOLD:
+            count = _add(edges, count, before, step, COST["release"], FREE, 0)
+    for operand in range((len(code.reads[row]) - 1) * (code.pipe[row] == _LSU)):
+        if code.reads[row, operand] >= 0:
+            latest.holder[code.reads[row, operand]] = step
+    return count

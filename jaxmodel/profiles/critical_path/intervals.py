@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import concatenate, stable_order, take
-from jaxmodel.profiles.critical_path.dependences import FREE, PATH_EVENTS, Edges, Steps, within_warps
+from jaxmodel.native.loops import native
+from jaxmodel.profiles.arrays import concatenate, take
+from jaxmodel.profiles.critical_path.dependences import FREE, PATH_EVENTS, Edges, Steps, edges_of, within_warps
+from jaxmodel.profiles.critical_path.longest import Graph
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import PIPES, Role
 
@@ -79,30 +81,22 @@ def _issue_times(warp: Steps, code: Code) -> NDArray:
 
     issue_i = max(issue_(i-1) + 1, issue_j + latency_j for each producer j)
     """
-    from scipy.sparse import csgraph, csr_array  # slow to import, and a cached profile never needs it
-
-    size = len(warp.code)
     at = np.flatnonzero(code.role[warp.code[:-1]] == Role.BARRIER)
-    barriers = Edges(at, at + 1, np.full(len(at), _BARRIER), np.full(len(at), FREE), np.zeros(len(at)))
-    edges = concatenate([*within_warps(warp, code), barriers])
-    edges = take(edges, _IS_DELAY[edges.cost])  # a busy pipe is the model's structural stall
-    edges = take(edges, stable_order(edges.before))
-    delays = _NOMINAL[edges.cost] + _NOMINAL[edges.extra] * edges.amount
-    # With this slope the longest path is the shortest one, as in `critical_paths`.
-    weights = (delays.max(initial=0) + 1) * (edges.after - edges.before) - delays
-    starts = np.searchsorted(edges.before, np.arange(size + 1)).astype(np.int32)
-    distance = csgraph.dijkstra(csr_array((weights, edges.after.astype(np.int32), starts), (size, size)), indices=0)
-
-    binding = np.flatnonzero(distance[edges.before] + weights <= distance[edges.after] + 1e-3)
-    edges = take(edges, binding[np.unique(edges.after[binding], return_index=True)[1]])
-    times, earlier = np.zeros((size, FREE + 1), np.float32), np.zeros(size, np.intp)
-    times[edges.after, edges.cost] = 1
-    times[edges.after, edges.extra] += edges.amount
-    earlier[edges.after] = edges.before
-    while earlier.any():  # each round doubles the stretch of path that is summed
-        times += times[earlier]
-        earlier = earlier[earlier]
+    edges = concatenate([within_warps(warp, code), edges_of(at, at + 1, _BARRIER)])
+    edges = take(edges, np.flatnonzero(_IS_DELAY[edges.cost])[::-1])  # a busy pipe is the model's structural stall
+    times = np.zeros((len(warp.code), FREE + 1), np.float32)
+    _accumulate(Graph(edges, np.arange(len(times))).binding(_NOMINAL), times)
     return times[:, :FREE]
+
+
+@native
+def _accumulate(binding: Edges, times: NDArray) -> None:
+    for edge in range(len(binding.after)):
+        before, after = times[binding.before[edge]], times[binding.after[edge]]
+        for event in range(FREE):
+            after[event] = before[event]
+        after[binding.cost[edge]] += 1
+        after[binding.extra[edge]] += binding.amount[edge]
 
 
 def _kinds(lengths: NDArray, gaps: NDArray, cycles: NDArray) -> NDArray:

@@ -3,8 +3,12 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import follow, run_starts, stable_order, take
+from jaxmodel.native.loops import native
+from jaxmodel.profiles.arrays import take
 from jaxmodel.profiles.critical_path.dependences import Edges
+from jaxmodel.traces.arrays import stable_order
+
+_TIE = 1e-4  # cycles
 
 
 def delays_of(edges: Edges, costs: NDArray) -> NDArray:
@@ -12,42 +16,47 @@ def delays_of(edges: Edges, costs: NDArray) -> NDArray:
 
 
 class Graph:
-    """`order` lists the nodes so that every edge leads forward. All paths start at its first and end at its last.
-
-    Charging every edge `most x the places that it spans - its delay` makes the longest path the shortest one, with
-    positive weights, since all paths to a node span the same places in all.
-    """
+    """`order` lists the nodes so that every edge leads forward. All paths start at its first and end at its last."""
 
     def __init__(self, edges: Edges, order: NDArray) -> None:
-        self._size = len(order)
-        self._rank = np.empty(self._size, np.int32)
-        self._rank[order] = np.arange(self._size)
+        self._rank = np.empty(len(order), np.int32)
+        self._rank[order] = np.arange(len(order))
         self._edges = take(edges, stable_order(self._rank[edges.before]))
         self._before, self._after = self._rank[self._edges.before], self._rank[self._edges.after]
-        self._rows = np.searchsorted(self._before, np.arange(self._size + 1)).astype(np.int32)
 
     def times(self, costs: NDArray) -> NDArray:
         """The earliest time of each node."""
-        return self._search(delays_of(self._edges, costs))[0][self._rank]
+        return self._search(costs)[0][self._rank]
 
     def longest_path(self, costs: NDArray) -> Edges:
-        before, delays = self._before, delays_of(self._edges, costs)
-        nodes = follow(np.maximum(self._search(delays)[1], 0), self._size - 1)
-        successor = np.full(self._size, -1)
-        successor[nodes[1:]] = nodes[:-1]
-        # Two instructions can be joined by several edges: the slowest is the one on the path.
-        taken = np.flatnonzero(successor[before] == self._after)
-        taken = taken[stable_order(before[taken].astype(np.int64) << 24 | (16 * delays[taken]).astype(np.int64))]
-        return take(self._edges, taken[run_starts(before[taken][::-1])[::-1]])
+        return take(self._edges, self._search(costs)[2])
 
-    def _search(self, delays: NDArray) -> tuple[NDArray, NDArray]:
-        """The time and the predecessor of each place."""
-        from scipy.sparse import csgraph, csr_array  # slow to import, and a cached profile never needs it
+    def binding(self, costs: NDArray) -> Edges:
+        """The edge that holds back each node but the first, in their order."""
+        return take(self._edges, self._search(costs)[1][1:])
 
-        most = delays.max(initial=0) + 1
-        graph = csr_array((most * (self._after - self._before) - delays, self._after, self._rows), (self._size,) * 2)
-        distances, previous = csgraph.dijkstra(graph, indices=0, return_predecessors=True)
-        return most * np.arange(self._size) - distances, previous
+    def _search(self, costs: NDArray) -> tuple[NDArray, NDArray, NDArray]:
+        times, binding, path = np.zeros(len(self._rank)), *np.full((2, len(self._rank)), -1)
+        first = _search(self._before, self._after, delays_of(self._edges, costs), times, binding, path)
+        return times, binding, path[first:]
+
+
+@native
+def _search(before: NDArray, after: NDArray, delays: NDArray, times: NDArray, binding: NDArray, path: NDArray) -> int:
+    """The edges ascend by `before`. Of equally late ones, the last from the earliest node binds.
+
+    The longest path ends with `path`, from the place that is returned.
+    """
+    for edge in range(len(before)):
+        node, time = after[edge], times[before[edge]] + delays[edge]
+        is_later = binding[node] < 0 or time > times[node] + _TIE
+        if node > before[edge] and (is_later or (time > times[node] - _TIE and before[binding[node]] == before[edge])):
+            times[node], binding[node] = time, edge
+    first, node = len(path), len(path) - 1
+    while binding[node] >= 0:
+        first -= 1
+        path[first], node = binding[node], before[binding[node]]
+    return first
 
 
 def levels(edges: Edges, size: int) -> NDArray:

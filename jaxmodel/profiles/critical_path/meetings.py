@@ -9,10 +9,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import column, encode, latest, run_starts, stable_order
+from jaxmodel.profiles.arrays import column, encode, latest, run_starts
 from jaxmodel.profiles.critical_path.dependences import NO_MEETING, Steps
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import Access, Role
+from jaxmodel.traces.arrays import stable_order
 from jaxmodel.traces.schema import IN_REGISTER, LANES, PHASE_SHIFT, REMOTE, UNKNOWN_PHASE, Chunk, Space
 
 # Barriers that no trace names. They lie between BAR's own numbers and any address of an mbarrier.

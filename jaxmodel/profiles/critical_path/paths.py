@@ -22,7 +22,8 @@ from jaxmodel.profiles.critical_path.dependences import (
     within_warps,
 )
 from jaxmodel.profiles.critical_path.longest import Graph, delays_of
-from jaxmodel.profiles.critical_path.meetings import completed, is_coupled, is_named_barrier
+from jaxmodel.profiles.critical_path.meetings import Meetings, completed, is_coupled, is_named_barrier
+from jaxmodel.profiles.demand.requests import Requests
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.profiles.schema import Paths
@@ -72,22 +73,49 @@ class PathSampler:
         self._blocks: dict[int, tuple[int, Steps]] = {}
         self._longest = 0
 
-    def add(self, code: Code, block_warps: NDArray, longest: NDArray, edges: NDArray, *columns: NDArray) -> None:
-        """Block b has warps `block_warps[b:b + 2]`, and warp w has steps `edges[w:w + 2]`.
-
-        The columns are those of `Steps` from `code` on. The last two are given only if the warps are coupled.
-        """
+    def wanted(self, longest: NDArray) -> dict[int, int]:
+        """The blocks of a chunk to `keep`, by key. `longest` is each one's longest warp."""
         classes, first = np.unique(_classify(longest), return_index=True)
         wanted = {key: b for key, b in zip(classes.tolist(), first.tolist(), strict=True) if key not in self._blocks}
         if longest.max() > self._longest:
             self._longest = int(longest.max())
             wanted[-1] = int(longest.argmax())
-        for key, b in wanted.items():
-            bounds = edges[block_warps[b] : block_warps[b + 1] + 1]
-            steps = _block(
-                code, self._threads, np.diff(bounds), *(values[bounds[0] : bounds[-1]] for values in columns)
-            )
-            self._blocks[key] = int(longest[b]), _distinct_warps(steps, code)
+        return wanted
+
+    def keep(
+        self,
+        key: int,
+        code: Code,
+        edges: NDArray,
+        rows: NDArray,
+        masks: NDArray,
+        requests: Requests,
+        meetings: Meetings | None,
+    ) -> None:
+        """The block's warp w has the chunk's steps `edges[w:w + 2]`. `meetings` are given if the warps are coupled."""
+        own, lengths, size = slice(edges[0], edges[-1]), np.diff(edges), edges[-1] - edges[0]
+        warp, step = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths), requests.each["step"] - edges[0]
+        for_all = (code.role == Role.BARRIER) | (code.role == Role.CLUSTER_BARRIER)
+        barrier = (for_all & ~is_named_barrier(code, self._threads))[rows[own]] & (masks[own] > 0)
+        passed = np.cumsum(barrier, dtype=np.int32) - barrier
+        phase = passed - np.repeat(passed[offsets(lengths)], lengths)
+        wavefronts, lines = np.zeros((2, size), np.float32)
+        wavefronts[step] = requests.total("wavefronts")
+        steps = Steps(
+            np.zeros_like(warp),
+            warp,
+            phase,
+            rows[own],
+            masks[own],
+            wavefronts,
+            np.full(size, NO_MEETING, np.int8),
+            lines,
+        )
+        if meetings:
+            lines = np.bincount(step, requests.total("lines"), size)
+            steps = steps._replace(meeting=meetings.by_step(len(rows))[own], lines=lines)
+            steps = steps._replace(meeting=completed(steps, code))
+        self._blocks[key] = int(lengths.max()), _distinct_warps(steps, code)
 
     def typical(self, longest: NDArray) -> Steps:
         """The distinct warps of a block of median length."""
@@ -150,7 +178,7 @@ class PathSampler:
 def critical_paths(steps: Steps, code: Code, corners: NDArray) -> list[Edges]:
     """The edges of the longest path through the blocks, one after another, at each row of costs."""
     order, joins = across_warps(steps, code)
-    return list(map(Graph(concatenate(within_warps(steps, code) + joins), order).longest_path, corners))
+    return list(map(Graph(concatenate([within_warps(steps, code), *joins]), order).longest_path, corners))
 
 
 def _coupled_paths(blocks: list[Steps], code: Code) -> list[Edges]:
@@ -170,19 +198,6 @@ def _count(path: Edges, block: NDArray, blocks: int) -> NDArray:
     cell, size = block * (FREE + 1), blocks * (FREE + 1)
     counts = np.bincount(cell + path.cost, minlength=size) + np.bincount(cell + path.extra, path.amount, size)
     return counts.reshape(blocks, -1)[:, :FREE]
-
-
-def _block(
-    code: Code, threads: int, lengths: NDArray, rows: NDArray, masks: NDArray, wavefronts: NDArray, *coupling: NDArray
-) -> Steps:
-    warp = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths)
-    for_all = np.isin(code.role, (Role.BARRIER, Role.CLUSTER_BARRIER)) & ~is_named_barrier(code, threads)
-    barrier = for_all[rows] & (masks > 0)
-    passed = np.cumsum(barrier, dtype=np.int32) - barrier
-    phase = passed - np.repeat(passed[offsets(lengths)], lengths)
-    meeting, lines = coupling or (np.full(len(warp), NO_MEETING, np.int8), np.zeros(len(warp), np.float32))
-    steps = Steps(np.zeros(len(warp), np.int32), warp, phase, rows, masks, wavefronts, meeting, lines)
-    return steps._replace(meeting=completed(steps, code)) if coupling else steps
 
 
 def _distinct_warps(steps: Steps, code: Code) -> Steps:

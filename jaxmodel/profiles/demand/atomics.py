@@ -3,14 +3,15 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxmodel.native.loops import native
 from jaxmodel.profiles.constants import SLICE_INTERLEAVE
-from jaxmodel.profiles.demand.coalescing import LINE, Lines, Requests
+from jaxmodel.profiles.demand.coalescing import LINE, SECTORS
+from jaxmodel.profiles.demand.requests import Requests
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import Access
 from jaxmodel.profiles.schema import Atomics
 
 _BUCKETS = 16381  # a prime; places that share a bucket count as one
-_SECTORS = LINE // 32
 
 
 class AtomicCounter:
@@ -20,21 +21,11 @@ class AtomicCounter:
         self._by_granule: NDArray = np.zeros((2, 1))  # plain ones, and those on doubles
         self._floats_by_sector: NDArray = np.zeros(1)
 
-    def add(self, code: Code, requests: Requests, lines: Lines) -> None:
-        if not (code.access == Access.ATOMIC).any():
-            return
-        row = np.repeat(requests.code, requests.lines)
-        chosen = np.flatnonzero(code.access[row] == Access.ATOMIC)
-        line, sectors, row = lines.line[chosen], lines.sectors[chosen], row[chosen]
-        count = np.bitwise_count(sectors)
-        operations = count + lines.repeats[chosen]
-        granule = line // (SLICE_INTERLEAVE // LINE) % _BUCKETS + code.double_atomic[row] * _BUCKETS
-        self._by_granule = self._by_granule + np.bincount(granule, operations, 2 * _BUCKETS).reshape(2, -1)
-        floats = np.flatnonzero(code.float_atomic[row])
-        line, sectors, each = line[floats], sectors[floats], operations[floats] / count[floats]
-        for sector in range(_SECTORS):
-            buckets, touched = (line * _SECTORS + sector) % _BUCKETS, sectors >> sector & 1
-            self._floats_by_sector = self._floats_by_sector + np.bincount(buckets, each * touched, _BUCKETS)
+    def add(self, code: Code, requests: Requests) -> None:
+        if (code.access == Access.ATOMIC).any():
+            if len(self._floats_by_sector) < _BUCKETS:
+                self._by_granule, self._floats_by_sector = np.zeros((2, _BUCKETS)), np.zeros(_BUCKETS)
+            _count(requests, code, self._by_granule, self._floats_by_sector)
 
     def finish(self, scale: float) -> Atomics:
         by_granule = scale * self._by_granule
@@ -44,3 +35,20 @@ class AtomicCounter:
             granule_norm=np.linalg.norm(by_granule, axis=1),
             hottest_sector=scale * self._floats_by_sector.max(),
         )
+
+
+@native
+def _count(requests: Requests, code: Code, by_granule: NDArray, floats_by_sector: NDArray) -> None:
+    for index in range(len(requests.each)):
+        request = requests.each[index]
+        if code.access[request.code] != Access.ATOMIC:
+            continue
+        shape = requests.shapes.each[request.shape]
+        for place in range(shape.first_line, shape.first_line + shape.lines):
+            part = requests.shapes.lines[place]
+            line, count = request.line + part.line, part.sectors.bit_count()
+            granule = line // (SLICE_INTERLEAVE // LINE)
+            by_granule[code.double_atomic[request.code], granule % _BUCKETS] += count + part.repeats
+            for sector in range(SECTORS * code.float_atomic[request.code]):
+                if part.sectors >> sector & 1:
+                    floats_by_sector[(line * SECTORS + sector) % _BUCKETS] += (count + part.repeats) / count

@@ -5,167 +5,155 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import column, encode, offsets, run_starts
+from jaxmodel.native.loops import native
 from jaxmodel.profiles.constants import TAG_CYCLES_SCATTERED, TAG_CYCLES_STRIDED
-from jaxmodel.profiles.isa.code import Code
-from jaxmodel.profiles.isa.opcodes import Role
-from jaxmodel.traces.arrays import ranges, to_numpy
-from jaxmodel.traces.schema import LANES, Chunk, Space
+from jaxmodel.traces.schema import LANES, Space
 
 SECTOR, LINE = 32, 128  # bytes
+SECTORS = LINE // SECTOR
 BANK_COUNTS = (16, 32, 64)
-_LANE = np.arange(LANES)
-_TAG_SPAN = 4 * LINE  # the tag stage resolves one aligned group of four lines a cycle
-STACKS, STACK_SPAN = 1 << 60, 1 << 30  # where the interleaved local memory of each warp slot is placed
-STACK_OWNERS = 144  # SMs whose warp slots have local memory of their own; later blocks use it again
+TAG_SPAN = 4 * LINE  # the tag stage resolves one aligned group of four lines a cycle
+
+# How lanes are served. An asynchronous copy passes L1's data banks only to be written, packed, to shared memory. A bulk
+# load costs only what any fill does: tuned products keep their tensor cores fed while such loads stream in.
+PLAIN, IN_TURN, PACKED, AS_A_FILL = range(4)
+
+# What decides the shape of an access: `offset` is its base within a TAG_SPAN, or within a word of shared memory.
+KEY = np.dtype([("pattern", "i4"), ("offset", "i2"), ("space", "u1"), ("manner", "u1")])
+_SHAPE = np.dtype(
+    [
+        ("wavefronts", "f8"),  # in L1, or in 32 banks of shared memory; of a constant, its distinct addresses
+        ("first_line", "i4"),  # its first row of `Shapes.lines`
+        *((name, "i2") for name in ("lines", "sectors", "bytes", "partial_lines", "partial_sectors")),
+        ("by_banks", "i2", len(BANK_COUNTS)),  # wavefronts in shared memory
+        ("ideal", "i2"),  # in 32 banks, if no two lanes met in one
+    ],
+    align=True,
+)
+# `line` counts from the access's TAG_SPAN. `sectors` has a bit each, and `repeats` are lanes with another's address.
+_LINE = np.dtype([("line", "i8"), ("sectors", "u1"), ("bytes", "u1"), ("repeats", "u1")], align=True)
+_BANKS = np.dtype([("words", "u1", max(BANK_COUNTS)), ("most", "u1", 8)])  # by pass and bank, and by pass
+_IDLE = 2**63 - 1
 
 
-class Requests(NamedTuple):
-    """Global and local requests of a chunk, ascending by step."""
-
-    step: NDArray
-    code: NDArray
-    wavefronts: NDArray
-    lines: NDArray  # how many consecutive rows of `Lines` are this request's
+class Shapes(NamedTuple):
+    each: NDArray
+    lines: NDArray  # those of each shape in L1, ascending
 
 
-class Lines(NamedTuple):
-    line: NDArray  # address // LINE
-    sectors: NDArray  # a bit each
-    bytes: NDArray  # distinct bytes touched
-    repeats: NDArray  # lanes whose address another lane has too
+def manner(width: NDArray, service: NDArray) -> NDArray:
+    """In one byte: the bytes that each lane touches, from 1 to SECTOR, and how the lanes are served."""
+    return width << 2 | service
 
 
-class SharedRequests(NamedTuple):
-    step: NDArray
-    code: NDArray
-    wavefronts: NDArray  # [requests, BANK_COUNTS]
-    ideal_wavefronts: NDArray  # in 32 banks, if no two lanes met in one
+def coalesced(keys: NDArray, masks: NDArray, offsets: NDArray) -> Shapes:
+    """`masks` and `offsets` are by pattern."""
+    lanes = np.empty((len(keys), LANES), np.int64)
+    _addresses(keys, masks, offsets, lanes)
+    lanes.sort()
+    shapes = Shapes(np.zeros(len(keys), _SHAPE), np.empty(lanes.size, _LINE))
+    _coalesce(keys, masks, offsets, lanes, np.array(BANK_COUNTS), np.empty(1, _BANKS), shapes)
+    return shapes
 
 
-class ConstantRequests(NamedTuple):
-    """Indexed constant loads. Only the tracer records their addresses."""
-
-    step: NDArray
-    code: NDArray
-    addresses: NDArray  # distinct ones, which are served in turn
+def partial_sectors(sectors: int, written: int) -> int:
+    """Of the sectors of a line in which so many bytes are stored, those that are written in part."""
+    return min(-(min(written - SECTOR * sectors, 0) // SECTOR), sectors)
 
 
-class Coalescer:
-    def __init__(self, chunk: Chunk, code: Code) -> None:
-        self._code = code
-        self._step, self._base, self._pattern = (column(chunk.addresses, name) for name in ("step", "base", "pattern"))
-        self._row = column(chunk.steps, "code")[self._step]
-        self._masks = column(chunk.patterns, "mask")
-        self._offsets = to_numpy(chunk.patterns.column("offsets").flatten()).reshape(-1, LANES)
-
-    def shared(self) -> SharedRequests:
-        chosen = np.flatnonzero(self._code.space[self._row] == Space.SHARED)
-        row = self._row[chosen]
-        traits = np.clip(self._code.width, 4, 16) << 1 | self._code.serial_lanes
-        shapes, shape = encode(self._pattern[chosen].astype(np.int64) << 8 | traits[row] << 2 | self._base[chosen] & 3)
-        addresses, active = self._lanes(shapes >> 8)
-        addresses, width, serial = addresses + (shapes & 3)[:, None], shapes >> 3 & 31, shapes >> 2 & 1
-        # Wide loads whose neighbouring lanes share addresses serve twice as many lanes at a time.
-        paired = np.zeros(len(shapes), bool)
-        for partner in (_LANE ^ 1, _LANE ^ 2):
-            paired |= ((addresses == addresses[:, partner]) | ~active | ~active[:, partner]).all(axis=1)
-        waves = [_bank_wavefronts(addresses, active, width, banks, paired, serial > 0) for banks in BANK_COUNTS]
-        ideal = np.minimum(np.ceil(active.sum(axis=1) * width / LINE), waves[BANK_COUNTS.index(32)])
-        return SharedRequests(self._step[chosen], row, np.column_stack(waves)[shape], ideal[shape])
-
-    def constant(self) -> ConstantRequests:
-        chosen = np.flatnonzero(self._code.space[self._row] == Space.CONSTANT)
-        patterns, pattern = encode(self._pattern[chosen])
-        addresses, active = self._lanes(patterns)
-        ordered = np.sort(np.where(active, addresses, addresses.max(axis=1, where=active, initial=0)[:, None]), axis=1)
-        distinct = 1 + np.count_nonzero(np.diff(ordered, axis=1), axis=1)
-        return ConstantRequests(self._step[chosen], self._row[chosen], distinct[pattern])
-
-    def cached(self, warp_starts: NDArray, warp_slots: NDArray) -> tuple[Requests, Lines]:
-        """Requests to L1. `warp_slots` tells whose local memory each warp uses."""
-        chosen = np.flatnonzero(self._code.access[self._row] >= 0)
-        row, base = self._row[chosen], self._base[chosen]
-        local = self._code.space == Space.LOCAL
-        width = np.clip(self._code.width, 1, np.where(local, 4, SECTOR))
-        if local.any():
-            slot = warp_slots[np.searchsorted(warp_starts, self._step[chosen], "right") - 1]
-            base = np.where(local[row], STACKS + slot * STACK_SPAN + (base & 0xFFFFFF) // 4 * LINE, base)
-        pieces = np.maximum(-(-self._code.width // width), 1)
-        if (pieces > 1).any():  # local words lie a line apart, and bulk transfers span sectors
-            again = np.repeat(np.arange(len(row)), pieces[row])
-            piece = ranges(np.zeros(len(row), np.int64), pieces[row])
-            chosen, row = chosen[again], row[again]
-            base = base[again] + piece * np.where(local[row], LINE, SECTOR)
-
-        traits = (width << 1 | local)[row]
-        shapes, shape = encode(self._pattern[chosen].astype(np.int64) << 16 | traits << 9 | base % _TAG_SPAN)
-        addresses, active = self._lanes(shapes >> 16)
-        addresses = np.where((shapes >> 9 & 1)[:, None], addresses // 4 * LINE + 4 * _LANE, addresses)
-        addresses, widths = addresses + (shapes % _TAG_SPAN)[:, None], shapes >> 10 & 63
-        lines, counts = _lines(addresses, active, widths)
-        never = np.zeros(len(shapes), bool)
-        banks = _bank_wavefronts(addresses, active, np.clip(widths, 4, 16), 32, never, never)
-        wavefronts = np.maximum(banks, _tag_cycles(lines.line, counts))
-
-        # An asynchronous copy passes L1's data banks only to be written, packed, to shared memory. A bulk
-        # load costs only what any fill does: tuned products keep their tensor cores fed while such loads stream in.
-        packed = np.ceil(active.sum(axis=1) * widths / LINE)
-        copies = np.isin(self._code.role, (Role.COPY, Role.BULK_STORE))
-        wavefronts = np.where(copies[row], packed[shape], wavefronts[shape]) * (self._code.role != Role.BULK_COPY)[row]
-
-        count = counts[shape]
-        rows = ranges(offsets(counts)[shape], count)
-        line = lines.line[rows] + np.repeat(base // _TAG_SPAN * (_TAG_SPAN // LINE), count)
-        return (
-            Requests(self._step[chosen], row, wavefronts, count),
-            Lines(line, lines.sectors[rows], lines.bytes[rows], lines.repeats[rows]),
-        )
-
-    def _lanes(self, pattern: NDArray) -> tuple[NDArray, NDArray]:
-        return self._offsets[pattern], (self._masks[pattern, None] >> _LANE & 1).astype(bool)
+@native
+def _addresses(keys: NDArray, masks: NDArray, offsets: NDArray, lanes: NDArray) -> None:
+    """address x LANES + lane. The words of a thread's local memory lie a line apart."""
+    for shape in range(len(keys)):
+        key = keys[shape]
+        for lane in range(LANES):
+            offset = offsets[key.pattern, lane]
+            address = key.offset + (offset // 4 * LINE + 4 * lane if key.space == Space.LOCAL else offset)
+            lanes[shape, lane] = address * LANES + lane if masks[key.pattern] >> lane & 1 else _IDLE
 
 
-def _lines(addresses: NDArray, active: NDArray, width: NDArray) -> tuple[Lines, NDArray]:
-    """The lines of each shape in ascending order, and how many each shape has."""
-    lanes = active.sum(axis=1)
-    ordered = np.sort(np.where(active, addresses, np.iinfo(np.int64).max), axis=1)[lanes[:, None] > _LANE]
-    shape = np.repeat(np.arange(len(lanes)), lanes)
-    first = np.flatnonzero(run_starts(shape, ordered >> 7))
-    distinct = np.add.reduceat(run_starts(shape, ordered).astype(np.int16), first)
-    lines = Lines(
-        line=ordered[first] >> 7,
-        sectors=np.bitwise_or.reduceat(np.uint8(1) << (ordered >> 5 & 3).astype(np.uint8), first),
-        bytes=np.minimum(distinct * width[shape[first]], LINE).astype(np.uint8),
-        repeats=(np.diff(first, append=len(ordered)) - distinct).astype(np.uint8),
-    )
-    return lines, np.bincount(shape[first], minlength=len(lanes))
+@native
+def _coalesce(
+    keys: NDArray, masks: NDArray, offsets: NDArray, lanes: NDArray, banks: NDArray, scratch: NDArray, shapes: Shapes
+) -> None:
+    lines = 0
+    for index in range(len(keys)):
+        key, shape, ordered = keys[index], shapes.each[index], lanes[index]
+        active, width, service = masks[key.pattern].bit_count(), key.manner >> 2, key.manner & 3
+        packed, is_shared = -(-active * width // LINE), key.space == Space.SHARED
+        if key.space == Space.CONSTANT:
+            for lane in range(active):
+                shape.wavefronts += lane == 0 or ordered[lane] // LANES != ordered[lane - 1] // LANES
+            continue
+        is_paired = is_shared and width > 4 and _is_paired(masks[key.pattern], offsets[key.pattern])
+        for choice in range(len(banks)):
+            if is_shared or banks[choice] == LANES:
+                turns = _bank_wavefronts(ordered, active, width, banks[choice], is_paired, service, scratch[0])
+                shape.by_banks[choice] = turns
+                shape.wavefronts += turns * (banks[choice] == LANES)
+        if is_shared:
+            shape.ideal = min(packed, shape.wavefronts)
+            continue
+        shape.first_line = lines
+        tag_cycles = _find_lines(ordered, active, width, shape, shapes.lines)
+        lines += shape.lines
+        shape.wavefronts = max(shape.wavefronts, tag_cycles) if service == PLAIN else packed * (service == PACKED)
 
 
-def _tag_cycles(line: NDArray, counts: NDArray) -> NDArray:
-    gap = np.diff(line, prepend=0)
-    cycles = np.where(gap & (gap - 1), TAG_CYCLES_SCATTERED, TAG_CYCLES_STRIDED)
-    cycles = np.where(gap == 1, line % (_TAG_SPAN // LINE) == 0, cycles)
-    shape = np.repeat(np.arange(len(counts)), counts)
-    return np.bincount(shape, np.where(run_starts(shape), 1, cycles), len(counts))
+def _is_paired(mask: int, offsets: NDArray) -> bool:
+    """Wide loads whose neighbouring lanes share addresses serve twice as many lanes at a time."""
+    for distance in range(1, 3):
+        differing = 0
+        for lane in range(LANES):
+            differing += mask >> lane & mask >> (lane ^ distance) & (offsets[lane] != offsets[lane ^ distance])
+        if not differing:
+            return True
+    return False
 
 
 def _bank_wavefronts(
-    addresses: NDArray, active: NDArray, width: NDArray, banks: int, paired: NDArray, serial: NDArray
-) -> NDArray:
+    ordered: NDArray, active: int, width: int, banks: int, is_paired: bool, service: int, scratch: np.record
+) -> int:
     """Lanes are served in passes that could fill the banks once. A pass takes the most distinct words in one bank."""
-    wavefronts = np.zeros(len(addresses))
-    for size in np.unique(width).tolist():
-        rows = np.flatnonzero(width == size)
-        shift = size.bit_length() - 1
-        columns = banks * 4 >> shift
-        passes = max(1, LANES // columns)
-        unit = addresses[rows] >> shift
-        turn = _LANE // (columns << (paired[rows, None] & (size > 4)))
-        cell = turn * columns + (unit & (columns - 1))
-        keys = np.sort(np.where(active[rows], (unit & (1 << 48) - 1) << 8 | cell, -1), axis=1)
-        counted = (keys >= 0) & ((np.diff(keys, axis=1, prepend=-1) != 0) | serial[rows, None])
-        cells = ((keys & 255) + np.arange(len(rows))[:, None] * (passes * columns))[counted]
-        words = np.bincount(cells, minlength=len(rows) * passes * columns).reshape(-1, passes, columns)
-        wavefronts[rows] = words.max(axis=2).sum(axis=1)
+    for cell in range(len(scratch.words)):
+        scratch.words[cell] = 0
+    for turn in range(len(scratch.most)):
+        scratch.most[turn] = 0
+    shift = 2 + (width >= 8) + (width >= 16)
+    columns = 4 * banks >> shift
+    lanes_a_pass = (columns - 1).bit_count() + is_paired  # its logarithm
+    wavefronts = served = word = 0
+    for place in range(active):
+        previous, word = word, ordered[place] // LANES >> shift
+        turn, served = ordered[place] % LANES >> lanes_a_pass, served * (word == previous)
+        cell = turn * columns + (word & columns - 1)
+        scratch.words[cell] += (~served >> turn | (service == IN_TURN)) & 1
+        is_deeper = scratch.words[cell] > scratch.most[turn]
+        scratch.most[turn] += is_deeper
+        wavefronts, served = wavefronts + is_deeper, served | 1 << turn
     return wavefronts
+
+
+def _find_lines(ordered: NDArray, active: int, width: int, shape: np.record, lines: NDArray) -> float:
+    """Append a shape's lines, and return the cycles that the tag stage takes for them."""
+    cycles, place, line = 0.0, 0, 0
+    while place < active:
+        previous, line = line, ordered[place] // LANES // LINE
+        first, sectors, distinct = place, 0, 0
+        while place < active and ordered[place] // LANES // LINE == line:
+            distinct += place == first or ordered[place] // LANES != ordered[place - 1] // LANES
+            sectors |= 1 << ordered[place] // LANES % LINE // SECTOR
+            place += 1
+        row, size = lines[shape.first_line + shape.lines], min(distinct * width, LINE)
+        row.line, row.sectors, row.bytes, row.repeats = line, sectors, size, place - first - distinct
+        partial, gap = partial_sectors(sectors.bit_count(), size), line - previous
+        shape.lines += 1
+        shape.sectors += sectors.bit_count()
+        shape.bytes += size
+        shape.partial_lines += partial > 0
+        shape.partial_sectors += partial
+        if first == 0 or gap == 1:
+            cycles += first == 0 or line % (TAG_SPAN // LINE) == 0
+        else:
+            cycles += TAG_CYCLES_SCATTERED if gap & gap - 1 else TAG_CYCLES_STRIDED
+    return cycles

@@ -3,88 +3,59 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import offsets
+from jaxmodel.native.loops import native
+from jaxmodel.profiles.arrays import by_name, grown
 from jaxmodel.profiles.constants import CODE_GAP
 from jaxmodel.profiles.critical_path.meetings import Meetings
-from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, LINE, ConstantRequests, Lines, Requests, SharedRequests
+from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, LINE
+from jaxmodel.profiles.demand.requests import Requests
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import NO_PIPE, PIPES, Access, Role
 from jaxmodel.profiles.schema import Demand
-from jaxmodel.traces.schema import LANES
+from jaxmodel.traces.schema import LANES, Space
 
 INSTRUCTION_BYTES = 16
+_ALL_LANES = (1 << LANES) - 1
+
+# By row of code. `idle_lanes` are those of the executions with some lane on, and `skipped` the other executions.
+_RUNS = np.dtype([(name, "i8") for name in ("executions", "idle_lanes", "skipped")])
+# An access in L1 may be several `pieces`. `multiple` counts the requests with more than one wavefront.
+_IN_L1 = "requests", "pieces", "lines", "sectors", "bytes", "partial_lines", "partial_sectors"
+_OTHERS = "multiple", "constant_replays", "shared_requests", "shared_ideal", *(f"shared_{n}" for n in BANK_COUNTS)
+_REQUESTS = np.dtype([("wavefronts", "f8"), *((name, "i8") for name in (*_IN_L1, *_OTHERS))])
 
 
 class DemandCounter:
     def __init__(self, host_ranges: tuple[tuple[int, int], ...] = ()) -> None:
-        self._host_edges = np.array(
-            [(start // LINE, -(-(start + size) // LINE)) for start, size in host_ranges]
-        ).ravel()
+        self._host_edges = [edge for start, size in host_ranges for edge in (start // LINE, -(-(start + size) // LINE))]
         self._host_sectors = np.zeros(2)
         self.multicast_lines = self._multicast_sectors = 0.0  # as received; the sectors without the sender's own
-        self.thread_instructions = 0
-        self.by_code: dict[str, NDArray] = {}
+        self._runs, self._requests = np.zeros(0, _RUNS), np.zeros(0, _REQUESTS)
 
-    def add(
-        self,
-        code: Code,
-        steps: NDArray,
-        masks: NDArray,
-        shared: SharedRequests,
-        constant: ConstantRequests,
-        requests: Requests,
-        lines: Lines,
-        meetings: Meetings | None,
-    ) -> None:
-        lanes = np.bitwise_count(masks)
-        self.thread_instructions += int(lanes.sum(dtype=np.int64))
-        divergent = np.flatnonzero(lanes - np.uint8(1) < LANES - 1)  # neither all nor none
-        sectors = np.bitwise_count(lines.sectors)
-        first_line = offsets(requests.lines)
-
-        def count(name: str, rows: NDArray, amounts: NDArray | None = None) -> None:
-            total = np.bincount(rows, amounts, len(code.pc)).astype(float)
-            earlier = self.by_code.get(name, total[:0])
-            total[: len(earlier)] += earlier
-            self.by_code[name] = total
-
-        def by_request(amounts: NDArray) -> NDArray:
-            return np.add.reduceat(amounts, first_line, dtype=np.int32)
-
-        count("executions", steps)
-        count("idle_lanes", steps[divergent], LANES - lanes[divergent])
-        count("skipped", steps[lanes == 0])
-        count("constant_replays", constant.code, constant.addresses - 1)
-        count("requests", requests.code, np.diff(requests.step, prepend=-1) > 0)
-        count("wavefronts", requests.code, requests.wavefronts)
-        count("lines", requests.code, requests.lines)
-        count("sectors", requests.code, by_request(sectors))
-        count("bytes", requests.code, by_request(lines.bytes))
-        count("multiple", requests.code, requests.wavefronts >= 2)
-        count("multiple", shared.code, shared.wavefronts[:, BANK_COUNTS.index(32)] >= 2)
-        count("shared_requests", shared.code)
-        count("shared_ideal", shared.code, shared.ideal_wavefronts)
-        for banks, wavefronts in zip(BANK_COUNTS, shared.wavefronts.T, strict=True):
-            count(f"shared_{banks}", shared.code, wavefronts)
-
+    def add(self, code: Code, steps: NDArray, masks: NDArray, requests: Requests, meetings: Meetings | None) -> None:
+        self._runs, self._requests = grown(self._runs, len(code.pc)), grown(self._requests, len(code.pc))
+        _count(steps, masks, requests, code.space, self._runs, self._requests)
+        step, row = requests.each["step"], requests.each["code"]
         if meetings and len(meetings.step) and code.multicast.any():
-            meeting = np.minimum(np.searchsorted(meetings.step, requests.step), len(meetings.step) - 1)
-            receivers = meetings.blocks[meeting] * (
-                code.multicast[requests.code] & (meetings.step[meeting] == requests.step)
-            )
-            self.multicast_lines += float(receivers @ requests.lines.astype(float))
-            self._multicast_sectors += float((np.maximum(receivers, 1) - 1) @ by_request(sectors).astype(float))
+            meeting = np.minimum(np.searchsorted(meetings.step, step), len(meetings.step) - 1)
+            receivers = meetings.blocks[meeting] * (code.multicast[row] & (meetings.step[meeting] == step))
+            self.multicast_lines += float(receivers @ requests.total("lines").astype(float))
+            self._multicast_sectors += float((np.maximum(receivers, 1) - 1) @ requests.total("sectors").astype(float))
+        if self._host_edges and requests.lines:
+            first = requests.each["line"] + requests.shapes.lines["line"][requests.total("first_line")]
+            on_host = np.searchsorted(self._host_edges, first, "right") % 2
+            writes = np.isin(code.access[row], (Access.STORE, Access.ATOMIC))
+            self._host_sectors += np.bincount(writes, requests.total("sectors") * on_host, 2)
 
-        if len(self._host_edges):
-            on_host = np.searchsorted(self._host_edges, lines.line, "right") % 2
-            writes = np.isin(code.access[requests.code], (Access.STORE, Access.ATOMIC))
-            self._host_sectors += np.bincount(writes, by_request(sectors * on_host), 2)
+    def by_code(self, scale: float) -> dict[str, NDArray]:
+        return {**by_name(self._runs, scale), **by_name(self._requests, scale)}
 
-    def by_access(self, name: str, code: Code) -> NDArray:
-        return np.bincount(code.access + 1, self.by_code[name], len(Access) + 1)[1:]
+    def finish(self, code: Code, counts: dict[str, NDArray], scale: float) -> Demand:
+        """`counts` are those of `by_code`."""
 
-    def finish(self, code: Code, scale: float) -> Demand:
-        counts = self.by_code
+        def by_access(name: str) -> NDArray:
+            return np.bincount(code.access + 1, counts[name], len(Access) + 1)[1:]
+
         slots = counts["executions"] * code.slots + counts["constant_replays"]
         lsu = code.pipe == PIPES.index("lsu")
         # Shuffles, special registers and accesses with no active lane each take one wavefront too.
@@ -92,32 +63,66 @@ class DemandCounter:
         bare = max(served - counts["requests"].sum() - counts["shared_requests"].sum(), 0)
         pipes = np.bincount(code.pipe, slots, NO_PIPE + 1)[:NO_PIPE]
         pipes[PIPES.index("lsu")] = served
-        active_lanes = (LANES * (counts["executions"] - counts["skipped"]) - counts["idle_lanes"]) * code.slots
-        demand = Demand(
+        executed = np.unique(code.pc[counts["executions"] > 0])
+        return Demand(
             instructions=counts["executions"].sum(),
             pipes=pipes,
             variants=np.bincount(code.pipe, slots * code.variant, NO_PIPE + 1)[:NO_PIPE],
-            active_lanes=np.bincount(code.pipe, active_lanes, NO_PIPE + 1)[:NO_PIPE],
+            active_lanes=np.bincount(code.pipe, active_lanes(counts) * code.slots, NO_PIPE + 1)[:NO_PIPE],
             async_tensor=slots[code.role == Role.ASYNC_MMA].sum(),
             operand_wavefronts=counts["executions"] @ code.operand_wavefronts,
             bulk_lines=counts["lines"][code.role == Role.BULK_COPY].sum(),
             bulk_sectors=counts["sectors"][code.role == Role.BULK_COPY].sum(),
-            multicast_sectors=self._multicast_sectors,
+            multicast_sectors=scale * self._multicast_sectors,
             bank_conflicts=counts["executions"] @ code.bank_conflicts,
             wavefronts=counts["wavefronts"].sum(),
             shared_wavefronts=np.array([counts[f"shared_{banks}"].sum() + bare for banks in BANK_COUNTS]),
             ideal_shared_wavefronts=counts["shared_ideal"].sum() + bare,
             single_wavefronts=max(served - counts["multiple"].sum(), 0),
-            requests=self.by_access("requests", code),
-            lines=self.by_access("lines", code),
-            sectors=self.by_access("sectors", code),
+            requests=by_access("requests"),
+            lines=by_access("lines"),
+            sectors=by_access("sectors"),
             read_only_sectors=counts["sectors"][code.read_only & (code.access == Access.LOAD)].sum(),
-            host_sectors=self._host_sectors,
-            code_bytes=0,
-            code_runs=0,
+            host_sectors=scale * self._host_sectors,
+            code_bytes=INSTRUCTION_BYTES * len(executed),
+            code_runs=1 + np.count_nonzero(np.diff(executed) > CODE_GAP),
             texture_requests=counts["requests"][code.is_texture].sum(),
         )
-        scaled = Demand(*(scale * np.asarray(value) for value in demand))
-        executed = np.unique(code.pc[counts["executions"] > 0])
-        runs = 1 + np.count_nonzero(np.diff(executed) > CODE_GAP)
-        return scaled._replace(code_bytes=INSTRUCTION_BYTES * len(executed), code_runs=runs)
+
+
+def active_lanes(counts: dict[str, NDArray]) -> NDArray:
+    return LANES * (counts["executions"] - counts["skipped"]) - counts["idle_lanes"]
+
+
+@native
+def _count(steps: NDArray, masks: NDArray, requests: Requests, spaces: NDArray, runs: NDArray, totals: NDArray) -> None:
+    for step in range(len(steps)):
+        run, mask = runs[steps[step]], masks[step]
+        run.executions += 1
+        if mask != _ALL_LANES:
+            run.skipped += mask == 0
+            run.idle_lanes += (LANES - mask.bit_count()) * (mask != 0)
+    previous = -1
+    for index in range(len(requests.each)):
+        request = requests.each[index]
+        shape, total, space = requests.shapes.each[request.shape], totals[request.code], spaces[request.code]
+        if space == Space.CONSTANT:
+            total.constant_replays += shape.wavefronts - 1
+            continue
+        total.multiple += shape.wavefronts >= 2
+        if space == Space.SHARED:
+            total.shared_requests += 1
+            total.shared_ideal += shape.ideal
+            total.shared_16 += shape.by_banks[0]
+            total.shared_32 += shape.by_banks[1]
+            total.shared_64 += shape.by_banks[2]
+            continue
+        total.requests += request.step != previous
+        total.pieces += 1
+        total.wavefronts += shape.wavefronts
+        total.lines += shape.lines
+        total.sectors += shape.sectors
+        total.bytes += shape.bytes
+        total.partial_lines += shape.partial_lines
+        total.partial_sectors += shape.partial_sectors
+        previous = request.step

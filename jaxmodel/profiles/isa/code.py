@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import column, encode, offsets
 from jaxmodel.profiles.constants import FETCHED_TOGETHER, REGISTER_BANKS
-from jaxmodel.profiles.isa.opcodes import PIPES, Role, Timing, timing
+from jaxmodel.profiles.isa.opcodes import PIPES, Access, Role, Timing, is_store, timing
 from jaxmodel.traces.arrays import ranges, to_numpy
 from jaxmodel.traces.schema import PREDICATE, REGISTERS, UNIFORM_REGISTER, Space
 
@@ -38,6 +38,8 @@ class Code(NamedTuple):
     variant: NDArray
     role: NDArray
     access: NDArray
+    accessor: NDArray  # counts the rows that have an `access`, from 0
+    is_awaited: NDArray  # whether its accesses give a result
     read_only: NDArray
     serial_lanes: NDArray
     double_atomic: NDArray
@@ -82,6 +84,7 @@ def decode(table: pa.RecordBatch) -> Code:
     operands = np.where((pipe <= PIPES.index("fp64"))[:, None], sources[:, :_SOURCES], -1)
     high_words = np.where((pipe == PIPES.index("fp64"))[:, None] & (operands >= 0), operands + 1, -1)
     operands = np.column_stack([operands, high_words])
+    access = np.asarray(facts.access, np.int8)
     return Code(
         pc=pc,
         space=space,
@@ -92,7 +95,9 @@ def decode(table: pa.RecordBatch) -> Code:
         slots=np.asarray(facts.slots, float),
         variant=np.asarray(facts.variant),
         role=role,
-        access=np.asarray(facts.access, np.int8),
+        access=access,
+        accessor=np.cumsum(access >= 0) - 1,
+        is_awaited=~is_store(access) & ((access != Access.ATOMIC) | (results[:, 0] >= 0)),
         read_only=np.asarray(facts.read_only),
         double_atomic=np.asarray(facts.double_atomic),
         float_atomic=np.asarray(facts.float_atomic),

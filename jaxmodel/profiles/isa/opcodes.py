@@ -4,9 +4,7 @@ import re
 from enum import IntEnum
 from functools import cache
 from math import prod
-from typing import NamedTuple
-
-from numpy.typing import NDArray
+from typing import Any, NamedTuple
 
 from jaxmodel.profiles.constants import FEWEST_TCGEN05_WAVEFRONTS, GROUP_WARPS
 from jaxmodel.traces.schema import LANES, Space
@@ -28,7 +26,7 @@ class Access(IntEnum):
     ATOMIC = 5
 
 
-def is_store(kind: NDArray) -> NDArray:
+def is_store(kind: Any) -> Any:
     return (kind == Access.STORE) | (kind == Access.LOCAL_STORE)
 
 

@@ -1,30 +1,27 @@
 """The reuse of a grid, from copies of one block. Only the accesses that the samples of L1 and L2 keep are ever made."""
 
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import concatenate, encode, offsets, run_starts, stable_order, take
+from jaxmodel.profiles.arrays import concatenate, encode, offsets, run_starts, take
 from jaxmodel.profiles.demand.blocks import warps_of
-from jaxmodel.profiles.demand.coalescing import LINE, SECTOR, STACK_SPAN
+from jaxmodel.profiles.demand.coalescing import SECTOR, SECTORS
+from jaxmodel.profiles.demand.requests import STACK_SPAN
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.lattice.strides import Lattice, coordinates
 from jaxmodel.profiles.reuse.accesses import Accesses
-from jaxmodel.profiles.reuse.anchors import Fidelity, ReuseCollector, ReuseResult
-from jaxmodel.profiles.reuse.l1 import L1Reuse, NearestSampled, SampledSms, place
-from jaxmodel.profiles.reuse.l2 import L2Reuse
-from jaxmodel.profiles.reuse.sampling import granule_hash
+from jaxmodel.profiles.reuse.anchors import Dealer, Fidelity, ReuseCollector, ReuseResult
+from jaxmodel.profiles.reuse.l1 import BUDGET, SampledSms, place
+from jaxmodel.profiles.reuse.sampling import HASHED_BUDGET, sampled_rows
 from jaxmodel.profiles.schema import TODAYS_ANCHOR
-from jaxmodel.traces.arrays import ranges
+from jaxmodel.traces.arrays import ranges, stable_order
 from jaxmodel.traces.schema import Launch, Space
 
 _WAVES = 3  # at least are copied: later blocks meet L2 as the last of those do
 _COPIED_ACCESSES = 2_000_000  # more waves than that are copied, up to so many accesses
 _MOST_HASHED = 8_000_000  # lines that are tried for L2's sample
-_L2_BUDGET, _L1_BUDGET = 150_000, 40_000  # accesses replayed for one anchor
-_SECTORS = LINE // SECTOR
 
 
 class _Family(NamedTuple):
@@ -41,54 +38,36 @@ class LatticeCollector(ReuseCollector):
     def __init__(self, launch: Launch, fidelity: Fidelity, lattice: Lattice) -> None:
         super().__init__(launch, fidelity)
         self._lattice = lattice
-        sms, resident = self._anchors()
-        self._slots = int(sms[TODAYS_ANCHOR] * resident[TODAYS_ANCHOR])  # for blocks, on the whole chip
+        self._slots = int(self._sms[TODAYS_ANCHOR] * self._resident[TODAYS_ANCHOR])  # for blocks, on the whole chip
+        self._blocks_seen = 0
 
-    def add(self, accesses: Accesses, code: Code, ticks: NDArray) -> None:
-        if 0 <= self._lattice.template - self._blocks_seen < len(ticks):
+    def add(self, accesses: Accesses, counts: NDArray) -> None:
+        if 0 <= self._lattice.template - self._blocks_seen < len(counts):
             self._template = take(accesses, accesses.block == self._lattice.template)
-        self._count(accesses, code, ticks)
+        self._blocks_seen += len(counts)
 
-    def finish(self, code: Code, scale: float, together: bool) -> ReuseResult:
+    def finish(self, code: Code, ticks: NDArray, sectors: NDArray, scale: float, together: bool) -> ReuseResult:
         template, launch = _once_a_tick(self._template, code), self._launch
         copies = min(max(_WAVES * self._slots, _COPIED_ACCESSES // max(len(template.line), 1)), launch.blocks)
         families = self._families(template, code, np.arange(copies))
         while copies > 1 and sum(len(f.shifts) * len(f.accesses.line) for f in families) > _MOST_HASHED:
             families = self._families(template, code, np.arange(copies := copies // 2))
-        self._addresses.rate = rate = min(_L2_BUDGET / max(copies * len(template.line), 1), 1.0)
+        self._addresses.rate = rate = min(HASHED_BUDGET / max(copies * len(template.line), 1), 1.0)
         self._addresses.add(_copied(families or [_Family(template, np.zeros(1, int), np.zeros(0, int))], rate))
-        self._ticks = [np.full(copies, np.concatenate(self._ticks)[self._lattice.template])]
-        self._sectors = self._sectors * scale * copies / launch.blocks
-        return super().finish(code, launch.blocks / copies, together)
+        ticks = np.full(copies, ticks[self._lattice.template])
+        return super().finish(code, ticks, sectors, launch.blocks / copies, together)
 
-    def _l1(
-        self,
-        code: Code,
-        ticks: NDArray,
-        sms: NDArray,
-        resident: NDArray,
-        hashed: Accesses,
-        l2: list[L2Reuse],
-        together: bool,
-    ) -> tuple[list[list[L1Reuse]], tuple[float, float]]:
-        nearest = NearestSampled(hashed)
-
-        def on(count: int, level: L2Reuse) -> list[L1Reuse]:
-            rounds = min(-(-self._launch.blocks // count), 2 * int(resident[TODAYS_ANCHOR]))
-            template = _ends(self._template, _L1_BUDGET // rounds)
-            dealt = min(self._launch.blocks, count * rounds)
-            blocks = place(np.full(dealt, len(template.line)), count, rounds, whole=False)
+    def _dealer(self, code: Code, ticks: NDArray, together: bool) -> tuple[Dealer, tuple[float, float]]:
+        def deal(sms: int, rounds: int) -> SampledSms:
+            template, dealt = _ends(self._template, BUDGET // rounds), min(self._launch.blocks, sms * rounds)
+            blocks = place(np.full(dealt, len(template.line)), sms, rounds, whole=False)
             chosen = np.unique(blocks[blocks >= 0])
             accesses = _copied(self._families(template, code, chosen), rate=1.0)
-            counts = np.bincount(chosen[accesses.block], minlength=dealt)
             accesses = accesses._replace(block=chosen[accesses.block].astype(np.int32))
-            sampled = SampledSms(accesses, counts, np.full(dealt, ticks[0]), blocks, code, together)
-            in_l2 = (level, nearest.find(sampled.accesses)) if len(hashed.line) else ()
-            replay = cache(lambda slots: sampled.replay(slots, *in_l2))
-            return [replay(min(int(slots), blocks.shape[1])) for slots in resident]
+            counts = np.bincount(accesses.block, minlength=dealt)
+            return SampledSms(accesses, counts, np.full(dealt, ticks[0]), blocks, code, together)
 
-        rows = {count: on(count, level) for count, level in dict(zip(sms.tolist(), l2, strict=True)).items()}
-        return [rows[count] for count in sms.tolist()], (1.0, ticks[0])
+        return deal, (1.0, ticks[0])
 
     def _families(self, template: Accesses, code: Code, blocks: NDArray) -> list[_Family]:
         """Shifts are rounded to whole sectors. Local memory moves with the slot that a block takes."""
@@ -113,10 +92,10 @@ def _copied(families: list[_Family], rate: float) -> Accesses:
     parts = []
     for accesses, shifts, shift_of in families:
         copies, by_shift = np.bincount(shift_of, minlength=len(shifts)), stable_order(shift_of)
-        for spill in range(1 + bool((shifts % _SECTORS).any())):  # a shifted line lies in two
-            line = accesses.line + (shifts // _SECTORS + spill)[:, None]
-            shift, row = np.nonzero(granule_hash(line) < rate)
-            sectors = accesses.sectors[row].astype(np.int64) << shifts[shift] % _SECTORS >> _SECTORS * spill & 15
+        for spill in range(1 + bool((shifts % SECTORS).any())):  # a shifted line lies in two
+            line = accesses.line + (shifts // SECTORS + spill)[:, None]
+            shift, row = np.unravel_index(sampled_rows(line.ravel(), rate), line.shape)
+            sectors = accesses.sectors[row].astype(np.int64) << shifts[shift] % SECTORS >> SECTORS * spill & 15
             shift, row, sectors = (values[sectors > 0] for values in (shift, row, sectors))
             share = np.bitwise_count(sectors) / np.bitwise_count(accesses.sectors[row])
             moved = take(accesses, row)._replace(

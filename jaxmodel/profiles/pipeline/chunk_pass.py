@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.disk_cache import key_of
-from jaxmodel.profiles.arrays import column, run_starts
+from jaxmodel.profiles.arrays import by_name, column, run_starts
 from jaxmodel.profiles.constants import WAITING_TOGETHER
 from jaxmodel.profiles.critical_path.intervals import intervals
 from jaxmodel.profiles.critical_path.meetings import is_coupled, meetings_of
@@ -16,15 +16,15 @@ from jaxmodel.profiles.critical_path.paths import PathSampler
 from jaxmodel.profiles.critical_path.phases import critical_share, stage_shares
 from jaxmodel.profiles.demand.atomics import AtomicCounter
 from jaxmodel.profiles.demand.blocks import roomy_occupancy, spread_of_work, warps_of
-from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, STACK_OWNERS, Coalescer
-from jaxmodel.profiles.demand.counts import DemandCounter
-from jaxmodel.profiles.demand.stores import StoreCounter
+from jaxmodel.profiles.demand.counts import DemandCounter, active_lanes
+from jaxmodel.profiles.demand.requests import STACK_OWNERS, forms_of, requests_of
+from jaxmodel.profiles.demand.stores import stores_of
 from jaxmodel.profiles.isa.code import Code, decode
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.profiles.lattice.reuse import LatticeCollector
 from jaxmodel.profiles.lattice.strides import Lattice
 from jaxmodel.profiles.lines import SourceLines, source_lines
-from jaxmodel.profiles.reuse.accesses import Clock, merge
+from jaxmodel.profiles.reuse.accesses import Clock, Warps
 from jaxmodel.profiles.reuse.anchors import Fidelity, ReuseCollector, ReuseResult
 from jaxmodel.profiles.reuse.ceiling import within
 from jaxmodel.profiles.reuse.warm import Touches
@@ -64,18 +64,12 @@ def one_pass(trace: Trace, fidelity: Fidelity, chunks: Iterable[Chunk], lattice:
 class _Builder:
     def __init__(self, trace: Trace, fidelity: Fidelity, lattice: Lattice | None) -> None:
         self._trace, self._launch = trace, trace.launch
-        self._demand, self._paths, self._clock = (
-            DemandCounter(trace.host_ranges),
-            PathSampler(trace.launch.threads),
-            Clock(),
-        )
-        self._stores, self._atomics = StoreCounter(), AtomicCounter()
+        self._demand, self._atomics = DemandCounter(trace.host_ranges), AtomicCounter()
+        self._paths, self._clock = PathSampler(trace.launch.threads), Clock()
         self._reuse = (
             LatticeCollector(trace.launch, fidelity, lattice) if lattice else ReuseCollector(trace.launch, fidelity)
         )
-        self._work: list[NDArray] = []
-        self._accesses: list[NDArray] = []
-        self._longest: list[NDArray] = []
+        self._by_block: list[tuple[NDArray, ...]] = []  # steps, those of its longest warp, line accesses and ticks
         self._by_slot = np.zeros(64)
         self._blocks = self._warps = self._rows = 0
 
@@ -83,66 +77,55 @@ class _Builder:
         launch = self._launch = replace(self._launch, cluster=max(self._launch.cluster, chunk.cluster))
         if chunk.code.num_rows != self._rows:
             self._rows, self._table, self._code = chunk.code.num_rows, chunk.code, decode(chunk.code)
+            self._forms, self._is_coupled = forms_of(self._code), is_coupled(self._code, launch.threads)
         code, steps, masks = self._code, column(chunk.steps, "code"), column(chunk.steps, "mask")
         lengths, slot = column(chunk.warps, "steps"), column(chunk.warps, "warp") % len(self._by_slot)
         edges, new_block = bounds(lengths), run_starts(column(chunk.warps, "block"))
         first_warps, block = np.flatnonzero(new_block), np.cumsum(new_block) - 1 + self._blocks
 
-        coalescer = Coalescer(chunk, code)
         stacks = block % (STACK_OWNERS * roomy_occupancy(launch)) * warps_of(launch) + slot
-        shared, constant, (requests, lines) = coalescer.shared(), coalescer.constant(), coalescer.cached(edges, stacks)
-        meetings = meetings_of(chunk, code) if is_coupled(code, launch.threads) else None
-        self._demand.add(code, steps, masks, shared, constant, requests, lines, meetings)
-        self._atomics.add(code, requests, lines)
+        requests = requests_of(chunk, self._forms, edges[1:], stacks)
+        meetings = meetings_of(chunk, code) if self._is_coupled else None
+        self._demand.add(code, steps, masks, requests, meetings)
+        self._atomics.add(code, requests)
 
-        longest = np.maximum.reduceat(lengths, first_warps)
-        self._work.append(np.add.reduceat(lengths, first_warps))
-        self._longest.append(longest)
+        longest, block_warps = np.maximum.reduceat(lengths, first_warps), np.append(first_warps, len(lengths))
+        for key, index in self._paths.wanted(longest).items():
+            warps = slice(block_warps[index], block_warps[index + 1] + 1)
+            self._paths.keep(key, code, edges[warps], steps, masks, requests.of_warps(warps), meetings)
+
+        accesses, ticks = self._clock.accesses(requests, Warps(edges[1:], block, slot), steps, code)
+        numbers = np.arange(self._blocks, self._blocks + len(block_warps), dtype=accesses.block.dtype)
+        counts = np.diff(np.searchsorted(accesses.block, numbers))
+        self._reuse.add(accesses, counts)
+        self._by_block.append((np.add.reduceat(lengths, first_warps), longest, counts, ticks))
         self._by_slot += np.bincount(slot, lengths, len(self._by_slot))
-        wavefronts = np.zeros(len(steps), np.float32)
-        wavefronts[shared.step] = shared.wavefronts[:, BANK_COUNTS.index(32)]
-        wavefronts[constant.step] = constant.addresses
-        wavefronts[requests.step] = requests.wavefronts
-        columns = [steps, masks, wavefronts]
-        if meetings:
-            columns += [meetings.by_step(len(steps)), np.bincount(requests.step, requests.lines, len(steps))]
-        self._paths.add(code, np.append(first_warps, len(lengths)), longest, edges, *columns)
-
-        warp = np.repeat(np.arange(len(lengths)), np.diff(np.searchsorted(requests.step, edges)))
-        tick = self._clock.ticks(requests, warp, edges[1:], steps, code)
-        block_ticks = np.ones(len(first_warps), np.int64)
-        np.maximum.at(block_ticks, block[warp] - self._blocks, tick + 1)
-        accesses = merge(requests, lines, code, block[warp], slot[warp], tick)
-        self._stores.add(code, requests, lines, accesses)
-        self._accesses.append(np.diff(np.searchsorted(accesses.block, self._blocks + np.arange(len(first_warps) + 1))))
-        self._reuse.add(accesses, code, block_ticks)
         self._blocks += len(first_warps)
         self._warps += len(lengths)
 
     def finish(self) -> Built:
         trace, blocks = self._trace, self._launch.blocks
         code, scale = self._code, trace.launch.blocks / self._blocks if trace.sampled else 1.0
-        work, longest = np.concatenate(self._work), np.concatenate(self._longest)
+        work, longest, accesses, ticks = map(np.concatenate, zip(*self._by_block, strict=True))
+        counts, joined = self._demand.by_code(scale), by_name(self._clock.joined, scale)
         paths, alone, stalls = self._paths.finish(code, longest, self._demand.multicast_lines / self._blocks)
         traced = scale * self._blocks / trace.launch.blocks  # below 1 where blocks were empty
         paths = paths._replace(mean=paths.mean * traced, waits=paths.waits * [traced, 1])
-        reuse = self._reuse.finish(
-            code, scale, together=paths.in_phase > WAITING_TOGETHER and (code.role == Role.BARRIER).any()
-        )
+        together = bool(paths.in_phase > WAITING_TOGETHER and (code.role == Role.BARRIER).any())
+        reuse = self._reuse.finish(code, ticks, joined["sectors"], scale, together)
         if trace.memory_bytes:
             reuse = reuse._replace(reuse=within(reuse.reuse, trace.memory_bytes))
-        counts = {name: scale * values for name, values in self._demand.by_code.items()}
         rows, hotspots = self._hotspots(stalls, reuse, counts)
 
-        executions, opcodes = self._demand.by_code["executions"], self._table.column("opcode")
+        executions, opcodes = counts["executions"], self._table.column("opcode")
         unknown: dict[str, float] = {}
         for row in np.flatnonzero(~code.known).tolist():
             name = opcodes[row].as_py().partition(".")[0]
-            unknown[name] = unknown.get(name, 0.0) + executions[row] / work.sum()
+            unknown[name] = unknown.get(name, 0.0) + executions[row] / executions.sum()
         line_numbers = column(self._table, "line")
         facts = Facts(
             warp_instructions=round(int(work.sum()) * scale),
-            thread_instructions=round(self._demand.thread_instructions * scale),
+            thread_instructions=round(active_lanes(counts).sum()),
             sampled=1 / scale,
             unknown_opcodes=unknown,
             hotspots=[(int(code.pc[row]), opcodes[row].as_py(), int(line_numbers[row])) for row in rows.tolist()],
@@ -156,7 +139,7 @@ class _Builder:
         grid = spread_of_work(
             self._launch,
             work,
-            np.concatenate(self._accesses),
+            accesses,
             longest,
             alone,
             self._by_slot,
@@ -167,8 +150,8 @@ class _Builder:
         warp = intervals(typical, code, counts, reuse.l1_by_code)
         arrays = Arrays(
             grid,
-            self._demand.finish(code, scale),
-            self._stores.finish(scale),
+            self._demand.finish(code, counts, scale),
+            stores_of(code, counts, joined),
             self._atomics.finish(scale),
             paths,
             reuse.reuse,

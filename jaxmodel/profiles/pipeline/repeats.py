@@ -8,7 +8,8 @@ import xxhash
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import column, offsets
-from jaxmodel.profiles.demand.coalescing import LINE, STACKS
+from jaxmodel.profiles.demand.coalescing import LINE
+from jaxmodel.profiles.demand.requests import STACKS
 from jaxmodel.profiles.reuse.sampling import LINES_A_GRANULE
 from jaxmodel.traces.arrays import to_batch, to_numpy
 from jaxmodel.traces.schema import ADDRESSES, Chunk, Space

@@ -1,7 +1,8 @@
 """Reuse at a few anchors of concurrency, between which a model interpolates."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +12,10 @@ from jaxmodel.profiles.demand.blocks import roomy_occupancy
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import Access
 from jaxmodel.profiles.reuse.accesses import Accesses
-from jaxmodel.profiles.reuse.l1 import L1Reuse, NearestSampled, SampledSms, is_awaited, place, worst_misses
-from jaxmodel.profiles.reuse.l2 import L2Reuse, coverage, l2_reuse
+from jaxmodel.profiles.reuse.l1 import InL2, L1Reuse, NearestSampled, SampledSms, place, worst_misses
+from jaxmodel.profiles.reuse.l2 import L2Reuse, SampledL2
 from jaxmodel.profiles.reuse.sampling import AddressSample, BlockSample
+from jaxmodel.profiles.reuse.stack import capacity_tables
 from jaxmodel.profiles.reuse.warm import NO_TOUCHES, Touches, left_dirty
 from jaxmodel.profiles.schema import (
     ANCHORS,
@@ -31,6 +33,8 @@ from jaxmodel.traces.schema import Launch
 
 _FEW_SMS, _MANY_SMS, _MOST_SMS = 16, 144, 1024
 _RESIDENT_SHARES = np.array([1 / 8, 1 / 2, 1, 2])  # of what the roomiest SM holds
+
+Dealer = Callable[[int, int], SampledSms]  # samples so many SMs, with at least so many rounds of blocks
 
 
 @dataclass(frozen=True)
@@ -60,29 +64,16 @@ class ReuseCollector:
     def __init__(self, launch: Launch, fidelity: Fidelity) -> None:
         self._launch, self._fidelity = launch, fidelity
         self._addresses, self._blocks = AddressSample(not fidelity.sampling), BlockSample(not fidelity.sampling)
-        self._sectors: NDArray = np.zeros(0)  # by row of code, once merged
-        self._ticks: list[NDArray] = []
-        self._blocks_seen = 0
+        self._sms, self._resident = _anchors(launch.blocks, roomy_occupancy(launch), fidelity)
 
-    def add(self, accesses: Accesses, code: Code, ticks: NDArray) -> None:
-        """`ticks` holds the length of each of the chunk's blocks."""
-        self._count(accesses, code, ticks)
+    def add(self, accesses: Accesses, counts: NDArray) -> None:
+        """`counts` holds the accesses of each of the chunk's blocks."""
         self._addresses.add(accesses)
-        self._blocks.add(accesses)
+        self._blocks.add(accesses, counts)
 
-    def _count(self, accesses: Accesses, code: Code, ticks: NDArray) -> None:
-        sectors = np.bincount(accesses.code, np.bitwise_count(accesses.sectors), len(code.pc))
-        self._sectors = sectors + np.pad(self._sectors, (0, len(sectors) - len(self._sectors)))
-        # A last burst that nothing waits for, such as the stores of results, ends its block at once.
-        block = accesses.block - self._blocks_seen
-        waits = np.zeros(len(ticks), bool)
-        waits[block[(accesses.tick + 1 == ticks[block]) & is_awaited(code)[accesses.code]]] = True
-        self._ticks.append(np.maximum(ticks - ~waits, 1))
-        self._blocks_seen += len(ticks)
-
-    def finish(self, code: Code, scale: float, together: bool) -> ReuseResult:
-        sms, resident = self._anchors()
-        ticks = np.concatenate(self._ticks)
+    def finish(self, code: Code, ticks: NDArray, sectors: NDArray, scale: float, together: bool) -> ReuseResult:
+        """`ticks` is each traced block's length, and `sectors` are the whole grid's, by row of `code`."""
+        sms, resident = self._sms, self._resident
         in_flight = np.minimum(sms * np.maximum(resident, resident[TODAYS_ANCHOR]), self._launch.blocks)
         reuse = Reuse(
             sms=sms,
@@ -103,74 +94,76 @@ class ReuseCollector:
             carried=np.zeros((BINS, len(CARRIED_FIELDS))),
             uncopied=np.zeros((BINS, 1 + len(CARRIED_FIELDS))),
         )
-        if not self._sectors.any():
-            no_misses = np.zeros((len(code.pc), BINS // BINS_AN_OCTAVE))
-            return ReuseResult(reuse, no_misses, no_misses, NO_TOUCHES)
+        l1_by_code, l2_by_code = np.zeros((2, len(code.pc), BINS // BINS_AN_OCTAVE))
+        if not sectors.any():
+            return ReuseResult(reuse, l1_by_code, l2_by_code, NO_TOUCHES)
 
         # Accesses that were not traced behave like the later half of those that were, which find shared data in L2.
-        hashed, rate = self._addresses.finish(), self._addresses.rate
-        weights = np.ones(len(ticks))
+        hashed, weights = self._addresses.finish(), np.ones(len(ticks))
         if scale > 1 and len(hashed.block):
             middle = hashed.block[len(hashed.block) // 2]
             weights[middle:] += (scale - 1) / np.mean(hashed.block >= middle)
-        l2_at = cache(lambda blocks: l2_reuse(hashed, rate, code, ticks, weights, blocks))
-        l2 = [l2_at(int(blocks)) for blocks in in_flight]
-        l1, (worst, worst_first) = self._l1(code, ticks, sms, resident, hashed, l2, together)
+        chip, nearest = SampledL2(hashed, self._addresses.rate, code, ticks, weights), NearestSampled(hashed)
+        l2 = {blocks: chip.replay(blocks) for blocks in set(in_flight.tolist())}
+        deal, (worst, worst_first) = self._dealer(code, ticks, together)
+        rows = np.flatnonzero(code.access >= 0)
+        kinds = code.access[rows] == np.arange(Access.BYPASS)[:, None]
+        totals = (kinds * sectors[rows]).sum(axis=1, keepdims=True)
+        for count, blocks in dict(zip(sms.tolist(), in_flight.tolist(), strict=True)).items():
+            sampled = deal(count, min(-(-self._launch.blocks // count), 2 * int(resident[TODAYS_ANCHOR])))
+            levels, anchors = _replays(sampled, resident, l2[blocks], nearest), sms == count
+            waits = capacity_tables(np.array([level.waits for level in levels]))
+            missed = capacity_tables(np.array([level.by_kind for level in levels])[:, : Access.BYPASS]) * totals
+            reuse.l1[anchors] = np.concatenate([missed, waits[:, :1]], axis=1).swapaxes(1, 2)
+            reuse.waits[anchors] = waits[:, 1:].swapaxes(1, 2)
+            reuse.joined[anchors] = levels[TODAYS_ANCHOR].joined()
+            if anchors[TODAYS_ANCHOR]:
+                l1_today = levels[TODAYS_ANCHOR]
+        for blocks, level in l2.items():
+            reuse.l2[in_flight == blocks] = level.tables()
 
-        today = l1[TODAYS_ANCHOR][TODAYS_ANCHOR]
-        sectors = scale * np.bincount(code.access + 1, self._sectors, len(Access) + 1)[1:]
-        missed = np.array([[level.missed for level in row] for row in l1]) * sectors[:, None]
-        waits = np.array([[level.waits for level in row] for row in l1])
-        footprint, partial = coverage(hashed, code, weights / rate)
+        l2_today = l2[in_flight[TODAYS_ANCHOR]]
+        touches, (footprint, partial) = chip.touches(l2_today), chip.coverage()
         reuse = reuse._replace(
-            l1=np.concatenate([missed[:, :, : Access.BYPASS], waits[:, :, :1]], axis=2).swapaxes(2, 3),
-            l2=np.array([level.tables for level in l2]),
-            waits=waits[:, :, 1:].swapaxes(2, 3),
-            wait_lines=today.wait_lines,
-            joined=np.array([row[TODAYS_ANCHOR].joined for row in l1]),
-            page_openings=l2[TODAYS_ANCHOR].page_openings,
+            wait_lines=l1_today.wait_lines(),
+            page_openings=l2_today.page_openings,
             worst_misses=worst,
             worst_first_misses=worst_first,
             footprint=footprint,
             partial_sectors=partial,
-            left_dirty=left_dirty(l2[TODAYS_ANCHOR].touches),
+            left_dirty=left_dirty(touches),
         )
-        shares = np.where((code.access >= Access.BYPASS)[:, None], 1, today.by_code[:, ::BINS_AN_OCTAVE])
-        return ReuseResult(
-            reuse, scale * self._sectors[:, None] * shares, l2[TODAYS_ANCHOR].by_code, l2[TODAYS_ANCHOR].touches
-        )
+        shares = np.where(kinds.any(axis=0)[:, None], l1_today.missed_by_code()[:, ::BINS_AN_OCTAVE], 1)
+        l1_by_code[rows] = sectors[rows, None] * shares
+        l2_by_code[rows] = capacity_tables(l2_today.by_code)[:, ::BINS_AN_OCTAVE]
+        return ReuseResult(reuse, l1_by_code, l2_by_code, touches)
 
-    def _anchors(self) -> tuple[NDArray, NDArray]:
-        if self._fidelity.sms and self._fidelity.resident:
-            return np.full(ANCHORS, self._fidelity.sms), np.full(ANCHORS, self._fidelity.resident)
-        most = roomy_occupancy(self._launch)
-        return anchor_sms(self._launch.blocks, most), np.ceil(most * _RESIDENT_SHARES).astype(int)
-
-    def _l1(
-        self,
-        code: Code,
-        ticks: NDArray,
-        sms: NDArray,
-        resident: NDArray,
-        hashed: Accesses,
-        l2: list[L2Reuse],
-        together: bool,
-    ) -> tuple[list[list[L1Reuse]], tuple[float, float]]:
-        accesses = self._blocks.finish()
-        counts = np.bincount(accesses.block, minlength=len(ticks))
+    def _dealer(self, code: Code, ticks: NDArray, together: bool) -> tuple[Dealer, tuple[float, float]]:
+        """With the grid's `worst_misses`."""
+        accesses, counts = self._blocks.finish(len(ticks))
         if not self._blocks.is_complete:
             ticks, counts = ticks[counts > 0], counts[counts > 0]
-        nearest = NearestSampled(hashed)
 
-        def on(count: int, level: L2Reuse) -> list[L1Reuse]:
+        def deal(sms: int, rounds: int) -> SampledSms:
             # With part of the grid at hand, fewer SMs keep each one as full as it really is.
-            rounds = min(-(-self._launch.blocks // count), 2 * int(resident[TODAYS_ANCHOR]))
-            count = count if len(counts) == self._launch.blocks else int(np.clip(len(counts) // rounds, 1, count))
-            blocks = place(counts, count, rounds, not self._fidelity.sampling)
-            sampled = SampledSms(accesses, counts, ticks, blocks, code, together)
-            in_l2 = (level, nearest.find(sampled.accesses)) if len(hashed.line) else ()
-            replay = cache(lambda slots: sampled.replay(slots, *in_l2))
-            return [replay(min(int(slots), blocks.shape[1])) for slots in resident]
+            sms = sms if len(counts) == self._launch.blocks else min(max(len(counts) // rounds, 1), sms)
+            blocks = place(counts, sms, rounds, not self._fidelity.sampling)
+            return SampledSms(accesses, counts, ticks, blocks, code, together)
 
-        rows = {count: on(count, level) for count, level in dict(zip(sms.tolist(), l2, strict=True)).items()}
-        return [rows[count] for count in sms.tolist()], worst_misses(accesses, counts, ticks, code)
+        return deal, worst_misses(accesses, counts, ticks, code)
+
+
+@lru_cache(maxsize=1024)
+def _anchors(blocks: int, most_resident: int, fidelity: Fidelity) -> tuple[NDArray, NDArray]:
+    if fidelity.sms and fidelity.resident:
+        return np.full(ANCHORS, fidelity.sms), np.full(ANCHORS, fidelity.resident)
+    return anchor_sms(blocks, most_resident), np.ceil(most_resident * _RESIDENT_SHARES).astype(int)
+
+
+def _replays(sampled: SampledSms, resident: NDArray, l2: L2Reuse, nearest: NearestSampled) -> list[L1Reuse]:
+    """One for each number of resident blocks. An access fares in L2 as the most like it of L2's sample does."""
+    like = nearest.find(sampled.accesses) if len(l2.late) else None
+    in_l2 = None if like is None else InL2(l2.late[like], l2.joined(like))
+    slots = np.minimum(resident, sampled.rounds).tolist()
+    replays = {count: sampled.replay(count, in_l2) for count in set(slots)}
+    return [replays[count] for count in slots]

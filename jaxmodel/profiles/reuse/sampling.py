@@ -1,15 +1,20 @@
 """Two bounded samples of a kernel's line accesses: whole blocks for L1, and hashed addresses for L2."""
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import concatenate, run_starts, scatter, take
+from jaxmodel.native.loops import native
+from jaxmodel.profiles.arrays import GOLDEN, concatenate, offsets, take
 from jaxmodel.profiles.reuse.accesses import Accesses
+from jaxmodel.traces.arrays import factorize
 
 LINES_A_GRANULE = 4  # hashed together, so that the sample shows how lines of up to 512 bytes would fill
-_HASHED_BUDGET = 150_000  # accesses
+HASHED_BUDGET = 150_000  # accesses
 _FEWEST_GRANULES = 512  # a small footprint is sampled less, up to the hard limit
-_HASHED_LIMIT = 8 * _HASHED_BUDGET
+_HASHED_LIMIT = 8 * HASHED_BUDGET
+_HASH_BITS = 24
 _LOWEST_RATE = 2.0**-20
 _RUN = 1 << 20  # accesses in a run of consecutive blocks
 _MOST_RUNS = 8
@@ -25,40 +30,50 @@ class AddressSample:
         self._parts: list[Accesses] = []
 
     def add(self, accesses: Accesses) -> None:
-        self._parts.append(self._thinned(accesses, self.rate))
-        while self._can_halve(_HASHED_LIMIT):
-            self._halve()
+        self._parts.append(take(accesses, sampled_rows(accesses.line, self.rate)) if self.rate < 1 else accesses)
+        self._thin(_HASHED_LIMIT, 0)
 
     def finish(self) -> Accesses:
-        while self._can_halve(_HASHED_BUDGET):
-            granules = np.sort(np.concatenate([part.line for part in self._parts]) // LINES_A_GRANULE)
-            if run_starts(granules).sum() < 2 * _FEWEST_GRANULES:
-                break
-            self._halve()
+        self._thin(HASHED_BUDGET, _FEWEST_GRANULES)
         return concatenate(self._parts)
 
-    def _can_halve(self, budget: int) -> bool:
-        return not self._whole and self.rate > _LOWEST_RATE and sum(len(part.line) for part in self._parts) > budget
-
-    def _halve(self) -> None:
-        self.rate /= 2
-        self._parts = [concatenate([self._thinned(part, self.rate) for part in self._parts])]
-
-    @staticmethod
-    def _thinned(accesses: Accesses, rate: float) -> Accesses:
-        return accesses if rate == 1 else take(accesses, granule_hash(accesses.line) < rate)
-
-
-def granule_hash(line: NDArray) -> NDArray:
-    return scatter(line // LINES_A_GRANULE)
+    def _thin(self, budget: int, fewest_granules: int) -> None:
+        if self._whole or sum(len(part.line) for part in self._parts) <= budget:
+            return
+        line, rate = np.concatenate([part.line for part in self._parts]), self.rate
+        while len(line) > budget and self.rate > _LOWEST_RATE and _has_granules(line, 2 * fewest_granules):
+            self.rate /= 2
+            line = line[sampled_rows(line, self.rate)]
+        if self.rate < rate:
+            self._parts = [take(part, sampled_rows(part.line, self.rate)) for part in self._parts]
 
 
-def _with_long_blocks_cut(accesses: Accesses) -> Accesses:
+def _has_granules(line: NDArray, count: int) -> bool:
+    """Whether these lines lie in so many. The first few mostly settle it."""
+    return any(
+        len(factorize(some // LINES_A_GRANULE)[0]) >= count for some in (line[: 64 * count], line[: count and None])
+    )
+
+
+def sampled_rows(line: NDArray, rate: float) -> NDArray:
+    """The places of the lines whose granule is in a share `rate` of all, by a hash like `scatter`."""
+    rows = np.empty(len(line), np.int64)
+    return rows[: _sample(line, math.ceil(rate * (1 << _HASH_BITS)), rows)]
+
+
+@native
+def _sample(line: NDArray, below: int, rows: NDArray) -> int:
+    count = 0
+    for row in range(len(line)):
+        rows[count] = row
+        count += (line[row] // LINES_A_GRANULE * GOLDEN >> 64 - _HASH_BITS) % (1 << _HASH_BITS) < below
+    return count
+
+
+def _with_long_blocks_cut(accesses: Accesses, counts: NDArray) -> Accesses:
     """Of a block with more accesses than a run, evenly spaced windows of its time that hold about that many."""
-    first = np.flatnonzero(run_starts(accesses.block))
-    counts = np.diff(first, append=len(accesses.block))
-    if counts.max(initial=0) <= _RUN:
-        return accesses
+    counts = counts[counts > 0]
+    first = offsets(counts)
     window = (np.maximum.reduceat(accesses.tick, first) // _WINDOWS + 1).astype(np.int32)
     kept = np.ceil(window * (_RUN / counts)).astype(np.int32)
     return take(accesses, accesses.tick % np.repeat(window, counts) < np.repeat(kept, counts))
@@ -72,9 +87,12 @@ class BlockSample:
         self._stride, self._seen = 1, 0
         self._runs: dict[int, list[Accesses]] = {}
 
-    def add(self, accesses: Accesses) -> None:
-        accesses = accesses if self._whole else _with_long_blocks_cut(accesses)
-        first = np.flatnonzero(run_starts(accesses.block))
+    def add(self, accesses: Accesses, counts: NDArray) -> None:
+        """`counts` holds each block's accesses."""
+        if counts.max() > _RUN and not self._whole:
+            accesses = _with_long_blocks_cut(accesses, counts)
+            counts = np.bincount(accesses.block - accesses.block[0])
+        first = offsets(counts[counts > 0])
         runs, cuts = np.unique((self._seen + first) // _RUN, return_index=True)
         self._seen += len(accesses.block)
         edges = np.append(first[cuts], len(accesses.block))
@@ -89,5 +107,8 @@ class BlockSample:
     def is_complete(self) -> bool:
         return self._stride == 1
 
-    def finish(self) -> Accesses:
-        return concatenate([part for parts in self._runs.values() for part in parts])
+    def finish(self, blocks: int) -> tuple[Accesses, NDArray]:
+        """With the accesses that it holds of each of so many blocks."""
+        accesses = concatenate([part for parts in self._runs.values() for part in parts])
+        self._runs.clear()
+        return accesses, np.diff(np.searchsorted(accesses.block, np.arange(blocks + 1, dtype=accesses.block.dtype)))

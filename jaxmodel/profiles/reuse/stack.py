@@ -5,9 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import run_starts, sorted_with_positions, stable_order
+from jaxmodel.native.loops import native
+from jaxmodel.profiles.arrays import run_starts
 from jaxmodel.profiles.reuse.distances import distances_of
 from jaxmodel.profiles.schema import BINS, BINS_AN_OCTAVE
+from jaxmodel.traces.arrays import stable_order
 
 COLD = BINS  # the bin of a first touch. An access in bin b misses at the capacities with an index below b.
 _PHASES = 16  # times within a tick that are told apart
@@ -19,53 +21,75 @@ def to_bins(depth: NDArray) -> NDArray:
     return np.minimum(np.ceil(BINS_AN_OCTAVE * octaves), BINS - 1).astype(np.uint8)
 
 
-class Stack(NamedTuple):
-    """The accesses by line, and within a line by time."""
+class Replay(NamedTuple):
+    """Accesses in the order of time."""
 
-    order: NDArray  # each one's row in the input
-    time_rank: NDArray
-    bins: NDArray  # of the line's reuse distance
-    line_starts: NDArray
-    tick_starts: NDArray  # the line's first access in each tick
-
-    def since_last(self, touched: NDArray) -> NDArray:
-        """The bin of an access to one part of a line: the part is there if the line stayed since its last touch."""
-        return running_max(self.bins, np.append(False, touched[:-1])) * touched
-
-    def by_sector(self, sectors: NDArray) -> NDArray:
-        """[4, accesses] bins, 0 for an untouched sector."""
-        return np.array([self.since_last((sectors >> sector & 1).view(bool)) for sector in range(4)])
-
-    def late(self, bins: NDArray) -> NDArray:
-        """An access in the same tick as a miss on its line waits for that miss. In the order of the input."""
-        result = np.empty_like(bins)
-        result[self.order] = running_max(bins, self.tick_starts)
-        return result
+    row: NDArray
+    line: NDArray
+    tick: NDArray
+    distance: NDArray
+    bins: NDArray  # by distance + 1
 
 
-def stack(line: NDArray, tick: NDArray, rate: float = 1.0) -> Stack:
-    """Replay accesses by tick, and in the order given where equal. `rate` is the share of all lines that these are."""
-    time = (tick * _PHASES).astype(np.int64)
-    by_time = stable_order(time)
-    packed, bits = sorted_with_positions(line[by_time])
-    by_line = packed & (1 << bits) - 1
-    distance = distances_of(packed, bits)[by_line]
-    first, order = distance < 0, by_time[by_line]
-    bins = np.where(first, np.uint8(COLD), to_bins(distance / rate + 1))
-    return Stack(order, by_line, bins, first, first | run_starts(time[order] // _PHASES))
+class Timeline:
+    """Some `rows` of accesses, ready to be replayed with their blocks starting at any times.
+
+    Lines are numbered from 0, and are a share `rate` of all. The accesses of one block in one tick stay together.
+    """
+
+    def __init__(self, rows: NDArray, line: NDArray, block: NDArray, tick: NDArray, rate: float = 1.0) -> None:
+        self.lines = int(line.max(initial=-1)) + 1
+        order = stable_order((block * np.int64(tick.max(initial=0) + 1) + tick)[rows])
+        self._rows = rows = rows[order].astype(np.int32)
+        self._line, block, tick = line[rows].astype(np.int32), block[rows], tick[rows]
+        firsts = np.flatnonzero(run_starts(block, tick))
+        self._block, self._tick, self._edges = block[firsts], tick[firsts], np.append(firsts, len(rows))
+        self._bins = np.append(np.uint8(COLD), to_bins(np.arange(self.lines) / rate + 1))
+
+    def replay(self, starts: NDArray) -> Replay:
+        """By tick, and in the order given where equal."""
+        times = ((starts[self._block] + self._tick) * _PHASES).astype(np.int64)
+        row, line, tick = np.empty((3, len(self._rows)), np.int32)
+        _lay_out(stable_order(times), times, self._edges, self._rows, self._line, row, line, tick)
+        return Replay(row, line, tick, distances_of(line, self.lines), self._bins)
 
 
-def running_max(bins: NDArray, starts: NDArray) -> NDArray:
-    runs: NDArray = np.cumsum(starts, dtype=np.int32 if len(bins) < 1 << 23 else np.int64)
-    return np.maximum.accumulate(runs << 8 | bins).astype(np.uint8)
+@native
+def _lay_out(
+    order: NDArray,
+    times: NDArray,
+    edges: NDArray,
+    rows: NDArray,
+    lines: NDArray,
+    row: NDArray,
+    line: NDArray,
+    tick: NDArray,
+) -> None:
+    now = 0
+    for place in range(len(order)):
+        group = order[place]
+        for index in range(edges[group], edges[group + 1]):
+            row[now], line[now], tick[now] = rows[index], lines[index], times[group] // _PHASES
+            now += 1
 
 
-def misses(bins: NDArray, group: NDArray | int = 0, groups: int = 1, weights: NDArray | None = None) -> NDArray:
-    """[groups, BINS] capacity tables. `bins` may have leading axes, such as sectors, that are summed."""
-    cells = np.asarray(group, np.intp) * (BINS + 1) + bins
-    weights = None if weights is None else np.broadcast_to(weights, cells.shape).ravel()
-    counts = np.bincount(cells.ravel(), weights, groups * (BINS + 1)).reshape(groups, -1)
-    return np.cumsum(counts[:, :0:-1], axis=1, dtype=float)[:, ::-1]
+def touch(deepest: NDArray, sector: int, sectors: int, line_bin: int) -> int:
+    """The bin of one sector of an access, or 0 if that is not among its `sectors`.
+
+    A sector is there if its line has stayed since its last touch. `deepest` holds the line's largest bins since then.
+    """
+    depth, is_touched = max(deepest[sector], line_bin), sectors >> sector & 1
+    deepest[sector] = depth * (1 - is_touched)
+    return depth * is_touched
+
+
+def capacity_tables(counts: NDArray) -> NDArray:
+    """[..., BINS], from counts by bin."""
+    return np.cumsum(counts[..., :0:-1], axis=-1, dtype=float)[..., ::-1]
+
+
+def misses(bins: NDArray, weights: NDArray) -> NDArray:
+    return capacity_tables(np.bincount(bins, weights, BINS + 1))
 
 
 def start_ticks(lengths: NDArray, slots: int) -> NDArray:
@@ -74,6 +98,6 @@ def start_ticks(lengths: NDArray, slots: int) -> NDArray:
     The last axis is the order of launch. Starts fall between ticks, or short blocks would never overlap.
     """
     first = lengths[..., :slots].sum(axis=-1, keepdims=True)
-    before = np.cumsum(lengths, axis=-1) - lengths
-    ticks = (before - first + first * (slots + 1) / (2 * slots)) / slots
-    return np.where(np.arange(lengths.shape[-1]) < slots, 0, ticks)
+    ticks = (lengths.cumsum(axis=-1) - lengths - first + first * (slots + 1) / (2 * slots)) / slots
+    ticks[..., :slots] = 0
+    return ticks

@@ -11,15 +11,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.arrays import take
-from jaxmodel.profiles.demand.coalescing import LINE, SECTOR
+from jaxmodel.profiles.demand.coalescing import LINE, SECTORS
 from jaxmodel.profiles.reuse.lru import Entries, SampledLru
-from jaxmodel.profiles.reuse.sampling import granule_hash
-from jaxmodel.profiles.reuse.stack import COLD, Stack, misses, to_bins
+from jaxmodel.profiles.reuse.sampling import sampled_rows
+from jaxmodel.profiles.reuse.stack import COLD, misses, to_bins
 from jaxmodel.profiles.schema import BINS, BINS_AN_OCTAVE
 
 _MOST_LINES = 2048  # sampled of one kernel or copy
-_SECTORS = LINE // SECTOR
-_WHOLE_LINE = (1 << _SECTORS) - 1
+_WHOLE_LINE = (1 << SECTORS) - 1
 _CAPACITIES = np.append(2 ** (np.arange(BINS - 1) / BINS_AN_OCTAVE), np.inf)  # lines, of each entry of a table
 
 
@@ -39,30 +38,16 @@ class Touches(NamedTuple):
 NO_TOUCHES = Touches(*np.zeros((len(Touches._fields), 0), np.int64))
 
 
-def touches(
-    line: NDArray, replay: Stack, cold_reads: NDArray, stored: NDArray, weight: NDArray, rate: float
-) -> Touches:
-    """From accesses in the order of `replay`, which are a share `rate` of all and stand for `weight` each."""
-    starts = np.flatnonzero(replay.line_starts)
-    if not len(starts):
+def thinned(found: Touches) -> Touches:
+    """About _MOST_LINES of them, which stand for the rest."""
+    if not len(found.line):
         return NO_TOUCHES
-    ends = np.append(starts[1:], len(line)) - 1
-    thinning = max(1.0, len(starts) / _MOST_LINES)
-    stored = np.bitwise_or.reduceat(stored, starts).astype(np.uint8)
-    found = Touches(
-        line=line[starts],
-        gap=np.full(len(starts), thinning / rate),
-        weight=weight[starts] * thinning,
-        first=replay.time_rank[starts],
-        last=replay.time_rank[ends],
-        reads=np.add.reduceat(cold_reads, starts),
-        stored=stored,
-        dirtied=weight[starts] * np.bitwise_count(stored),
-    )
-    kept = granule_hash(found.line) < rate / thinning
-    if stored.any() and not stored[kept].any():  # a reduction's few results
-        kept[stored.argmax()] = True
+    thinning = max(1.0, len(found.line) / _MOST_LINES)
+    kept = sampled_rows(found.line, 1 / (found.gap[0] * thinning))
+    if found.stored.any() and not found.stored[kept].any():  # a reduction's few results
+        kept = np.sort(np.append(kept, found.stored.argmax()))
     sample = take(found, kept)
+    sample = sample._replace(gap=sample.gap * thinning, weight=sample.weight * thinning)
     return sample._replace(dirtied=sample.dirtied * found.dirtied.sum() / max(sample.dirtied.sum(), 1e-9))
 
 
@@ -98,7 +83,7 @@ class WarmL2:
             depths = self._touched.reuse_depths(new, kernel.first)
             if kernel.reads[np.isfinite(depths)].any():
                 bins = np.where(np.isfinite(depths), to_bins(depths), COLD)
-                missed = misses(bins, weights=kernel.reads * kernel.weight)[0] / (kernel.reads @ kernel.weight)
+                missed = misses(bins, kernel.reads * kernel.weight) / (kernel.reads @ kernel.weight)
             if len(rows := np.flatnonzero(kernel.stored)):
                 stores = take(new._replace(sectors=kernel.stored, weight=kernel.dirtied), rows)
                 overwritten = self._store(stores, kernel.first[rows], depths[rows])
@@ -112,10 +97,10 @@ class WarmL2:
         old, tables = self._dirty.displace(stores), np.zeros((2, BINS))
         if len(old.place):
             for table, stack, when_stored, unit in zip(
-                tables, (self._touched, self._dirty), (depths, dirty_depths), (1, _SECTORS), strict=True
+                tables, (self._touched, self._dirty), (depths, dirty_depths), (1, SECTORS), strict=True
             ):
                 depth = np.maximum(stack.depth(old.place), np.where(np.isfinite(when_stored), when_stored, 0)[old.by])
-                table[:] = old.weight.sum() - misses(to_bins(depth / unit), weights=old.weight)[0]
+                table[:] = old.weight.sum() - misses(to_bins(depth / unit), old.weight)
         self._dirty.push(stores, old)
         return tables
 

@@ -1,71 +1,74 @@
 """The three ways in which a line gives its lanes' addresses."""
 
-import binascii
-from contextlib import suppress
-
 import numpy as np
+from numpy.typing import NDArray
 
-from jaxmodel.traces import lanes
-from jaxmodel.traces.accelsim.instruction import LISTED, STRIDED
+from jaxmodel.native.arrays import same_bytes
+from jaxmodel.native.loops import native
+from jaxmodel.traces.accelsim.instruction import DELTAS, LISTED, STRIDED
+from jaxmodel.traces.accelsim.scanner import Scanned, after_blanks, integer
 from jaxmodel.traces.arrays import factorize
+from jaxmodel.traces.rows import Steps
 from jaxmodel.traces.schema import LANES
-from jaxmodel.traces.spans import SPACE, Spans
+from jaxmodel.traces.spans import NEWLINE, SPACE
 
-_PADDED = np.dtype([("space", "u1"), ("0x", "<u2"), ("digits", "V16")])  # " 0x%016lx"
+_SHORTEST_ACCESS = 16  # bytes of text
 
-
-def parse_addresses(texts: Spans, mode: np.ndarray, mask: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """The base and pattern of each access, and the patterns, from the text that starts with its first address."""
-    if (texts.start == texts.end).any():
-        raise ValueError("the addresses are missing")
-    first = texts.word(0)
-    base = first.integers("an address").copy()
-    pattern = np.empty(len(base), np.int32)
-    patterns = [np.zeros((0, LANES + 1), np.int64)]
-    for kind in np.flatnonzero(np.bincount(mode)):
-        rows = np.flatnonzero(mode == kind)
-        tails = Spans(texts.data, first.end[rows], texts.end[rows])
-        if kind == LISTED:
-            found, which = factorize(_listed(tails, mask[rows], base[rows]))
-        else:
-            tails, tail = tails.distinct()
-            pairs, which = factorize(tail << LANES | mask[rows])
-            parse = _strided if kind == STRIDED else _deltas
-            found = parse(tails.gather(pairs >> LANES), pairs.astype(np.uint32))
-        pattern[rows] = which + sum(map(len, patterns))
-        patterns.append(found)
-    return base, pattern, np.concatenate(patterns)
+# A head's latest access: where the text after its first address lies, its mask and its pattern.
+_LATEST = np.dtype([("tail", "i4"), ("size", "i4"), ("mask", "u4"), ("pattern", "i4")])
 
 
-def _strided(tails: Spans, masks: np.ndarray) -> np.ndarray:
-    strides = tails.word(0).integers("the stride")
-    return lanes.pack(masks, strides[:, None] * (lanes.active(masks).cumsum(axis=1) - 1))
+def steps_of(scanned: Scanned, codes: NDArray, modes: NDArray) -> Steps:
+    """A step for each line. `codes` and `modes` hold each head's row of `code`, and how it gives its addresses."""
+    count = len(scanned.instructions)
+    most = min(count, len(scanned.text) // _SHORTEST_ACCESS + 1)
+    steps = Steps.blank(count, most, most)
+    rows, made = _read(scanned, codes, modes, np.zeros(len(codes), _LATEST), steps)
+    patterns, same = factorize(steps.patterns[:made])
+    return Steps(steps.code, steps.mask, steps.step[:rows], steps.base[:rows], same[steps.pattern[:rows]], patterns)
 
 
-def _deltas(tails: Spans, masks: np.ndarray) -> np.ndarray:
-    deltas = np.zeros((len(masks), LANES), np.int64)
-    deltas[lanes.active(masks & masks - 1)] = tails.words().leading(_later(masks)).integers("an address delta")
-    return lanes.pack(masks, deltas.cumsum(axis=1))
+@native
+def _read(scanned: Scanned, codes: NDArray, modes: NDArray, latest: NDArray, steps: Steps) -> tuple[int, int]:
+    """Strides and deltas are relative, so an access mostly has the same text for them as its head's last."""
+    text, rows, made = scanned.text, 0, 0
+    for step in range(len(scanned.instructions)):
+        line = scanned.instructions[step]
+        steps.code[step], steps.mask[step], mode = codes[line.head], line.mask, modes[line.head]
+        if mode > DELTAS or not line.mask:
+            continue
+        first = line.start + scanned.heads[line.head].cut
+        if first == line.end:
+            raise ValueError("the addresses are missing")
+        base, tail = _number(text, first)
+        last, size = latest[line.head], line.end - tail
+        if mode == LISTED or last.mask != line.mask or last.size != size or not same_bytes(text, tail, last.tail, size):
+            _read_pattern(text, tail, mode, base, line.mask, steps.patterns[made])
+            last.tail, last.size, last.mask, last.pattern = tail, size, line.mask, made
+            made += 1
+        steps.step[rows], steps.base[rows], steps.pattern[rows] = step, base, last.pattern
+        rows += 1
+    return rows, made
 
 
-def _listed(tails: Spans, masks: np.ndarray, base: np.ndarray) -> np.ndarray:
-    addresses = np.repeat(base, LANES).reshape(-1, LANES)
-    addresses[lanes.active(masks & masks - 1)] = _hexadecimal(tails, _later(masks))
-    return lanes.pack(masks, addresses - base[:, None])
+def _read_pattern(text: NDArray, at: int, mode: int, base: int, mask: int, pattern: NDArray) -> None:
+    offset = number = active = 0
+    for lane in range(LANES):
+        pattern[lane] = 0
+        if mask >> lane & 1:
+            if (active == 0) == (mode == STRIDED):
+                number, at = _number(text, after_blanks(text, at))
+            if active:
+                offset = number - base if mode == LISTED else offset + number
+                pattern[lane] = offset
+            active += 1
+    pattern[LANES] = mask
 
 
-def _later(masks: np.ndarray) -> np.ndarray:
-    """How many active lanes follow the first."""
-    return np.bitwise_count(masks).astype(np.int64) - 1
-
-
-def _hexadecimal(tails: Spans, counts: np.ndarray) -> np.ndarray:
-    """The first so many addresses of each tail. The tracer pads them to one width, which spares looking for words."""
-    slots = tails.window(tails.start, LANES * _PADDED.itemsize).view(_PADDED)
-    used, spaced = np.arange(LANES) < counts[:, None], slots["space"] <= SPACE
-    padded = (spaced & (slots["0x"] == int.from_bytes(b"0x", "little"))) | ~used
-    inside = tails.start + counts * _PADDED.itemsize < tails.end
-    if padded.all() and inside.all() and spaced[np.arange(len(counts)), counts].all():
-        with suppress(binascii.Error):
-            return np.frombuffer(binascii.unhexlify(np.ascontiguousarray(slots["digits"])[used].tobytes()), ">i8")
-    return tails.words().leading(counts).integers("an address")
+def _number(text: NDArray, at: int) -> tuple[int, int]:
+    if text[at] == NEWLINE:
+        raise ValueError("the line has too few fields")
+    value, end = integer(text, at)
+    if text[end] > SPACE:
+        raise ValueError("an address or a stride is no number")
+    return value, end

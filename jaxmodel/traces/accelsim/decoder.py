@@ -1,30 +1,33 @@
-"""Instruction lines into steps. Each stage works only on the pieces of text that differ.
-
-A line is cut into `head | first address | tail`. Heads repeat, more so with the mask blanked out; and tails repeat,
-since strides and deltas are relative.
-"""
+"""Instruction lines into steps. Python describes each distinct instruction once, and native code does the rest."""
 
 import re
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxmodel.traces import limits, opcodes
-from jaxmodel.traces.accelsim.addresses import parse_addresses
+from jaxmodel.traces.accelsim.addresses import steps_of
 from jaxmodel.traces.accelsim.header import Header
-from jaxmodel.traces.accelsim.instruction import BULK, DELTAS, MARKER, is_tcgen05_product, parse_head, with_shape
+from jaxmodel.traces.accelsim.instruction import (
+    BULK,
+    DELTAS,
+    MARKER,
+    NO_ADDRESSES,
+    is_tcgen05_product,
+    parse_head,
+    with_shape,
+)
+from jaxmodel.traces.accelsim.scanner import INSTRUCTION, Scanned, head_texts, scan
 from jaxmodel.traces.accelsim.transfers import barrier_of, transfers
 from jaxmodel.traces.arrays import factorize
 from jaxmodel.traces.rows import ADDRESSES_ROW_BYTES, Code, Runs, Steps, check_rows
 from jaxmodel.traces.schema import Space
-from jaxmodel.traces.spans import Spans
 
 WINDOW_BYTES = 16 << 20  # of generic addresses, for shared memory and for local memory
 CLUSTER_BLOCKS = 64
 
-_PREFIX = re.compile(rb"\s*((?:\d+\s+){0,16}?)[0-9a-fA-F]{4,8}\s+[0-9a-fA-F]{8}\s")
-
-_HEX_DIGITS = np.full(256, 255, np.uint8)
-_HEX_DIGITS[list(b"0123456789abcdefABCDEF")] = [*range(16), *range(10, 16)]
+_LINE = re.compile(rb"\S.+")
+_PREFIX = re.compile(rb"((?:\d+\s+){0,16}?)[0-9a-fA-F]{4,8}\s+[0-9a-fA-F]{8}\s")
 
 
 class Decoder:
@@ -33,14 +36,16 @@ class Decoder:
         self.code = Code()
         self.cluster = 1
         self._prefix: int | None = None
-        self._heads: dict[bytes, tuple[int, int, bool, bool, int]] = {}
+        self._heads: dict[bytes, tuple[int, int, bool, int]] = {}
 
-    def prefix(self, lines: Spans) -> int:
+    def prefix(self, text: bytes, kinds: NDArray) -> int | None:
         """How many numbers come before each instruction. The header does not say, so the first line tells."""
-        if self._prefix is None and len(lines):
-            match = _PREFIX.match(lines.text(0))
-            self._prefix = max(len(match[1].split()) - self.header.lineinfo, 0) if match else 0
-        return self._prefix or 0
+        if self._prefix is None:
+            lines = (match[0] for match in _LINE.finditer(text))
+            if first := next((line for line in lines if kinds[line[0], line[1]] == INSTRUCTION), None):
+                match = _PREFIX.match(first + b"\n")
+                self._prefix = max(len(match[1].split()) - self.header.lineinfo, 0) if match else 0
+        return self._prefix
 
     def note_ranks(self, ranks: np.ndarray) -> None:
         """Learn the size of a cluster from the ranks of blocks in theirs."""
@@ -51,64 +56,41 @@ class Decoder:
     def without_markers(self, runs: Runs) -> Runs:
         return runs.keep(runs.steps.code != self.code.number(MARKER)) if MARKER in self.code else runs
 
-    def decode(self, lines: Spans) -> Steps:
-        """A step for each line. Raises ValueError if any is garbled."""
-        cut = _first_word(lines, b"0x")
-        if self.header.version >= 6:
-            cut = np.minimum(cut, _first_word(lines, b"Val"))
-        heads, head = Spans(lines.data, lines.start, cut).distinct()
-        masks, keys = self._blank_masks(heads)
-        keys, key = keys.distinct()
-        described = [self._heads.get(text) or self._describe(text) for text in keys.texts()]
-        codes, modes, addressed, generic, places = np.array(described, np.int32).reshape(-1, 5).T
-        key = key[head]
-        code, mask = codes[key], masks[head]
-
-        step = np.flatnonzero((addressed != 0)[key] & (mask != 0))
-        texts = Spans(lines.data, cut[step], lines.end[step])
-        steps = Steps(code, mask, step, *parse_addresses(texts, modes[key[step]], mask[step]))
-        if self.header.version >= 6 and self.header.launch.sm_version >= 100:
-            self._add_shapes(code, lines, np.flatnonzero(self.code.where(is_tcgen05_product)[code] & (mask != 0)))
+    def decode(self, text: bytes, kinds: NDArray) -> tuple[Steps, Scanned]:
+        """A step for each line that `kinds` takes for an instruction. Raises ValueError if any is garbled."""
+        header = self.header
+        scanned = scan(text, kinds, self.prefix(text, kinds) or 0, header.lineinfo, header.version >= 6)
+        described = [self._heads.get(head) or self._describe(head) for head in head_texts(text, scanned.heads)]
+        codes, modes, generic, places = np.array([(0, NO_ADDRESSES, 0, 0), *described], np.int32).T.copy()
+        steps, lines = steps_of(scanned, codes, modes), scanned.instructions
+        if header.version >= 6 and header.launch.sm_version >= 100:
+            products = self.code.where(is_tcgen05_product)[steps.code] & (steps.mask != 0)
+            self._add_shapes(steps.code, text, lines, np.flatnonzero(products))
         if generic.any():
-            self._resolve(code, step, steps.base, generic[key[step]] != 0)
+            self._resolve(steps.code, steps.step, steps.base, generic[lines["head"][steps.step]] != 0)
         if (modes == BULK).any():
-            steps = _with_transfers(steps, lines, np.flatnonzero((modes[key] == BULK) & (mask != 0)), places[key])
-        return steps
+            copies = np.flatnonzero((modes[lines["head"]] == BULK) & (steps.mask != 0))
+            steps = _with_transfers(steps, text, lines, copies, places)
+        return steps, scanned
 
-    def _blank_masks(self, heads: Spans) -> tuple[np.ndarray, Spans]:
-        """Each head's mask, and the heads with zeros in its place."""
-        field = heads.word(1 + self.header.lineinfo)
-        places = np.maximum(field.end[:, None] - np.arange(8, 0, -1), field.start[:, None])
-        digits = _HEX_DIGITS[heads.data[places]]
-        length = field.end - field.start
-        if digits.max(initial=0) > 15 or length.max(initial=0) > 8:
-            raise ValueError("this is no instruction")
-        masks = np.ascontiguousarray(digits[:, ::2] << 4 | digits[:, 1::2]).view(">u4")[:, 0]
-        data = heads.data.copy()
-        data[places] = ord("0")
-        return (masks & (1 << 4 * length) - 1).astype(np.uint32), Spans(data, heads.start, heads.end)
-
-    def _describe(self, head: bytes) -> tuple[int, int, bool, bool, int]:
-        """Its row of `code` and address mode; whether its lanes have addresses, and generic ones; its width's place."""
+    def _describe(self, head: bytes) -> tuple[int, int, bool, int]:
+        """Its row of `code`, how it gives addresses that count, whether those are generic, and its width's place."""
         parse = parse_head if len(head) < 256 else parse_head.__wrapped__
         instruction, mode, place = parse(head, self.header.lineinfo)
         if len(self._heads) > limits.CODE_ROWS:
             self._heads.clear()
-        generic = opcodes.mnemonic(instruction.opcode) in opcodes.GENERIC
-        described = (self.code.number(instruction), mode, instruction.width > 0 and mode <= DELTAS, generic, place)
+        mode = mode if instruction.width or mode > DELTAS else NO_ADDRESSES
+        described = self.code.number(instruction), mode, opcodes.is_generic(instruction.opcode), place
         if parse is parse_head:
             self._heads[head] = described
         return described
 
-    def _add_shapes(self, code: np.ndarray, lines: Spans, products: np.ndarray) -> None:
+    def _add_shapes(self, code: NDArray, text: bytes, lines: NDArray, products: NDArray) -> None:
         """Write the shape of each `tcgen05.mma` into its opcode, as `wgmma` has it. One line tells of its PC."""
-        values = Spans(lines.data, _first_word(lines, b"Val")[products], lines.end[products])
         for number in np.unique(code[products]).tolist():
             own = products[code[products] == number]
-            instruction = with_shape(
-                self.code.instructions[number], values.text(int(np.searchsorted(products, own[0])))
-            )
-            code[own] = self.code.number(instruction)
+            values = b"".join(_text_of(text, lines[own[0]]).partition(b" Val")[1:])
+            code[own] = self.code.number(with_shape(self.code.instructions[number], values))
 
     def _resolve(self, code: np.ndarray, step: np.ndarray, base: np.ndarray, generic: np.ndarray) -> None:
         """Move generic accesses to the space whose window holds their first address."""
@@ -121,23 +103,17 @@ class Decoder:
                 base[inside] -= start
 
 
-def _first_word(lines: Spans, start: bytes) -> np.ndarray:
-    """Where each line has its first word that begins so, or else its end. The last letter should be a rare one."""
-    data = lines.data
-    found = np.flatnonzero(data[len(start) :] == start[-1])
-    for place, letter in enumerate(b" " + start[:-1]):
-        found = found[data[place:].take(found) == letter]
-    found = np.append(found + 1, len(data))
-    return np.minimum(found[np.searchsorted(found, lines.start)], lines.end)
+def _text_of(text: bytes, line: np.void) -> bytes:
+    return text[line["start"] : line["end"]]
 
 
-def _with_transfers(steps: Steps, lines: Spans, copies: np.ndarray, places: np.ndarray) -> Steps:
+def _with_transfers(steps: Steps, text: bytes, lines: NDArray, copies: NDArray, places: NDArray) -> Steps:
     """Add the rows of some TMA copies. There are few of these lines, and each is long."""
     columns = [steps[2:]]
     known, rows = len(steps.patterns), 0
     for line in copies:
-        text = lines.text(line).split(maxsplit=places[line])[-1]
-        for base, pattern, patterns in (transfers(text), barrier_of(text)):
+        fields = _text_of(text, lines[line]).split(maxsplit=places[lines[line]["head"]])[-1]
+        for base, pattern, patterns in (transfers(fields), barrier_of(fields)):
             columns.append((np.full(len(base), line), base, pattern + known, patterns))
             known += len(patterns)
             check_rows(rows := rows + len(base) + patterns.nbytes // ADDRESSES_ROW_BYTES)

@@ -4,17 +4,20 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxmodel.errors import InputError
+from jaxmodel.native.loops import native
 from jaxmodel.traces import limits
 from jaxmodel.traces.accelsim.decoder import Decoder
+from jaxmodel.traces.accelsim.scanner import BLANK, INSTRUCTION, Scanned, integer
 from jaxmodel.traces.launches import checked_warps, linear_blocks
 from jaxmodel.traces.rows import WARP_BITS, Runs, Steps, Unfinished
-from jaxmodel.traces.spans import SPACE, Spans, garbled, parse_lines
+from jaxmodel.traces.spans import NEWLINE, SPACE, Spans, garbled, parse_text
 from jaxmodel.traces.streams import CutShort
 
-# The kinds of line. All but the first two are marks, which frame the instructions.
-INSTRUCTION, BLANK, BEGIN, BLOCK, CLUSTER, WARP, COUNT, END = range(8)
+# The kinds of mark.
+BEGIN, BLOCK, CLUSTER, WARP, COUNT, END = range(BLANK + 1, 8)
 _NAMES = {BEGIN: "#BEGIN_TB", BLOCK: "thread block", CLUSTER: "cluster", WARP: "warp", COUNT: "insts", END: "#END_TB"}
 _NEXT = {
     BEGIN: [BLOCK],
@@ -26,10 +29,15 @@ _NEXT = {
 }
 _MAY_FOLLOW = np.array([[second in _NEXT.get(first, ()) for second in range(8)] for first in range(8)])
 
+_NUMBERS = {BLOCK: 3, CLUSTER: 1, WARP: 1, COUNT: 1}
+_COMMA, _EQUALS = b",="
+
 _KINDS = np.full((256, 256), INSTRUCTION, np.int8)  # by a line's first two bytes
-_KINDS[: SPACE + 1] = _KINDS[ord("#")] = BLANK
+_KINDS[ord("#")] = BLANK
+_FORMS = np.zeros(8, [("name", "u1", 16), ("words", "i4"), ("numbers", "i4")])  # by kind
 for _kind, _name in _NAMES.items():
     _KINDS[ord(_name[0]), ord(_name[1])] = _kind
+    _FORMS[_kind] = [*_name.encode().ljust(16, b"\0")], len(_name.split()) + (_kind == CLUSTER), _NUMBERS.get(_kind, 0)
 
 
 @dataclass
@@ -53,14 +61,11 @@ class GroupedReader:
         line = self.decoder.header.lines + 1
         try:
             for text in buffers:
-                lines = Spans.lines(text)
-                last = lines.text(-1)
-                cut = (
-                    not text.endswith(b"\n") and last.strip() not in (b"", b"#END_TB") and len(last) < limits.LINE_BYTES
-                )
-                lines = lines[:-1] if cut else lines
-                yield self.decoder.without_markers(self._runs(lines, line))
-                line += len(lines)
+                whole, _, last = (text, b"", b"") if text.endswith(b"\n") else text.rpartition(b"\n")
+                cut = last.strip() not in (b"", b"#END_TB") and len(last) < limits.LINE_BYTES
+                runs, lines = self._runs(whole + b"\n" * bool(whole) if cut else text, line)
+                yield self.decoder.without_markers(runs)
+                line += lines
                 if cut:
                     raise CutShort(self.source, f"inside line {line}")
             if self.place.mark != END:
@@ -77,22 +82,22 @@ class GroupedReader:
                 raise
             yield Unfinished(self.place.block + (self.place.mark in (END, BEGIN)))
 
-    def _runs(self, lines: Spans, first_line: int) -> Runs:
-        """Check the marks against each other and against the instructions between them."""
-        kinds, values, steps, at, others = parse_lines(self._parse, lines, self.source, first_line)
-        place = self.place
+    def _runs(self, text: bytes, first_line: int) -> tuple[Runs, int]:
+        """Check the marks against each other and against the instructions between them. Also counts the lines."""
+        steps, scanned, values = parse_text(self._parse, text, self.source, first_line)
+        place, kinds, at = self.place, scanned.marks["kind"], scanned.marks["line"]
 
         def refuse(faults: np.ndarray, where: np.ndarray, cause: str) -> None:
             if faults.any():
-                index = min(where[faults.argmax()], len(lines) - 1)
-                raise garbled(self.source, first_line + index, cause, lines.text(index))
+                index = min(where[faults.argmax()], scanned.lines - 1)
+                raise garbled(self.source, first_line + index, cause, Spans.lines(text).text(index))
 
         marks = np.concatenate([[place.mark], kinds])
         refuse(~_MAY_FOLLOW[marks[:-1], kinds], at, "this line is out of place")
-        found = np.diff(np.concatenate([[0], at - others, [len(steps.code)]]))
+        found = np.diff(np.concatenate([[0], scanned.marks["instructions"], [len(steps.code)]]))
         left = np.concatenate([[place.left], np.where(kinds == COUNT, values, 0)]) - found
         wrong = np.append(left[:-1] != 0, left[-1] < 0)
-        refuse(wrong, np.append(at, len(lines)), "the instructions before this line do not add up to their 'insts'")
+        refuse(wrong, np.append(at, scanned.lines), "the instructions before this line do not add up to their 'insts'")
 
         def latest(kind: int, keys: np.ndarray, before: int, cause: str) -> np.ndarray:
             """At each mark, the key of the last mark of a kind. Keys must ascend."""
@@ -104,58 +109,49 @@ class GroupedReader:
         warp = latest(WARP, block[1:] << WARP_BITS | values, place.warp, "this warp is repeated or out of order")
         self.place = _Place(int(marks[-1]), int(left[-1]), int(block[-1]), int(warp[-1]))
         self.blocks += int((kinds == BLOCK).sum())
-        return Runs(warp[found > 0], found[found > 0], steps)
+        return Runs(warp[found > 0], found[found > 0], steps), scanned.lines
 
-    def _parse(self, lines: Spans) -> tuple[np.ndarray, np.ndarray, Steps, np.ndarray, np.ndarray]:
-        """The marks' kinds and values; the steps; each mark's line, and how many lines before it are no steps."""
-        distinct, which = lines.distinct()
-        kinds = _kinds(distinct)
-        instructions = distinct[kinds == INSTRUCTION]
-        if prefix := self.decoder.prefix(instructions):
-            instructions.start = instructions.word(prefix).start
-        steps = self.decoder.decode(instructions)
-        values = np.zeros(len(distinct), np.int64)
-        values[kinds > BLANK] = self._values(distinct.gather(np.flatnonzero(kinds > BLANK)), kinds[kinds > BLANK])
-
-        is_step = (kinds == INSTRUCTION).take(which)
-        at = np.flatnonzero(~is_step)
-        others = np.flatnonzero(kinds[which[at]] != BLANK)
-        at = at[others]
-        steps = steps.take((np.cumsum(kinds == INSTRUCTION) - 1).take(which[is_step]))
-        return kinds[which[at]], values[which[at]], steps, at, others
-
-    def _values(self, marks: Spans, kinds: np.ndarray) -> np.ndarray:
-        """The number that each mark gives."""
-        data = np.where((marks.data == ord(",")) | (marks.data == ord("=")), np.uint8(SPACE), marks.data)
-        words = Spans(data, marks.start, marks.end).words()
-        values = np.zeros(len(marks), np.int64)
-        for kind in np.flatnonzero(np.bincount(kinds)).tolist():
-            name, rows = _NAMES[kind].encode(), np.flatnonzero(kinds == kind)
-            skip, count = len(name.split()), {BLOCK: 3, WARP: 1, COUNT: 1}.get(kind, 0)
-            named = (marks.window(marks.start[rows], len(name)) == np.frombuffer(name, np.uint8)).all()
-            if not named or (kind != CLUSTER and (words.count[rows] != skip + count).any()):
-                raise ValueError(f"this is no whole '{_NAMES[kind]}' line")
-            if kind == CLUSTER:
-                ranks = rows[words.count[rows] == 3]
-                self.decoder.note_ranks(words.all[words.first[ranks] + 2].integers("the cluster rank"))
-            if not count:
-                continue
-            numbers = words.all[(words.first[rows, None] + skip + np.arange(count)).ravel()].integers("the value")
-            if kind == BLOCK:
-                numbers = linear_blocks(numbers.reshape(-1, 3), self.launch)
-            elif kind == WARP:
-                checked_warps(numbers, self.launch)
-            elif not 0 <= numbers.min() <= numbers.max() <= limits.BLOCK_STEPS:
-                raise ValueError(f"a block's instructions are outside the limits: 0 to {limits.BLOCK_STEPS:,}")
-            values[rows] = numbers
-        return values
+    def _parse(self, text: bytes) -> tuple[Steps, Scanned, NDArray]:
+        """With the number that each mark gives."""
+        steps, scanned = self.decoder.decode(text, _KINDS)
+        kinds, numbers = scanned.marks["kind"], np.zeros((len(scanned.marks), 3), np.int64)
+        if (faulty := _read_marks(scanned.text, scanned.marks, _FORMS, numbers)) >= 0:
+            raise ValueError(f"this is no whole '{_NAMES[kinds[faulty]]}' line")
+        values = numbers[:, 0].copy()
+        self.decoder.note_ranks(values[kinds == CLUSTER])
+        values[kinds == BLOCK] = linear_blocks(numbers[kinds == BLOCK], self.launch)
+        checked_warps(values[kinds == WARP], self.launch)
+        if ((kinds == COUNT) & ((values < 0) | (values > limits.BLOCK_STEPS))).any():
+            raise ValueError(f"a block's instructions are outside the limits: 0 to {limits.BLOCK_STEPS:,}")
+        return steps, scanned, values
 
 
-def _kinds(lines: Spans) -> np.ndarray:
-    """Classify packed lines, and move the start of each indented one to its first word."""
-    first = lines.data[lines.start]
-    if (indented := np.flatnonzero((first <= SPACE) & (lines.end - lines.start > 2))).size:
-        words = lines[indented].words()
-        lines.start = lines.start.copy()
-        lines.start[indented[words.count > 0]] = words.all.start[words.first[words.count > 0]]
-    return _KINDS[lines.data[lines.start], lines.data.take(lines.start + 1, mode="clip")]
+@native
+def _read_marks(text: NDArray, marks: NDArray, forms: NDArray, numbers: NDArray) -> int:
+    """Returns the first mark that does not have its form, or -1. Of a cluster's lines, only the rank counts."""
+    for index in range(len(marks)):
+        at, form, size = marks[index].start, forms[marks[index].kind], 0
+        while form.name[size] and text[at + size] == form.name[size]:
+            size += 1
+        found, are_numbers = -form.words, True
+        while text[at] != NEWLINE:
+            start = at
+            while not _separates(text[at]):
+                at += 1
+            if 0 <= found < form.numbers:
+                numbers[index, found], end = integer(text, start)
+                are_numbers = are_numbers and end == at
+            found += 1
+            while _separates(text[at]) and text[at] != NEWLINE:
+                at += 1
+        if not form.name[size] and marks[index].kind == CLUSTER and found != form.numbers:
+            numbers[index, 0] = 0
+        elif form.name[size] or found != form.numbers:
+            return index
+        elif not are_numbers:
+            raise ValueError("the value is no number")
+    return -1
+
+
+def _separates(byte: int) -> bool:
+    return byte <= SPACE or byte in (_COMMA, _EQUALS)

@@ -3,17 +3,23 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
+from jaxmodel.native.loops import native
+from jaxmodel.traces import limits
 from jaxmodel.traces.accelsim.decoder import Decoder
+from jaxmodel.traces.accelsim.scanner import BLANK, INSTRUCTION, after_blanks, integer
 from jaxmodel.traces.accelsim.warps import is_ending
-from jaxmodel.traces.arrays import bounds
+from jaxmodel.traces.arrays import bounds, stable_order
 from jaxmodel.traces.launches import checked_warps, linear_blocks, warps_per_block
 from jaxmodel.traces.rows import WARP_BITS, Runs
 from jaxmodel.traces.sorting import regrouped
-from jaxmodel.traces.spans import SPACE, Spans, parse_lines
+from jaxmodel.traces.spans import SPACE, parse_text
 from jaxmodel.traces.streams import CutShort
 
 _RANK = 10  # the cluster rank's place in the longer prefix of Accel-Sim 2.0
+_KINDS = np.full((256, 256), INSTRUCTION, np.int8)  # by a line's first two bytes
+_KINDS[ord("#")] = BLANK
 
 
 class RawReader:
@@ -39,47 +45,38 @@ class RawReader:
         line = self.decoder.header.lines + 1
         try:
             for text in buffers:
-                lines, cut = Spans.lines(text), False
-                if not text.endswith(b"\n"):
-                    lines, cut = self._without_cut_line(lines)
-                yield parse_lines(self._parse, lines, self.source, line)
-                line += len(lines)
+                whole, _, last = (text, b"", b"") if text.endswith(b"\n") else text.rpartition(b"\n")
+                cut = self._is_cut(last)
+                runs, lines = parse_text(self._parse, whole + b"\n" * bool(whole) if cut else text, self.source, line)
+                yield runs
+                line += lines
                 if cut:
                     raise CutShort(self.source, f"inside line {line}")
         except (CutShort, EOFError):
             if not partial:
                 raise
 
-    def _without_cut_line(self, lines: Spans) -> tuple[Spans, bool]:
+    def _is_cut(self, last: bytes) -> bool:
         """A last line with no newline is whole if it parses, as that of a whole trace is an EXIT."""
         try:
-            self._parse(lines[-1:])
+            if 0 < len(last) < limits.LINE_BYTES:
+                self._parse(last + b"\n")
         except ValueError:
-            return (lines, False) if lines[-1:].too_long() is not None else (lines[:-1], True)
-        return lines, False
+            return True
+        return False
 
-    def _parse(self, lines: Spans) -> Runs:
-        first = lines.data[lines.start]
-        if (odd := np.flatnonzero((first <= SPACE) | (first == ord("#")))).size:
-            skipped = odd[(first[odd] == ord("#")) | (lines[odd].words().count == 0)]
-            lines = lines[np.delete(np.arange(len(lines)), skipped)]
-        if len(lines) and self.decoder.prefix(lines) < 4:
+    def _parse(self, text: bytes) -> tuple[Runs, int]:
+        """Also counts the lines."""
+        prefix = self.decoder.prefix(text, _KINDS)
+        if prefix is not None and prefix < 4:
             raise ValueError("expected '#BEGIN_TB', or a block and warp before the instruction")
-        cut = lines.word(self.decoder.prefix(lines)).start
-        prefixes, prefix = Spans(lines.data, lines.start, cut).distinct()
-        instructions, which = Spans(lines.data, cut, lines.end).distinct()
-
-        warps, warp = np.unique(self._warps(prefixes), return_inverse=True)
-        warp = warp.astype(np.uint16 if len(warps) < 1 << 16 else np.intp)[prefix]  # 16 bits sort by radix
-        steps = self.decoder.decode(instructions).take(which[np.argsort(warp, kind="stable")])
-        return Runs(warps, np.bincount(warp, minlength=len(warps)), steps)
-
-    def _warps(self, prefixes: Spans) -> np.ndarray:
-        words = prefixes.words()
-        numbers = words.leading(np.full(len(prefixes), 4)).integers("the block or warp").reshape(-1, 4)
-        if words.count.max(initial=0) > _RANK:
-            self.decoder.note_ranks(words.column(_RANK).integers("the cluster rank"))
-        return linear_blocks(numbers[:, :3], self.launch) << WARP_BITS | checked_warps(numbers[:, 3], self.launch)
+        steps, scanned = self.decoder.decode(text, _KINDS)
+        numbers = np.zeros((len(steps.code), _RANK + 1 if (prefix or 0) > _RANK else 4), np.int64)
+        _read_prefixes(scanned.text, scanned.instructions, numbers)
+        self.decoder.note_ranks(numbers[:, _RANK:])
+        warp = linear_blocks(numbers[:, :3], self.launch) << WARP_BITS | checked_warps(numbers[:, 3], self.launch)
+        order = stable_order(warp)
+        return Runs(warp[order], np.ones(len(order), np.int64), steps.take(order)).merged(), scanned.lines
 
     def _finished(self, runs: Runs) -> np.ndarray:
         """For each warp, whether its block has all its warps, and each lane seen in them has ended."""
@@ -89,3 +86,14 @@ class RawReader:
         done = (exited != 0) & (exited == np.bitwise_or.reduceat(mask, starts))
         _, block = np.unique(runs.warp >> WARP_BITS, return_inverse=True)
         return (np.bincount(block, done) == warps_per_block(self.launch))[block]
+
+
+@native
+def _read_prefixes(text: NDArray, lines: NDArray, numbers: NDArray) -> None:
+    for index in range(len(lines)):
+        at = lines[index].prefix
+        for place in range(len(numbers[index])):
+            numbers[index, place], end = integer(text, at)
+            if text[end] > SPACE:
+                raise ValueError("the block or warp is no number")
+            at = after_blanks(text, end)

@@ -45,7 +45,7 @@ def transfers(text: bytes) -> Rows:
     if match["base"] is None:
         # The count includes elements outside the tensor, whose addresses are not listed.
         words = _words(match["rest"])
-        listed = int((words.window(words.start, 2) == np.frombuffer(b"0x", np.uint8)).all(axis=1).sum())
+        listed = match["rest"].count(b" 0x")
         return _rows(_numbers(words, min(count, listed) if outside else count), size)
     start = int(match["base"], 16)
     base, pattern, patterns = _relative_rows(match["rest"], start % opcodes.BULK_BYTES, count, size, outside > 0)

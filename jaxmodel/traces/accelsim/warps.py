@@ -3,11 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+from numpy.typing import NDArray
 
 from jaxmodel.errors import InputError
+from jaxmodel.native.loops import native
 from jaxmodel.traces import opcodes
 from jaxmodel.traces.accelsim.decoder import WINDOW_BYTES, Decoder
-from jaxmodel.traces.arrays import bounds
 from jaxmodel.traces.rows import WARP_BITS, Runs, Unfinished
 from jaxmodel.traces.schema import LANES
 
@@ -16,6 +17,10 @@ Stream = Iterable[Runs | Unfinished]
 
 def is_ending(opcode: str) -> bool:
     return opcodes.mnemonic(opcode) in ("EXIT", "KILL")
+
+
+def _is_copy(opcode: str) -> bool:
+    return opcodes.mnemonic(opcode) == "LDGSTS"
 
 
 def with_copies_once(stream: Stream, decoder: Decoder, always_twice: bool) -> Iterator[Runs | Unfinished]:
@@ -29,7 +34,7 @@ def with_copies_once(stream: Stream, decoder: Decoder, always_twice: bool) -> It
             yield from held
             yield runs
             return
-        copies = decoder.code.where(lambda opcode: opcodes.mnemonic(opcode) == "LDGSTS")
+        copies = decoder.code.where(_is_copy)
         if copies.any() and len(runs.warp):
             runs = Runs.join([held.pop(), runs]) if held else runs.merged()
             dropped = _first_of_two(runs, copies, None if always_twice else decoder.header.shared_base)
@@ -58,27 +63,34 @@ def _first_of_two(runs: Runs, copies: np.ndarray, shared_base: int | None) -> np
 
 def ending_once(stream: Stream, decoder: Decoder, source: str) -> Iterator[Runs | Unfinished]:
     """Refuse a thread that runs after its EXIT, as where two traces were written into one file."""
-    last_warp, last_ended = -1, 0
+    warp, ended = -1, 0
     for runs in stream:
-        if isinstance(runs, Runs) and len(runs.warp):
-            warp, length, (code, mask, *_) = runs.merged()
-            # Cut each warp after every EXIT. A lane ends once, so the sum of the masks so far is their union.
-            firsts, exits = bounds(length)[:-1], np.flatnonzero(decoder.code.where(is_ending).take(code))
-            cuts = np.zeros(len(code) + 1, bool)
-            cuts[firsts] = cuts[exits + 1] = True
-            starts = np.flatnonzero(cuts[:-1])
-            owner = np.searchsorted(firsts, starts, "right") - 1
-            before = bounds(mask[exits].astype(np.int64))
-            ended = before[np.searchsorted(exits, starts)] - before[np.searchsorted(exits, firsts)][owner]
-            ended += last_ended * (warp[owner] == last_warp)
-            lanes = np.minimum(decoder.header.launch.threads - LANES * (warp[owner] & (1 << WARP_BITS) - 1), LANES)
-            late = (np.bitwise_or.reduceat(mask, starts) & ended != 0) | (ended == (1 << lanes) - 1)
-            if late.any():
-                block, number = divmod(int(warp[owner[late.argmax()]]), 1 << WARP_BITS)
+        if isinstance(runs, Runs):
+            columns = runs.warp, runs.length, runs.steps.code, runs.steps.mask
+            warp, ended, is_late = _ended(
+                *columns, decoder.code.where(is_ending), decoder.header.launch.threads, warp, ended
+            )
+            if is_late:
+                block, number = divmod(warp, 1 << WARP_BITS)
                 raise InputError(
                     f"{source}: warp {number} of block {block:,} has instructions after its EXIT, which no GPU runs; "
                     "the file may hold two traces, so trace it again into an empty folder"
                 )
-            last_warp = int(warp[-1])
-            last_ended = int(ended[-1] + before[-1] - before[np.searchsorted(exits, starts[-1])])
         yield runs
+
+
+@native
+def _ended(
+    warps: NDArray, lengths: NDArray, code: NDArray, mask: NDArray, ends: NDArray, threads: int, warp: int, ended: int
+) -> tuple[int, int, bool]:
+    """From one warp and its lanes that have ended to the last, or to the first in which one of those runs again."""
+    first = 0
+    for run in range(len(warps)):
+        warp, ended = warps[run], ended * (warps[run] == warp)
+        everyone = (1 << min(threads - LANES * (warp % (1 << WARP_BITS)), LANES)) - 1
+        for step in range(first, first + lengths[run]):
+            if mask[step] & ended or ended == everyone:
+                return warp, ended, True
+            ended |= mask[step] * ends[code[step]]
+        first += lengths[run]
+    return warp, ended, False

@@ -40,4 +40,4 @@ def read(place: Place | None, block: int) -> Records:
     for part in parsed(place, parse) if place else ():
         parts.append(part)
         check_block(sum(part.nbytes for part in parts), block, place.name if place else "")
-    return Records(list(names), Steps.join(parts or [Steps.empty()]))
+    return Records(list(names), Steps.join(parts or [Steps.blank()]))
