@@ -67,7 +67,7 @@ def _unflatten(kind: Any, words: Iterator[Value]) -> Any:
 
 @cache
 def _compiled(function: Callable[..., Any], types: tuple) -> tuple[Callable[[int], int], Faults, int]:
-    faults, results = Faults(function.__name__), []
+    faults, results = Faults(function.__name__), list[Value]()
 
     def write(address: Value) -> Value:
         words, places = Array(address, I64), count()

@@ -102,11 +102,9 @@ class Steps(NamedTuple):
     @staticmethod
     def blank(steps: int = 0, accesses: int = 0, patterns: int = 0) -> "Steps":
         """To be filled in."""
-        return Steps(
-            *(np.empty(steps, kind) for kind in (np.int32, np.uint32)),
-            *(np.empty(accesses, kind) for kind in (np.int64, np.int64, np.int32)),
-            np.empty((patterns, LANES + 1), np.int64),
-        )
+        code, mask = np.empty(steps, np.int32), np.empty(steps, np.uint32)
+        step, base, pattern = (np.empty(accesses, kind) for kind in (np.int64, np.int64, np.int32))
+        return Steps(code, mask, step, base, pattern, np.empty((patterns, LANES + 1), np.int64))
 
     @property
     def nbytes(self) -> int:
