@@ -123,4 +123,4 @@ def _report(run: "Run", gpu: "Gpu", scale: float, model: str, warm: bool, top: i
     if run.traces:
         show(*prediction_view(summary, top))
     if parts:
-        show(f"copies      not in that time: {'; '.join(parts)}")
+        show("", f"copies      not in that time: {'; '.join(parts)}")

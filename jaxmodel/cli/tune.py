@@ -8,7 +8,7 @@ import typer
 
 import jaxmodel as jm
 from jaxmodel.cli.launching import Launching
-from jaxmodel.cli.options import Hardware, Json, Model, Scale, split_assignment
+from jaxmodel.cli.options import Json, Model, Scale, Settings, changes_in, split_assignment
 from jaxmodel.cli.output import print_json, progress_bar, show
 
 PARAM_HELP = "a,b,c or low:high:step; 32:256:x2 doubles. A macro, or a template argument if --kernel names it."
@@ -17,7 +17,8 @@ PARAM_HELP = "a,b,c or low:high:step; 32:256:x2 doubles. A macro, or a template 
 def command(
     source: Annotated[str, typer.Argument(metavar="SOURCE", help="A CUDA C++ file.")],
     launching: Launching,
-    hardware: Hardware,
+    gpu_name: Annotated[str, typer.Option("--gpu", metavar="GPU", help="The GPU to compile and predict for.")] = "h100",
+    settings: Settings = None,
     params: Annotated[list[str] | None, typer.Option("--param", metavar="NAME=VALUES", help=PARAM_HELP)] = None,
     restrict: Annotated[
         list[str] | None, typer.Option(metavar="CONDITION", help="Only where it holds: 'X*Y <= 1024'. Repeatable.")
@@ -41,7 +42,7 @@ def command(
     top: Annotated[int, typer.Option(min=0, metavar="N", help="List the N best; 0 lists all.")] = 5,
     as_json: Json = False,
 ) -> None:
-    """Rank a kernel's variants, for an H100 unless --gpu says otherwise. Needs no GPU.
+    """Rank a kernel's variants. Needs no GPU.
 
     Lengths and numbers may be expressions of the parameters, as in --grid 4096/TILE. An interrupted run goes on from
     where it stopped when it is run again.
@@ -54,7 +55,7 @@ def command(
     options: dict[str, Any] = launching.keywords()
     options |= {"params": values, "restrict": restrict or (), "samples": samples, "scale": scale}
     options |= {"variants": variants, "shared": shared, "check": check, "tolerance": tolerance, "output": output}
-    gpu = hardware.load()
+    gpu = jm.gpu(gpu_name).set(changes_in(settings, "--set"))
     with jm.cluster(cluster) if cluster else nullcontext() as executor, progress_bar("Tuning") as progress:
         table = jm.tune(source, gpu=gpu, model=model, warm=warm, executor=executor, progress=progress, **options)
     if as_json:

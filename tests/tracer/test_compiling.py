@@ -107,3 +107,15 @@ def test_what_is_left_out(line, left):
         line if left is None else left,
         "int after;",
     ]
+
+
+def test_a_file_that_flags_include_sees_the_macros(tmp_path):
+    (tmp_path / "first.h").write_text("#ifndef N\n#define N 1\n#endif\nconstexpr int TWICE = 2 * N;\n")
+    source, out = "__global__ void k(int* out) { *out = TWICE; }", np.zeros(1, np.int32)
+    jm.trace(source, args=[out], defines={"N": 4}, flags=["-include", str(tmp_path / "first.h")])
+    assert out[0] == 8
+
+
+def test_a_function_of_another_file_is_named():
+    with pytest.raises(jm.InputError, match=r"calls other\(int\), which another file defines"):
+        jm.trace("__device__ int other(int);\n__global__ void k(int* x) { *x = other(*x); }", args=["ones:int:1"])

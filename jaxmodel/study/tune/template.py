@@ -20,6 +20,7 @@ _WORD = re.compile(r"\b[A-Za-z_]\w*")
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([^">\n]+)', re.MULTILINE)
 _CONSTANT = re.compile(r"\bconst(?:expr)?\s[\w \t:]*?\b(\w+)\s*=[^=;{}()<>]*;")
+_CONDITIONAL = re.compile(r"^[ \t]*#[ \t]*if.*?^[ \t]*#[ \t]*endif", re.MULTILINE | re.DOTALL)
 _DIRECTIVE = re.compile(r"^[ \t]*#[ \t]*(if\w*|endif|define|undef)\b[ \t]*(\w*)", re.MULTILINE)
 
 
@@ -45,7 +46,7 @@ class Template:
         self.call = resolved(
             call._replace(args=[*map(argument, call.args)] if isinstance(call.args, list | tuple) else call.args), seed
         )
-        self.texts = [triton_launch.source_text(call.program)] if self.is_triton else _sources(call)
+        self.texts = {"": triton_launch.source_text(call.program)} if self.is_triton else _sources(call)
         self.of_the_code = list(names) if self.is_triton else self._macros(names)
 
     def filled(self, variant: Variant) -> Call:
@@ -66,28 +67,34 @@ class Template:
 
     def _macros(self, names: Sequence[str]) -> list[str]:
         """All but the parameters of its templates, whose declarations a macro would break."""
-        call, text = self.call, _COMMENT.sub(" ", "\n".join(self.texts))
-        if compiler.is_ptx(text) or "\0" in text:  # already compiled
-            text = ""
-        in_kernel = set(_WORD.findall(call.kernel or ""))
+        call = self.call
+        is_compiled = any(compiler.is_ptx(text) or "\0" in text for text in self.texts.values())
+        files = {} if is_compiled else {file: _COMMENT.sub(" ", text) for file, text in self.texts.items()}
+        text, in_kernel = "\n".join(files.values()), set(_WORD.findall(call.kernel or ""))
         declared = {*re.findall(r"(\w+)\s*(?:=[^,]*)?,", ",".join(re.findall(r"\btemplate\s*<([^>]*)>", text)) + ",")}
+        macros = [name for name in names if files and name not in declared & in_kernel]
+        for file, content in files.items():
+            _require_open(file, content, macros)
         expressions = [x for x in (call.grid, call.block, call.shared, *call.args) if isinstance(x, Expression)]
         in_launch = in_kernel.union(*(expression.names for expression in expressions))
         in_code = {*_WORD.findall(" ".join([text, *map(str, call.options.defines.values())]))}
-        if fixed := sorted(_always_defined(text).intersection(names)):
-            raise InputError(
-                f"the source defines {fixed[0]} itself, so every variant would get that value; "
-                f"put its #define between #ifndef {fixed[0]} and #endif"
-            )
-        macros = [name for name in names if text and name not in declared & in_kernel]
-        if fixed := sorted({*_CONSTANT.findall(_outside_conditions(text))}.intersection(macros)):
-            raise InputError(
-                f"the source declares {fixed[0]} as a constant, and a parameter is a macro or a template argument; "
-                f"write `#ifndef {fixed[0]}`, `#define {fixed[0]} ...` and `#endif` in its place"
-            )
         if unused := [name for name in names if name not in in_launch | in_code]:
             logging.getLogger("jaxmodel").warning(f"neither the source nor the launch names {first_few(unused)}")
         return macros
+
+
+def _require_open(file: str, text: str, macros: list[str]) -> None:
+    """A file must leave the values of these to the compiler's command."""
+    if fixed := sorted(_always_defined(text).intersection(macros)):
+        raise InputError(
+            f"{file}: defines {fixed[0]} itself, so every variant would get that value; "
+            f"put its #define between `#ifndef {fixed[0]}` and `#endif`"
+        )
+    if fixed := sorted({*_CONSTANT.findall(_CONDITIONAL.sub("", text))}.intersection(macros)):
+        raise InputError(
+            f"{file}: declares {fixed[0]} as a constant, and a parameter is a macro or a template argument; "
+            f"make it a #define between `#ifndef {fixed[0]}` and `#endif`"
+        )
 
 
 def _in_cpp(value: Any) -> str:
@@ -109,22 +116,17 @@ def _always_defined(text: str) -> set[str]:
     return found
 
 
-def _outside_conditions(text: str) -> str:
-    """Roughly: without what lies between an #if and the next #endif."""
-    return re.sub(r"(?ms)^[ \t]*#[ \t]*if.*?^[ \t]*#[ \t]*endif", "", text)
-
-
-def _sources(call: Call) -> list[str]:
-    """The program, and the headers that it includes from its own folder or from those of -I."""
+def _sources(call: Call) -> dict[str, str]:
+    """By name: the program, and the headers that it includes from its own folder or from those of -I."""
     source, content = compiler.read(call.program)
     folders = [Path(source).parent, *map(Path, call.options.includes)]
-    pending, seen, texts = [(folders[0], decode(content))], set(), []
+    texts, pending, seen = {source: decode(content)}, [source], set()
     while pending:
-        home, text = pending.pop()
-        texts.append(text)
-        for path in (folder.expanduser() / name for name in _INCLUDE.findall(text) for folder in (home, *folders)):
+        homes = Path(file := pending.pop()).parent, *folders
+        for path in (home.expanduser() / name for name in _INCLUDE.findall(texts[file]) for home in homes):
             with suppress(OSError, ValueError):
                 if path.is_file() and path.resolve() not in seen:
                     seen.add(path.resolve())
-                    pending.append((path.parent, decode(compiler.read(path)[1])))
+                    texts[str(path)] = decode(compiler.read(path)[1])
+                    pending.append(str(path))
     return texts

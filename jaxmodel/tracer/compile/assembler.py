@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from jaxmodel.errors import InputError
+from jaxmodel.names import demangle
 from jaxmodel.tracer.compile import toolkit
 from jaxmodel.traces.architectures import Architecture
 
@@ -53,6 +54,11 @@ def refusal(log: str, architecture: Architecture, source: str) -> str:
     line = f" line {found[1]} of" if found and found[1] else ""
     cause = found[2] if found else " ".join(log.split())[:300]
     remedy = "; choose another --gpu" if "target" in cause else ""
+    if missing := re.match(r"Unresolved extern function '(.*)'", cause):
+        return (
+            f"{source}: calls {demangle(missing[1])}, which another file defines; "
+            "give a .cu file that has an #include for each of the two"
+        )
     return f"{source}:{line} the PTX does not assemble for sm_{architecture.version}: {cause}{remedy}"
 
 

@@ -70,12 +70,12 @@ class Translator:
         if self.flags and not self.has_gcc:
             raise InputError("compiler flags go to nvcc, which needs g++ installed")
         self.folders = [str(Path(name).expanduser().resolve()) for name in (Path(source).parent, *options.includes)]
-        macros = "".join(
+        self.macros = "".join(
             f"#define {name} {int(value) if isinstance(value, bool) else value}\n"
             for name, value in options.defines.items()
         )
         quotable = re.sub(r'["\\\n]', "_", source)
-        self.text = f'#line 1 "-D"\n{macros}#line 1 "{quotable}"\n{text}\n'
+        self.text = f'#line 1 "-D"\n{self.macros}#line 1 "{quotable}"\n{text}\n'
         self.options = ["-lineinfo", "-w", *["--use_fast_math"] * options.fast_math]
         self.standards = [[]] if any(re.match("--?std", flag) for flag in self.flags) else [[s] for s in STANDARDS]
         self.absent: list[str] = []  # the headers of libraries that are not installed
@@ -140,9 +140,11 @@ class Translator:
     def _nvcc(self, text: str, extra: list[str]) -> Result:
         """With `-E`, the result's `ptx` is the preprocessed text."""
         # nvcc hands its arguments to a shell, so the names of files reach it only in the text and the environment.
-        flags = _without_includes(self.flags) if host_code.ALREADY_EXPANDED in extra else self.flags
         with tempfile.TemporaryDirectory() as name:
-            folder = Path(name)
+            folder, flags = Path(name), _without_includes(self.flags)
+            if flags != self.flags and host_code.ALREADY_EXPANDED not in extra:  # such files need the macros too
+                (folder / "macros.h").write_text(self.macros, encoding="utf-8")
+                flags = ["-include", str(folder / "macros.h"), *self.flags]
             (folder / "program.cu").write_text(text, encoding="utf-8")
             for header in self.absent:
                 host_code.write_stand_in(folder / "absent" / header)

@@ -57,7 +57,8 @@ def from_sources(sources: Sequence[str], flags: str, architecture: Architecture,
 
 
 def by_command(command: str, flags: str, architecture: Architecture, folder: Path) -> None:
-    """Run a shell command, such as `make -B`, for which `folder` is the CUDA toolkit. Its output is not a result."""
+    """Run a shell command, such as `make -B`, with a CUDA toolkit laid out in `folder`. Its output is no result."""
+    (folder := folder / "cuda").mkdir()  # by this name, the lines of its headers are told from the user's
     libraries, nvcc = _libraries(folder, command), folder / "bin" / "nvcc"
     for part in ("include", "nvvm"):
         (folder / part).symlink_to(toolkit.root() / part)
@@ -72,7 +73,8 @@ def by_command(command: str, flags: str, architecture: Architecture, folder: Pat
 
     environment = {**os.environ, "CUDA_HOME": str(folder), "CUDA_PATH": str(folder), "CUDACXX": str(nvcc)}
     headers = dict.fromkeys(("C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH"), folder / "include")
-    for name, first in {"PATH": nvcc.parent, "LIBRARY_PATH": libraries, **headers}.items():
+    linked = dict.fromkeys(("LIBRARY_PATH", "CMAKE_LIBRARY_PATH"), libraries)
+    for name, first in {"PATH": nvcc.parent, **headers, **linked}.items():
         environment[name] = joined(os.pathsep, first, os.environ.get(name))
     environment["NVCC_APPEND_FLAGS"] = joined(" ", os.environ.get("NVCC_APPEND_FLAGS"), flags, *_FLAGS)
     if status := subprocess.run(command, shell=True, env=environment, stdout=_STANDARD_ERROR, check=False).returncode:
