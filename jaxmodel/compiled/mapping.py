@@ -4,7 +4,7 @@ never reused for a function that has changed."""
 import uuid
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache
 from typing import Any
 
 import jax
@@ -91,31 +91,33 @@ def mapped(function: Callable[..., Any], arguments: tuple[Any, ...], *settings: 
     If the function and its settings are wholly the package's own, their source tells whether an earlier run's code
     still holds. Anything else can read any global, so unless it is `pinned` it is traced at each call.
     """
-    inputs, structure = jax.tree.flatten(arguments)
-    types = tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in inputs)
-    signature = [(x.shape, x.dtype.str) for x in inputs], jax.enable_x64.value
+    inputs, structure = jax.tree.leaves(arguments), jax.tree.structure(arguments)
 
     @cache
     @own_conventions()
     def trace() -> tuple[ClosedJaxpr, Types, Any]:
         def flat(*leaves: jax.Array) -> Any:
-            return function(*structure.unflatten(leaves), *map(unpinned, settings))
+            return function(*jax.tree.unflatten(structure, leaves), *map(unpinned, settings))
 
-        jaxpr, shapes = jax.make_jaxpr(flat, return_shape=True)(*types)
+        jaxpr, shapes = jax.make_jaxpr(flat, return_shape=True)(*inputs)
         outputs, results = jax.tree.flatten(shapes)
-        return jaxpr, tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in outputs), results
+        return jaxpr, _types(outputs), results
 
     def own(key: str) -> Mapped:
         outputs, results = remembered(("results", key), lambda: trace()[1:])
-        return Mapped(Routine(key, types, outputs, lambda: trace()[0]), results)
+        return Mapped(Routine(key, _types(inputs), outputs, lambda: trace()[0]), results)
 
     def users() -> Mapped:
         jaxpr, outputs, results = trace()
-        return Mapped(Routine(None, types, outputs, lambda: jaxpr), results)
+        return Mapped(Routine(None, _types(inputs), outputs, lambda: jaxpr), results)
 
     pins = tuple(setting for setting in settings if isinstance(setting, Pinned))
     known = describe((function, structure, [None if isinstance(each, Pinned) else each for each in settings]))
     if not known:
         return users()
-    key = key_of(known, signature)
-    return _LOADED.get((key, pins), users if pins else partial(own, key))
+    label = known, tuple((x.shape, x.dtype) for x in inputs), jax.enable_x64.value
+    return _LOADED.get((label, pins), users if pins else lambda: own(key_of(label)))
+
+
+def _types(arrays: list[Any]) -> Types:
+    return tuple(jax.ShapeDtypeStruct(x.shape, x.dtype) for x in arrays)

@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -121,20 +121,26 @@ class Graph:
         return self.add(Node(operation, dtype, operands))
 
 
-def needed(nodes: dict[int, Node] | list[Node], results: Iterable[int]) -> dict[int, Node]:
-    """The nodes that these results depend on, in their order."""
-    found, waiting = set(), list(results)
-    while waiting:
-        if (place := waiting.pop()) not in found:
-            found.add(place)
-            waiting += nodes[place].operands
-    return {place: nodes[place] for place in sorted(found)}
+def needed(nodes: Mapping[int, Node] | list[Node], results: Iterable[int]) -> dict[int, Node]:
+    """The nodes that these results depend on, depth first: each is made just before its first use, while it can
+    still stay in a register."""
+    found: dict[int, Node] = {}
+    path = [(-1, iter(results))]
+    while path:
+        for operand in path[-1][1]:
+            if operand not in found:
+                path.append((operand, iter(nodes[operand].operands)))
+                break
+        else:
+            if (place := path.pop()[0]) >= 0:
+                found[place] = nodes[place]
+    return found
 
 
 class Unrolled(NamedTuple):
     """A function from arrays to arrays."""
 
-    nodes: dict[int, Node]
+    nodes: dict[int, Node]  # each after its operands
     results: list[list[int]]  # the nodes of each, in C order
 
     def only(self, chosen: Iterable[int]) -> "Unrolled":

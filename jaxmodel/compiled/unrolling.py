@@ -3,6 +3,7 @@ operation that only moves data leaves nothing to run."""
 
 from collections.abc import Callable, Sequence
 from functools import partial, reduce
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from jax.lax import RoundingMethod
 from jaxmodel.compiled import indexing
 from jaxmodel.compiled.conventions import is_concrete
 from jaxmodel.compiled.indexing import CannotUnrollError
-from jaxmodel.compiled.scalars import OPERATIONS, Graph, Node, Unrolled
+from jaxmodel.compiled.scalars import OPERATIONS, Graph, Node, Unrolled, needed
 from jaxmodel.native.values import BOOL, F32, F64, I32, I64
 
 MOST_NODES = 200_000  # ten times the model's; beyond it, arrays are large enough for XLA
@@ -30,7 +31,7 @@ def unroll(jaxpr: ClosedJaxpr) -> Unrolled | None:
             results = [result.ravel().tolist() for result in _run(graph, jaxpr, *arguments)]
     except CannotUnrollError:
         return None
-    return Unrolled(dict(enumerate(graph.nodes)), results).only(range(len(results)))
+    return Unrolled(needed(graph.nodes, chain(*results)), results)
 
 
 def _checked(aval: Any) -> np.dtype:

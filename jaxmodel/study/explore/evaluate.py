@@ -1,8 +1,6 @@
 """Predicts many designs at once. Sweeps, sensitivity and optimize all go through a `Study`."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from functools import partial
 from operator import itemgetter
 from typing import Any
 
@@ -16,6 +14,7 @@ from jaxmodel.model.interval import distance_from_measured
 from jaxmodel.model.predict import chosen_model, one_of_each, predictor
 from jaxmodel.model.prediction import Prediction, Traffic
 from jaxmodel.profiles.profile import Profile
+from jaxmodel.profiles.schema import Arrays
 from jaxmodel.study.explore.axes import Columns
 from jaxmodel.study.explore.cautions import LAUNCH_KEYS, is_starved, launch_share
 from jaxmodel.study.explore.objective import Totals
@@ -63,20 +62,27 @@ class Study:
     def evaluate(self, designs: Columns) -> Columns:
         """Outputs by name, with a row for each design and, if `per_kernel`, a column for each kernel.
 
-        Those of `Totals.whole` are always of the whole mix. `bottleneck` indexes `bottleneck_names()`.
+        Those of `Totals.whole`, and `distance`, are always of the whole mix. `bottleneck` indexes `bottleneck_names()`.
         """
         KEYS.update((key.name, key) for key in self.users_keys if key.name not in KEYS)
         varied = {name: np.asarray(values, np.float32) for name, values in designs.items() if name in KEYS}
-        total, width = max(map(np.size, designs.values())), self.tile[1]
-        batches = []
+        gpu, arrays = replace(self.gpu, is_limited=self.is_limited(designs)), self.profile.arrays
+        model = predictor(arrays, gpu, self.model, self.warm)
+        keys, needed = sorted(model.places.time_shares), model.only(self._needed)
+        distance = mapped(distance_from_measured, one_of_each(arrays, gpu)[1:])
+        total, (height, width), batches = max(map(np.size, designs.values())), self.tile, []
         for start in range(0, total, width):
             # Never one design alone, so that the same code serves every batch.
             chosen = np.arange(start, max(min(start + width, total), start + 2))[:, None]
-            gpu = self.gpu.set({name: values.take(chosen, mode="clip") for name, values in varied.items()})
-            totals = Totals(self.geomean, self.per_kernel)
-            for kernels, outputs in self._tiles(replace(gpu, is_limited=self.is_limited(designs)), len(chosen)):
+            batch = gpu.set({name: values.take(chosen, mode="clip") for name, values in varied.items()})
+            batch = replace(batch, is_limited=gpu.is_limited)
+            totals = Totals(self.geomean, self.per_kernel, keys)
+            for first in range(0, len(self.profile), height):
+                kernels = slice(first, first + height)
+                tile = jax.tree.map(itemgetter(kernels), arrays)
+                outputs = _outputs(tile, batch, needed.on_host(tile, batch, large=self.is_large), len(chosen))
                 totals.add(self.weights[kernels], outputs)
-            batches.append(totals.result())
+            batches.append(totals.result() | {"distance": np.broadcast_to(distance.on_host(batch), chosen.shape)[:, 0]})
         return {name: np.concatenate([batch[name] for batch in batches])[:total] for name in batches[0]}
 
     def is_limited(self, designs: Columns) -> bool:
@@ -85,26 +91,6 @@ class Study:
     def evaluate_own(self, keys: list[str]) -> Columns:
         """The GPU as it is, through the function that serves designs of these keys."""
         return self.evaluate({name: np.array([float(self.gpu[name])]) for name in keys})
-
-    def _tiles(self, gpu: Gpu, designs: int) -> Iterator[tuple[slice, dict]]:
-        """Some kernels, and their outputs as [kernels, designs]."""
-        model = predictor(self.profile.arrays, gpu, self.model, self.warm)
-        keys, needed = sorted(model.places.time_shares), model.only(self._needed)
-        distance = mapped(distance_from_measured, one_of_each(self.profile.arrays, gpu)[1:]).on_host(gpu)
-        for first in range(0, len(self.profile), self.tile[0]):
-            kernels = slice(first, first + self.tile[0])
-            arrays = jax.tree.map(itemgetter(kernels), self.profile.arrays)
-            prediction, shape = needed.on_host(arrays, gpu, large=self.is_large), (designs, len(arrays.grid.blocks))
-            traffic = prediction.traffic
-            outputs = {
-                **{name: getattr(prediction, name) for name in _KEPT},
-                "l1_hit_rate": (traffic.l1_hit_rate, traffic.global_load_sectors + traffic.global_store_sectors),
-                "l2_hit_rate": (traffic.l2_hit_rate, traffic.l2_read_sectors + traffic.l2_write_sectors),
-                "starved": is_starved(arrays, gpu, prediction),
-                "launching": launch_share(prediction),
-                "distance": distance,
-            }
-            yield kernels, {"keys": keys} | jax.tree.map(partial(_by_kernel, shape=shape), outputs)
 
     def _needed(self, prediction: Prediction) -> Prediction:
         """One kernel's bottleneck is its own. That of a mix comes from each key's share."""
@@ -118,8 +104,17 @@ class Study:
         return Prediction._make(map(kept.get, Prediction._fields))
 
 
-def _by_kernel(figures: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    return (figures if figures.shape == shape else np.broadcast_to(figures, shape)).T
+def _outputs(arrays: Arrays, gpu: Gpu, prediction: Prediction, designs: int) -> dict:
+    """What `Totals` adds up, as [kernels, designs]."""
+    traffic, shape = prediction.traffic, (designs, len(arrays.grid.blocks))
+    outputs = {
+        **{name: getattr(prediction, name) for name in _KEPT},
+        "l1_hit_rate": (traffic.l1_hit_rate, traffic.global_load_sectors + traffic.global_store_sectors),
+        "l2_hit_rate": (traffic.l2_hit_rate, traffic.l2_read_sectors + traffic.l2_write_sectors),
+        "starved": is_starved(arrays, gpu, prediction),
+        "launching": launch_share(prediction),
+    }
+    return jax.tree.map(lambda each: (each if each.shape == shape else np.broadcast_to(each, shape)).T, outputs)
 
 
 def power_of_two(most: int) -> int:

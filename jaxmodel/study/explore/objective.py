@@ -28,14 +28,15 @@ class Totals:
     The bottleneck is the key with the largest share of the cost.
     """
 
-    def __init__(self, geomean: bool, per_kernel: bool) -> None:
+    def __init__(self, geomean: bool, per_kernel: bool, keys: Sequence[str]) -> None:
+        """`keys` are those that the model's bottleneck indexes."""
+        self.key_indices = np.array([*map(bottleneck_names().index, keys)], np.int16)
         self.geomean, self.per_kernel = geomean, per_kernel
         self.sums: dict[str, Any] = defaultdict(float)
         self.by_kernel: dict[str, list[np.ndarray]] = defaultdict(list)
 
     def add(self, weights: np.ndarray, outputs: dict[str, Any]) -> None:
-        """`outputs` holds arrays of [kernels, designs], each hit rate paired with its sectors, and the `keys` that a
-        bottleneck indexes."""
+        """`outputs` holds arrays of [kernels, designs], and each hit rate paired with its sectors."""
         sums, weights = self.sums, weights[:, None]
         seconds, joules = np.float64(outputs["seconds"]), np.float64(outputs["joules"])
         counts_for = np.broadcast_to(weights if self.geomean else weights * seconds, seconds.shape)
@@ -45,8 +46,6 @@ class Totals:
             sums[name] += figure.sum(0)
         for name in _SHARES_OF_COST:
             sums[name] += np.sum(counts_for * outputs[name], 0)
-        self.distance = outputs["distance"][0]
-        self.key_indices = np.array([*map(bottleneck_names().index, outputs["keys"])], np.int16)
         parts = {f"joules.{part}": outputs["energy"][part] for part in PARTS if part in outputs["energy"]}
         self.summed = ["cycles", "seconds", "joules", *parts]
         if self.per_kernel:
@@ -77,7 +76,7 @@ class Totals:
         return (
             {name: np.exp(cost / sums["weight"]) if self.geomean else cost for name, cost in costs.items()}
             | {name: sums[name] / sums["weight"] for name in _SHARES_OF_COST}
-            | {"mean_watts": sums["joules"] / sums["seconds"], "distance": self.distance}
+            | {"mean_watts": sums["joules"] / sums["seconds"]}
         )
 
     def result(self) -> dict[str, np.ndarray]:

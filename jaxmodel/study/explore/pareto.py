@@ -42,6 +42,11 @@ def pareto_front(table: pa.Table, figures: Sequence[str] = TIME_AND_AREA) -> pa.
     """Sorted by the first figure. Of equal rows the first is kept, and one that cannot launch never is."""
     points = np.stack([table[column_of(table, figure)].to_numpy() for figure in figures], axis=1)
     order = np.flatnonzero(np.isfinite(points).all(axis=1))
+    if len(figures) == 2 and len(order) > _BLOCK:  # the front of a sample beats nearly all, and spares sorting them
+        sample = order[:: len(order) // _BLOCK]
+        sample = sample[np.argsort(points[sample, 0])]
+        x, y = np.concatenate([[[-np.inf, np.inf]], points[sample[_improving(points[sample, 1])]]]).T
+        order = order[points[order, 1] <= y[np.searchsorted(x, points[order, 0], "right") - 1]]
     order = order[np.argsort(points[order, 0], kind="stable")]
     # Ties in the first figure could let a worse row in, so a second pass sorts the few that are left by all.
     for _ in range(2):

@@ -1,6 +1,7 @@
 """A sweep's rows: their columns, and the files that they stream to."""
 
 from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -72,7 +73,7 @@ class Digest:
 def rows(study: Study, designs: Columns, outputs: Columns, own: Columns) -> pa.Table:
     """A row for each design, or for each design and kernel. `own` is the outputs of the GPU as it is."""
     repeats = len(study.profile) if study.per_kernel else 1
-    designs = {name: np.repeat(values, repeats) for name, values in designs.items()}
+    designs = {name: np.repeat(values, repeats) for name, values in designs.items()} if repeats > 1 else designs
     columns = {name: _key_column(name, values) for name, values in designs.items()}
     if study.per_kernel:
         kernel = np.tile(np.arange(repeats), len(outputs["cost"]))
@@ -127,13 +128,18 @@ def write_tables(tables: Iterable[pa.Table], path: Path, suffix: str) -> None:
     first = next(stream)
     repetitive = [column.name for column in first.schema if not pa.types.is_floating(column.type)]
     with (
-        pyarrow.csv.CSVWriter(path, first.schema, write_options=pyarrow.csv.WriteOptions(quoting_header="none"))
-        if is_csv
-        else pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=repetitive)
-    ) as writer:
-        writer.write_table(first)
+        (
+            pyarrow.csv.CSVWriter(path, first.schema, write_options=pyarrow.csv.WriteOptions(quoting_header="none"))
+            if is_csv
+            else pyarrow.parquet.ParquetWriter(path, first.schema, use_dictionary=repetitive)
+        ) as writer,
+        ThreadPoolExecutor(1) as beside,
+    ):  # so that the next table is made while one is written
+        writing = beside.submit(writer.write_table, first)
         for table in stream:
-            writer.write_table(table)
+            writing.result()
+            writing = beside.submit(writer.write_table, table)
+        writing.result()
 
 
 def _for_csv(table: pa.Table) -> pa.Table:
@@ -157,7 +163,8 @@ def _key_column(name: str, values: np.ndarray) -> pa.Array:
 
 
 def _floats(values: np.ndarray) -> pa.Array:
-    return pa.array(values.astype(np.float64).ravel(), from_pandas=True)  # NaN becomes null
+    values = np.asarray(values, np.float64).ravel()
+    return pa.array(values, from_pandas=True) if np.isnan(values).any() else to_arrow(values)  # NaN becomes null
 
 
 def _names(indices: np.ndarray, names: Sequence[str]) -> pa.Array:
