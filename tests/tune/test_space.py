@@ -85,6 +85,15 @@ def test_a_bad_space_gets_one_line(parameters, restriction, cause):
         variants(parameters, None, restriction, None, 0)
 
 
+def test_a_decimal_comma_never_reaches_a_macro(tmp_path):
+    (path := tmp_path / "list.csv").write_text("X;A\n8;0,5\n16;0,125\n")
+    assert variants({}, path, [], None, 0) == [{"X": 8, "A": 0.5}, {"X": 16, "A": 0.125}]
+    for content in ('X,A\n8,"0,5"\n', "X;A\n8;1,125\n", "X,A\n8,n/a\n16,0.5\n"):
+        path.write_text(content)
+        with pytest.raises(InputError, match="line 2: A is"):
+            variants({}, path, [], None, 0)
+
+
 @pytest.mark.parametrize("cell", ["n/a", "#REF!", '"1,024"', "1.024"])
 def test_a_cell_that_a_spreadsheet_spoilt_is_refused(tmp_path, cell):
     (tmp_path / "list.csv").write_text(f"X,Y\n8,1\n{cell},2\n")

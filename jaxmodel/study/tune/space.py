@@ -11,9 +11,8 @@ import numpy as np
 import pyarrow as pa
 
 from jaxmodel.errors import InputError
-from jaxmodel.files import will_read
-from jaxmodel.study.tables.records import Header, find_headers, open_text, split_rows
 from jaxmodel.study.tune.expressions import Expression
+from jaxmodel.study.tune.lists import NAME, read_list, value_of
 
 Variant = dict[str, Any]
 
@@ -25,8 +24,6 @@ RESULTS = (
 )
 _MOST_DRAWN = 1 << 20  # from more combinations than that
 _BATCH = 1 << 16
-_TITLE_LINES = 100
-_NAME = re.compile(r"[A-Za-z_]\w*", re.ASCII)
 
 
 def variants(
@@ -72,7 +69,7 @@ def _check_names(names: list[str]) -> None:
     if not names:
         raise InputError("nothing to tune; give a parameter and its values, as in --param TILE=8,16,32")
     for name in names:
-        if not isinstance(name, str) or not _NAME.fullmatch(name):
+        if not isinstance(name, str) or not NAME.fullmatch(name):
             raise InputError(f"{name!r} cannot name a parameter; use letters, digits and underscores")
         if name in RESULTS:
             raise InputError(f"{name} names a column of the results; call the parameter something else")
@@ -93,7 +90,7 @@ def _values(name: str, given: Any) -> list[Any]:
 
 def _range_or_value(name: str, text: str) -> Sequence[Any]:
     if ":" not in text.replace("::", ""):
-        return [_value(text, name)]
+        return [value_of(text, name)]
     found = re.fullmatch(r"(-?\d{1,15}):(-?\d{1,15})(?::(x?)(\d{1,15}))?", text.replace(" ", ""), re.ASCII)
     low, high, step = (int(found[1]), int(found[2]), int(found[4] or 1)) if found else (0, 0, 0)
     if not found or low > high or step < 1 or (found[3] and (step < 2 or low < 1)):
@@ -103,78 +100,12 @@ def _range_or_value(name: str, text: str) -> Sequence[Any]:
     return range(low, high + 1, step)[: MOST_VARIANTS + 1]
 
 
-def _value(text: str, name: str) -> int | float | str:
-    """A number, or else the text that a macro gets: `float`, `true`."""
-    if not text or not text.isprintable():
-        raise InputError(f"{name} has a value that is empty, or spans lines")
-    if re.fullmatch(r"[-+]?\d{1,18}", text, re.ASCII):
-        return int(text)
-    return float(text) if re.fullmatch(r"[-+]?(\d+\.\d*|\.\d+|\d+(?=e))(e[-+]?\d+)?", text, re.I | re.A) else text
-
-
 def _columns(listed: Any) -> dict[str, list[Any]]:
     """From a file, a table, or a dictionary for each variant. The results of an earlier run are left out."""
     if isinstance(listed, str | Path):
-        listed = _read(listed)
+        listed = read_list(listed, MOST_VARIANTS, ignored=RESULTS)
     rows = listed.to_pylist() if isinstance(listed, pa.Table) else list(listed)
     names = [name for name in dict.fromkeys(chain.from_iterable(rows)) if name not in RESULTS]
     if not names:
         raise InputError("the list of variants is empty; it needs a column for each parameter, and a row a variant")
     return {name: [row.get(name) for row in rows] for name in names}
-
-
-def _read(path: str | Path) -> Any:
-    import pyarrow.parquet
-
-    will_read(path)
-    if Path(path).suffix.lower() in (".parquet", ".pq"):
-        try:
-            return pyarrow.parquet.read_table(path)
-        except (OSError, pa.ArrowInvalid):
-            raise InputError(f"{path}: is missing, or no Parquet file") from None
-    with open_text(path) as stream:
-        top = list(islice(stream, _TITLE_LINES))
-        header = _header(top)
-        with split_rows(chain(top, stream), header, labelled=True) as reader:
-            numbered = ((header.lines_above + reader.line_num, [*map(str.strip, cells)]) for cells in reader)
-            lines = list(islice((line for line in numbered if any(line[1])), 1, MOST_VARIANTS + 2))
-        if len(lines) > MOST_VARIANTS:
-            raise InputError(f"has over {MOST_VARIANTS:,} rows, which is the limit")
-        rows = {line: _row(header.headings, cells, line) for line, cells in lines}
-        _require_whole_numbers(rows)
-        return list(rows.values())
-
-
-def _header(top: list[str]) -> Header:
-    """The first of the lines that hold the most names, and nothing else. A title has fewer, or spaces between them."""
-    found = find_headers(enumerate(top), lambda headings: all(map(_NAME.fullmatch, filter(None, headings))))
-    found = [h for h in found if h.separator != " " or re.match(r"\s*-?\d", "".join(top[h.lines_above + 1 :][:1]))]
-    found += [Header(index, ",", [name]) for index, line in enumerate(top) if _NAME.fullmatch(name := _bare(line))]
-    if not found:
-        raise InputError("no line names the parameters; write a header, and then a row for each variant")
-    return max(found, key=lambda header: sum(map(bool, header.headings)))
-
-
-def _require_whole_numbers(rows: dict[int, Variant]) -> None:
-    """Among whole numbers, `n/a`, `1,024` or `1.024` is a spreadsheet's doing, and no value for a macro."""
-    of_numbers = {name for row in rows.values() for name, value in row.items() if isinstance(value, int)}
-    for line, row in rows.items():
-        for name in of_numbers:
-            if isinstance(row[name], str) or re.fullmatch(r"[1-9]\d*\.\d{3}", str(row[name])):
-                raise InputError(f"line {line}: {name} is {row[name]!r}, among whole numbers; write plain digits")
-
-
-def _bare(line: str) -> str:
-    return line.strip().strip('"')
-
-
-def _row(headings: list[str], cells: list[str], line: int) -> Variant:
-    if any(cells[len(headings) :]):
-        raise InputError(f"line {line}: more cells than headings")
-    pairs = zip(headings, chain(cells, [""] * len(headings)), strict=False)
-    # A spreadsheet may have made 16.0 or 16,00 of 16.
-    return {
-        name: _value(re.sub(r"^(-?\d+)[.,]0+$", r"\1", cell), f"line {line}: {name}")
-        for name, cell in pairs
-        if name and name not in RESULTS
-    }
