@@ -1,14 +1,18 @@
 """The options that `sweep`, `sensitivity` and `optimize` share."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from jaxmodel.cli.options import split_assignment
 from jaxmodel.errors import InputError
+
+if TYPE_CHECKING:
+    from jaxmodel.hardware.gpu import Gpu
 
 Seed = Annotated[int, typer.Option(min=0, metavar="N", help="Seed of the quasi-random designs.")]
 
@@ -17,9 +21,10 @@ def _in(unit: str) -> Callable[[str], float]:
     """Reads a positive number, with or without its unit."""
 
     def read(text: str) -> float:
-        if not (value := float(text.lower().replace("²", "2").strip().removesuffix(unit))) > 0:
-            raise typer.BadParameter(f"{text!r} is not above 0")
-        return value
+        with suppress(ValueError):
+            if (value := float(text.lower().replace("²", "2").strip().removesuffix(unit.lower()))) > 0:
+                return value
+        raise typer.BadParameter(f"{text!r} is no number of {unit} above 0")
 
     return read
 
@@ -39,7 +44,7 @@ class Budget:
         float | None, typer.Option(metavar="MM2", parser=_in("mm2"), help="The budget of estimated die area, in mm2.")
     ] = None
     max_power: Annotated[
-        float | None, typer.Option(metavar="WATTS", parser=_in("w"), help="The budget of the kernels' mean power.")
+        float | None, typer.Option(metavar="WATTS", parser=_in("W"), help="The budget of the kernels' mean power.")
     ] = None
 
     def options(self) -> dict[str, Any]:
@@ -48,6 +53,20 @@ class Budget:
     def in_words(self) -> str:
         limits = [f"{limit:g} {unit}" for limit, unit in ((self.max_area, "mm2"), (self.max_power, "W")) if limit]
         return f", within {' and '.join(limits)}" if limits else ""
+
+    def notes(self, gpu: "Gpu", own: Mapping[str, Any]) -> list[str]:
+        """What a reader of the result should know. `own` is the row of the GPU as it is."""
+        from jaxmodel.model.energy import power_is_estimate
+
+        notes = []
+        if self.max_power and power_is_estimate(gpu):
+            notes.append(f"power is an estimate, since no watts were measured on {gpu.name}")
+        if self.max_power and (own["watts"] or 0) > self.max_power:
+            notes.append(
+                f"speed-ups are over {gpu.name} at {own['watts']:,.0f} W; "
+                f"--set power.limit={self.max_power:g} holds it to the budget too"
+            )
+        return notes
 
 
 @dataclass(frozen=True)

@@ -15,21 +15,22 @@ if TYPE_CHECKING:
     from jaxmodel.study.calibrate.measurements import Measurement
 
 
-def _default_gpu(profile: "Profile", measured: "list[Measurement] | None") -> tuple[str, str]:
+def default_gpu(profile: "Profile", measured: "list[Measurement] | None") -> tuple[str, str]:
     """A shipped name, and why it was chosen."""
-    from jaxmodel.hardware.specs import name_of_card
+    from jaxmodel.hardware.specs import name_of_card, shipped_gpu
 
+    made_for = {kernel.launch.gpu for kernel in profile.kernels}
+    traced = made_for.pop() if len(made_for) == 1 and made_for <= {*jm.gpu_names()} else None
     if measured:
         from jaxmodel.study.calibrate.cards import card_of
 
         card = card_of(measured)
         if name := name_of_card(card.name):
             return name, f"since the card that was measured is {card.name}"
-        if card.capability:
-            return jm.nearest_gpu(card.capability).name, "the shipped GPU nearest to the card that was measured"
-    made_for = {kernel.launch.gpu for kernel in profile.kernels}
-    if len(made_for) == 1 and (name := made_for.pop()) and name in jm.gpu_names():
-        return name, "for which the trace was made"
+        if card.capability and not (traced and shipped_gpu(traced)["capability"] == card.capability):
+            return jm.nearest_gpu(card.capability).name, f"a guess: the measured card has capability {card.capability}"
+    if traced:
+        return traced, "for which the trace was made"
     if version := max(kernel.launch.sm_version for kernel in profile.kernels):
         return jm.nearest_gpu(version).name, "the shipped GPU nearest to the trace's"
     return "titanv", "PPT-GPU's own GPU, since the trace names none"
@@ -54,7 +55,7 @@ def load(
         warm = any(row.warm for row in measured or ())
     profile = traces.profile(executor, warm)
     if hardware.gpu is None:
-        name, reason = _default_gpu(profile, measured)
+        name, reason = default_gpu(profile, measured)
         gpu = hardware.load(name)
         warn(f"using {name}, {reason}; choose another with --gpu")
     closing_notes.extend(generation_caveats(profile, gpu))

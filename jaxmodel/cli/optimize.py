@@ -9,8 +9,10 @@ import jaxmodel as jm
 from jaxmodel.cli.exploring import Budget, Mix, Seed, varied
 from jaxmodel.cli.loading import load
 from jaxmodel.cli.options import Hardware, Json, Model, Plot, Traces, Warm
-from jaxmodel.cli.output import print_json, progress_bar, show
+from jaxmodel.cli.output import closing_notes, print_json, progress_bar, show
 from jaxmodel.files import will_write
+
+NOTED_GROWTH = 1.1
 
 
 def command(
@@ -52,7 +54,12 @@ def command(
         table = jm.optimize(profile, gpu, ranges, minimize=minimize, model=model, warm=warm, **limits, **options)
     best, (row,) = jm.apply_design(gpu, table), table.to_pylist()
     title = subject(profile.kernels, gpu.name)
-    baseline = jm.baseline(profile, gpu, model=model, warm=warm, **mix.options()) if plot or not as_json else {}
+    baseline = jm.baseline(profile, gpu, model=model, warm=warm, **mix.options())
+    closing_notes.extend(budget.notes(gpu, baseline))
+    if budget.max_area is None and row["area"] > NOTED_GROWTH * baseline["area"]:
+        closing_notes.append(
+            f"the best design's die is {row['area'] / baseline['area'] - 1:.0%} larger; --max-area limits it"
+        )
     if output:
         description = f"The design with the least {minimize} for {title}{budget.in_words()}"
         jm.write_spec(best, output, description=description, fitted_to="")

@@ -33,6 +33,12 @@ MeasuredWarm = Annotated[
         help="Whether caches stayed warm. Default: cold for Nsight Compute and tables, warm for nvprof and Accel-Sim.",
     ),
 ]
+Top = Annotated[
+    int | None,
+    typer.Option(
+        min=0, metavar="N", help="List the N longest kernels and launches; 0 lists all. Default: a screenful."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object and nothing else.")]
 
 
@@ -97,7 +103,10 @@ class TraceFiles:
 
 def _factor(text: str | float) -> float:
     """`8`, `x8` or `8x`."""
-    return float(str(text).strip().lower().removeprefix("x").removesuffix("x"))
+    try:
+        return float(str(text).strip().lower().removeprefix("x").removesuffix("x"))
+    except ValueError:
+        raise typer.BadParameter(f"{text!r} is no factor, such as 8") from None
 
 
 def _checked_factor(factor: float) -> float:

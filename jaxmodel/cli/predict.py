@@ -1,12 +1,8 @@
 """`jaxmodel predict`."""
 
-from typing import Annotated
-
-import typer
-
 import jaxmodel as jm
 from jaxmodel.cli.loading import load
-from jaxmodel.cli.options import Hardware, Json, Model, Plot, Traces, Warm
+from jaxmodel.cli.options import Hardware, Json, Model, Plot, Top, Traces, Warm
 from jaxmodel.cli.output import closing_notes, print_json, show
 
 
@@ -15,7 +11,7 @@ def command(
     hardware: Hardware,
     model: Model = "default",
     warm: Warm = False,
-    top: Annotated[int, typer.Option(min=0, metavar="N", help="List the N longest launches; 0 lists all.")] = 50,
+    top: Top = None,
     plot: Plot = None,
     as_json: Json = False,
 ) -> None:

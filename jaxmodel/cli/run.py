@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import jaxmodel as jm
-from jaxmodel.cli.options import Model, Scale, Settings, changes_in
+from jaxmodel.cli.options import Model, Scale, Settings, Top, changes_in
 from jaxmodel.cli.output import print_json, progress_bar, show, warn
 from jaxmodel.errors import InputError
 from jaxmodel.text import quantity
@@ -53,7 +53,7 @@ def command(
         ),
     ] = None,
     output: Annotated[Path | None, typer.Option("--output", "-o", metavar="FOLDER", help="Keep the traces.")] = None,
-    top: Annotated[int, typer.Option(min=0, metavar="N", help="List the N longest launches; 0 lists all.")] = 50,
+    top: Top = None,
     as_json: Annotated[
         bool, typer.Option("--json", help="Print one JSON object; the program's output goes to standard error.")
     ] = False,
@@ -96,7 +96,7 @@ def command(
         raise InputError(run.failure + f" (launches kept: {len(run):,})" * bool(run.traces))
 
 
-def _report(run: "Run", gpu: "Gpu", scale: float, model: str, warm: bool, top: int, as_json: bool) -> None:
+def _report(run: "Run", gpu: "Gpu", scale: float, model: str, warm: bool, top: int | None, as_json: bool) -> None:
     from jaxmodel.reports.caveats import caveats
     from jaxmodel.reports.prediction_tables import advised_in_view, prediction_view
     from jaxmodel.reports.records import Summary, summarize

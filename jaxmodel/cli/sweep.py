@@ -10,7 +10,7 @@ import jaxmodel as jm
 from jaxmodel.cli.exploring import Budget, Mix, Seed, varied
 from jaxmodel.cli.loading import load
 from jaxmodel.cli.options import Hardware, Model, Plot, Traces, Warm
-from jaxmodel.cli.output import progress_bar, show
+from jaxmodel.cli.output import closing_notes, progress_bar, show
 from jaxmodel.files import will_write
 
 VARY_HELP = "a,b,c or low:high:step; with --samples, low:high. KEY+KEY moves keys together. Repeatable."
@@ -65,9 +65,13 @@ def command(
             digest = jm.write_sweep(
                 profile, gpu, designs or varied(vary), output, executor=executor, progress=progress, **options
             )
-    show(*sweep_view(digest, str(output)))
+    title = subject(profile.kernels, gpu.name) + budget.in_words()
+    show(*sweep_view(digest, title, str(output)))
+    if not (plot or budget.max_power):
+        return
+    baseline = jm.baseline(profile, gpu, model=model, warm=warm, **mix.options())
+    closing_notes.extend(budget.notes(gpu, baseline))
     if plot:
-        marks = {"baseline": jm.baseline(profile, gpu, model=model, warm=warm, **mix.options()), **budget.options()}
+        marks = {"baseline": baseline, **budget.options()}
         axes = () if pareto else digest.axes
-        title = subject(profile.kernels, gpu.name)
         jm.plot_sweep(digest.for_plot(), plot, axes=axes, pareto=digest.figures, title=title, **marks)

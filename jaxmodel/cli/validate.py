@@ -20,9 +20,13 @@ def command(
     top: Annotated[int, typer.Option(min=0, metavar="N", help="List the N worst launches; 0 lists all.")] = 120,
     as_json: Json = False,
 ) -> None:
-    """Compare predictions with measurements."""
+    """Compare predictions with measurements.
+
+    It needs a trace of each measured kernel. `jaxmodel run --each 1 -o TRACE -- PROGRAM` makes those without a GPU.
+    """
     rows = jm.read_measurements(measured)
-    validation = jm.validate(*load(traces, hardware, measured=rows, warm=warm), rows, model=model, warm=warm)
+    profile, gpu = load(traces, hardware, measured=rows, warm=warm)
+    validation = jm.validate(profile, gpu, rows, model=model, warm=warm)
 
     from jaxmodel.reports.accuracy import pairing_notes, validation_view
 
@@ -36,3 +40,5 @@ def command(
         print_json(validation.to_dict())
     else:
         show(*validation_view(validation, top))
+        if not gpu.fitted_to and model == "default":
+            show(f"{gpu.name} is fitted to no measurements; `jaxmodel calibrate` fits it to these.")

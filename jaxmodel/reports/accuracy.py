@@ -15,7 +15,7 @@ from jaxmodel.study.calibrate.validation import Validation
 from jaxmodel.study.launches import Record, largest
 from jaxmodel.text import first_few, percent
 
-MOST_NOTES = 8
+MOST_NOTES = MOST_NAMED = 8
 
 
 def conditions(kernel: Record) -> str:
@@ -43,7 +43,7 @@ def pairing_notes(validation: Validation) -> list[str]:
     for kernel in validation.unpaired_traces:
         names["traces without a measurement"].append(kernel["short_name"])
     for row in validation.unpaired_measurements:
-        what = f"left out as {row['reason']}" if row["reason"] else "measurements without a trace"
+        what = f"left out as {row['reason']}" if row["reason"] else "measured launches without a trace"
         names[what].append(row["workload"] or short_name(row["name"]))
     notes = [f"{what}, {len(some):,}: {first_few(list(dict.fromkeys(some)), 10)}" for what, some in names.items()]
     if len(notes) > MOST_NOTES:
@@ -156,7 +156,8 @@ def calibration_view(calibration: Calibration) -> list[RenderableType]:
         fit = "fit of the times" if calibration.power else "fit"
         view += [line(f"The {fit} is no better than the start, which is kept: {calibration.kept_start}.", "bold"), ""]
     elif unsure := [p.key for p in calibration.parameters if not p.determined]:
-        view += [line(f"Not determined by these measurements, and left as they were: {first_few(unsure, 8)}"), ""]
+        named = ", ".join(unsure) if len(unsure) <= MOST_NAMED else f"the other {len(unsure)} keys"
+        view += [line(f"Not determined by these measurements, and left as they were: {named}."), ""]
     times = _fitted_times(calibration) if after.kernels else []
     if not (power := calibration.power):
         return [*view, *times]

@@ -52,7 +52,7 @@ def figure(path: str | Path, width: float, height: float) -> Iterator["Figure"]:
 
 
 def _round_ticks(axis: Any) -> None:
-    """On a logarithmic axis, whose limits are set: round numbers, as many as its span has room for."""
+    """Round numbers, as many as the axis has room for. The limits of a logarithmic one must be set."""
     from matplotlib.ticker import LogLocator, MaxNLocator, NullLocator
 
     if axis.get_scale() == "log":
@@ -60,6 +60,8 @@ def _round_ticks(axis: Any) -> None:
         decades = LogLocator(subs=(1, 2, 5) if high < 300 * low else (1,))
         axis.set_major_locator(MaxNLocator(5, steps=(1, 2, 5, 10)) if high < 5 * low else decades)
         axis.set_minor_locator(NullLocator())
+    else:
+        axis.set_major_locator(MaxNLocator(7, steps=(1, 2, 5, 10)))
 
 
 def ratio_axis(axis: Any, label: str) -> None:

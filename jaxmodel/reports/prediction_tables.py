@@ -17,9 +17,10 @@ from jaxmodel.text import counted, number, percent, quantity
 
 MOST_LINES, LEAST_LINE_SHARE = 5, 0.01
 MOST_KERNELS_ADVISED = 5
+MOST_ROWS, FEW_ROWS = 50, 10  # the few are launches that follow the totals by kernel
 
 
-def prediction_view(summary: Summary, top: int = 0) -> list[RenderableType]:
+def prediction_view(summary: Summary, top: int | None = None) -> list[RenderableType]:
     """One launch in full; or several as a row each (only the `top` longest), and their summed cycle stack."""
     how = f", {summary.model} model" * (summary.model != "default") + ", warm" * summary.warm
     time = f"{quantity(summary.seconds, 's')} ({likely(*summary.seconds_range)})"
@@ -29,7 +30,8 @@ def prediction_view(summary: Summary, top: int = 0) -> list[RenderableType]:
         (kernel,) = summary.records()
         return [*head, _stack_table(summary, letters=False), "", _facts(kernel), *_source_lines(kernel)]
     labels = launch_labels(summary.launches)
-    lists = [*_by_kernel(summary, top), *_launches(summary, labels, top)]
+    lists = _by_kernel(summary, MOST_ROWS if top is None else top)
+    lists += _launches(summary, labels, (FEW_ROWS if lists else MOST_ROWS) if top is None else top)
     return [*head, *lists, _stack_table(summary, letters=True), *_advice(summary, labels)]
 
 

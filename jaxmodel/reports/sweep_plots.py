@@ -26,6 +26,7 @@ Row = Mapping[str, Any]
 
 MOST_CURVES = 10
 MOST_TICKS = 9
+SPARSEST_GRID = 4  # cells for each design, of a heat map from which a budget has cut some
 LOG_SPAN = 8  # values that span this factor get a logarithmic axis
 _UNITS = {"area": "mm2", "power": "W", "energy": "J", "time": "s"}
 _MARKED = {"speedup", *(column for columns in FIGURES.values() for column in columns)}
@@ -62,8 +63,9 @@ def plot_sweep(
             _curves(chart, table, axes[0], leading[0], baseline)
         else:
             table, leading = _summed(table, leading)
-            if len(axes) == 2 and len(np.unique(leading[0])) * len(np.unique(leading[1])) == len(table):
-                _heat_map(chart, table, axes, leading, baseline)
+            cells, has_budget = math.prod(len(np.unique(each)) for each in leading), min(max_area, max_power) < math.inf
+            if len(axes) == 2 and len(table) <= cells <= len(table) * (SPARSEST_GRID if has_budget else 1):
+                _heat_map(chart, table, axes, leading, baseline, "over budget" if has_budget else "cannot launch")
             else:
                 figures = front_figures(pareto or True)
                 _front(chart, table, figures)
@@ -193,8 +195,9 @@ def _axis_label(axis: str) -> str:
 
 
 def _heat_map(
-    chart: "Axes", table: pa.Table, axes: Sequence[str], leading: list[np.ndarray], baseline: Row | None
+    chart: "Axes", table: pa.Table, axes: Sequence[str], leading: list[np.ndarray], baseline: Row | None, gaps: str
 ) -> None:
+    """`gaps` says why a design may have no time."""
     from matplotlib import colormaps
 
     (xs, column), (ys, row) = (np.unique(values, return_inverse=True) for values in leading)
@@ -203,7 +206,7 @@ def _heat_map(
     image = chart.imshow(grid, colormaps["viridis"].with_extremes(bad="#dddddd"), aspect="auto", origin="lower")
     scale = chart.figure.colorbar(image).ax.yaxis
     _label_axis(scale, table, "time")
-    scale.set_label_text(scale.get_label_text() + "; grey: cannot launch" * bool(np.isnan(grid).any()))
+    scale.set_label_text(scale.get_label_text() + f"; grey: {gaps}" * bool(np.isnan(grid).any()))
     keys = [KEYS[axis.split("+")[0]] for axis in axes]
     for side, axis, key, values in zip((chart.xaxis, chart.yaxis), axes, keys, (xs, ys), strict=True):
         ticks = np.arange(0, len(values), -(-len(values) // MOST_TICKS))

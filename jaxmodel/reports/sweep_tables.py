@@ -20,20 +20,29 @@ FRONT_ROWS = 12
 _FIGURE_NAMES = {"seconds": "time", "joules": "energy", "watts": "power"}
 
 
-def sweep_view(digest: Digest, path: str) -> list[RenderableType]:
+def sweep_view(digest: Digest, title: str, path: str) -> list[RenderableType]:
     """All of a small sweep; of a larger one, designs spread along the front."""
     notes = [f"{digest.designs:,} designs; {digest.rows:,} rows written to {path}"]
     notes += [f"{digest.refused:,} cannot launch"] if digest.refused else []
     notes += [f"{digest.restored:,} designs taken from an interrupted run"] if digest.restored else []
-    view: list[RenderableType] = [line("; ".join(notes), "bold")]
+    view: list[RenderableType] = [line(title, "bold"), line("; ".join(notes))]
     if digest.rows <= MOST_ROWS:
-        return [*view, "", _designs_table(digest.overview)]
+        return [*view, "", _designs_table(digest.overview), *_fastest(digest)]
     if digest.front is None or not len(digest.front):
         return view
     shown = np.unique(np.linspace(0, len(digest.front) - 1, FRONT_ROWS).round().astype(int))
     figures = " against ".join(reversed(digest.figures))
     caption = line(f"{len(shown)} of the {len(digest.front):,} designs on the front of {figures}:", "dim")
-    return [*view, "", caption, _designs_table(digest.front.take(shown))]
+    return [*view, "", caption, _designs_table(digest.front.take(shown)), *_fastest(digest)]
+
+
+def _fastest(digest: Digest) -> list[RenderableType]:
+    """It is on any front that has time among its figures."""
+    if digest.front is None or not len(digest.front) or digest.rows == 1 or "time" not in digest.figures:
+        return []
+    row = digest.front.sort_by(column_of(digest.front)).slice(0, 1).to_pylist()[0]
+    design = ", ".join(f"{name} {key_value(name, value)}" for name, value in row.items() if name in KEYS)
+    return ["", line(f"The fastest has {design}: {_speedup(row['speedup'])} at {_watts(row['watts'])}.")]
 
 
 def _designs_table(designs: pa.Table) -> RenderableType:

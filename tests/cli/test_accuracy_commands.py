@@ -1,4 +1,5 @@
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,6 +8,8 @@ from command_line import run
 from named_traces import write_trace
 
 import jaxmodel as jm
+from jaxmodel.cli.loading import default_gpu
+from jaxmodel.study.calibrate.measurements import Measurement
 
 GPU = jm.gpu("a100")
 SHAPES = [(1, 1), (3, 4), (10, 1), (30, 8), (100, 2), (200, 1)]
@@ -235,3 +238,9 @@ def test_a_log_is_its_own_default_gpu(traces, tmp_path):
     (tmp_path / "sim.log").write_text(options + "kernel_name = _Z2k0v \ngpu_sim_cycle = 900\n")
     result = run("validate", traces, "--measured", tmp_path / "sim.log", "--set", "clock=2GHz", "--json").json
     assert result["gpu"] == "sim" and "rows that state clock" in result["notes"][0]
+
+
+@pytest.mark.parametrize(("capability", "chosen"), [(86, "rtx3090"), (75, "rtx2060")])
+def test_a_card_known_only_by_its_capability_is_taken_for_the_one_that_was_traced_for(profile, capability, chosen):
+    kernels = tuple(replace(k, launch=replace(k.launch, gpu="rtx3090")) for k in profile.kernels)
+    assert default_gpu(replace(profile, kernels=kernels), [Measurement("k0", 9, capability=capability)])[0] == chosen

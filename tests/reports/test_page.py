@@ -154,6 +154,7 @@ def test_charts_keep_their_places_when_a_row_is_chosen_and_the_window_resized(vi
     page.click("#launches tbody tr")
     resize(page, 1280)
     assert page.eval_on_selector("#launches .scroll", "(table) => table.scrollWidth <= table.clientWidth")
+    assert max(row["height"] for row in boxes(page, "#gpus tbody tr")) < 80
     for width in (800, 640, 360):
         resize(page, width)
         charts = boxes(page, ".chart .main-svg:first-child, #legend")

@@ -116,3 +116,11 @@ def test_optimize_writes_the_spec_that_it_reports(tmp_path):
 def test_a_micro_kernel_ranks_its_own_resource_first(shared, kernel, resources):
     ranked = run("sensitivity", shared / "corpus" / "traces" / kernel, "--gpu", "h200", "--json").json["elasticity"]
     assert next(key for key in ranked if key not in ("clock", "sms")) in resources
+
+
+def test_a_sweep_under_a_power_budget_names_its_fastest_design_and_what_that_is_compared_with(tmp_path):
+    options = "--vary", "sms=54,108", "clock=x0.5,x1", "--scale", 16, "--max-power", 180, "--plot", tmp_path / "map.svg"
+    result = run("sweep", *KERNELS, *options, "-o", tmp_path / "out.parquet")
+    fastest = pq.read_table(tmp_path / "out.parquet").sort_by("seconds").to_pylist()[0]
+    assert f"The fastest has sms {fastest['sms']}, clock " in result.out and "within 180 W" in result.out
+    assert "--set power.limit=180" in result.err and "grey: over budget" in (tmp_path / "map.svg").read_text()

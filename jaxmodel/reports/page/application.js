@@ -32,6 +32,8 @@ function stackBar(stack) {
   return element("div", { className: "stack" }, ...stack.map(piece));
 }
 
+const specOf = (view) => [...view.headline, view.fitted_to ? "fitted" : "not fitted"].map((fact) => fact.replaceAll(" ", "\u00a0")).join(", ");
+
 function showGpus() {
   const rows = data.gpus.map((view) => ({ ...combined(everyLaunch, view), view }));
   const columns = [
@@ -43,8 +45,7 @@ function showGpus() {
     { title: "energy", style: "lesser", value: (row) => row.view.joules, show: energy },
     { title: "power", style: "lesser", value: (row) => row.view.watts, show: (watts, row) => `${row.view.power_is_estimate ? "about " : ""}${whole.format(watts)} W` },
     { title: "main bottleneck", text: true, value: (row) => row.bottleneck },
-    ...Object.keys(gpu().headline).map((key) => ({ title: key, text: true, style: "minor", value: (row) => row.view.headline[key] })),
-    { title: "spec", text: true, style: "minor", value: (row) => (row.view.fitted_to ? "fitted" : "not fitted"), tip: (row) => row.view.fitted_to },
+    { title: "spec", text: true, style: "long minor", value: (row) => specOf(row.view), tip: (row) => row.view.fitted_to },
   ];
   new Table("gpus").show(columns.filter(Boolean), rows);
 }

@@ -32,7 +32,7 @@ from jaxmodel.text import csv_text, plain
 MOST_INSTRUCTIONS = 5  # by each kind of cost
 MOST_RESOURCES = 8
 MOST_LINES = 10
-_HEADLINE = ("sms", "clock", "l1.size", "l2.size", "dram.bandwidth")
+_HEADLINE = {"sms": "{} SMs", "clock": "{}", "l1.size": "L1 {}", "l2.size": "L2 {}", "dram.bandwidth": "DRAM {}"}
 _TOTALS = ("seconds", "seconds_range", "cycles", "joules", "watts", "power_is_estimate")
 _AS_IS = (
     "seconds",
@@ -160,7 +160,7 @@ def _gpu(gpu: Gpu, every: Sequence[Gpu]) -> Record:
         "csv": csv_text(name),
         "description": gpu.description,
         "fitted_to": gpu.fitted_to,
-        "headline": {key: format_value(KEYS[key], gpu[key], 4) for key in _HEADLINE},
+        "headline": [words.format(format_value(KEYS[key], gpu[key], 4)) for key, words in _HEADLINE.items()],
         "changed": [f"{key}={format_value(KEYS[key], gpu[key])}" for key in changed],
         "l2_size": float(gpu["l2.size"]),
         "peak_issue": float(gpu["sms"] * gpu["sm.subcores"] * gpu["sm.issue_width"]) * clock,

@@ -15,16 +15,16 @@ function showAdvice(study, launch) {
 }
 
 function showInstructions(rows) {
-  const field = (title, name, show = number) => ({ title, value: (row) => row[name], show: (value) => show(value) });
+  const field = (title, name, show = number, style = "lesser") => ({ title, style, value: (row) => row[name], show: (value) => show(value) });
   const columns = [
-    field("PC", "pc", (pc) => `0x${pc.toString(16).padStart(4, "0")}`),
+    field("PC", "pc", (pc) => `0x${pc.toString(16).padStart(4, "0")}`, ""),
     field("source line", "line"),
     { title: "instruction", text: true, value: (row) => row.opcode },
-    field("share of the critical path", "stall", (share) => percent(share, 1)),
+    field("share of the critical path", "stall", (share) => percent(share, 1), ""),
     field("executions", "runs"),
     field("sectors a request", "sectors_per_request"),
     field("bytes used", "sector_use", percent),
-    field("L1 misses", "l1_miss_rate", percent),
+    field("L1 misses", "l1_miss_rate", percent, ""),
     field("L2 misses", "l2_miss_rate", percent),
     field("bank conflicts", "bank_conflicts"),
   ];
@@ -94,6 +94,7 @@ function showWhatIfValues(rows) {
   };
   const scaled = (factor) => ({
     title: `×${factor}`,
+    style: factor < 0.5 || factor > 2 ? "lesser" : "",
     value: (row) => row.ratios[at(row, factor)],
     show: (ratio) => (ratio == null ? "–" : change(ratio - 1)),
     tip: (row) => row.labels[at(row, factor)],

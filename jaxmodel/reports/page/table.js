@@ -39,7 +39,7 @@ class Table {
     const cells = this.columns.map((column) => {
       const value = column.value(row);
       const shown = (column.show ?? (column.text ? String : number))(value, row);
-      return element("td", { className: classesOf(column), title: column.tip?.(row) ?? "" }, shown);
+      return element("td", { className: classesOf(column), title: column.tip?.(row) ?? "", style: `--length: ${String(value).length}` }, shown);
     });
     const line = element("tr", { className: this.isChosen(row) ? "chosen" : "" }, ...cells);
     const onclick = () => this.onChoose(row);

@@ -63,7 +63,7 @@ def pair_with(profile: Profile, measured: Observed) -> Pairing:
         raise InputError(
             f"{rows[0].file or 'measurements'}: no measurement pairs with a trace: measured "
             f"{_some(' '.join(filter(None, (row.workload, short_name(row.name)))) for row in rows)}; "
-            f"traced {_some(map(short_name, names))}"
+            f"traced {_some(map(short_name, names))}; give traces of the program that was measured"
         )
     return pairing
 
