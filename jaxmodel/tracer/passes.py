@@ -47,11 +47,12 @@ class Passes:
         self.opening: list[Outcome] = []
         self.opened = 0  # blocks
         self.recorded = self.instructions = 0  # blocks and warp instructions of the latest trace
-        self._next_batch = FIRST_WARPS // warps_per_block(self.launch)
+        self._next_batch = 1
 
     def open(self, budget: float) -> float:
         """Record the first blocks that a `budget` pays for, and from the last of them guess the whole grid's cost."""
         spent = rate = 0.0
+        self._next_batch = FIRST_WARPS // warps_per_block(self.launch)
         while self.opened < self.launch.blocks and spent < budget:
             size = self._batch_size()
             if rate and not self.program.blocks_interact:

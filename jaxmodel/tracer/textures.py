@@ -58,14 +58,14 @@ def texture(
 def bind(arguments: list[Any], memory: GlobalMemory) -> tuple[list[Any], dict[int, Texture]]:
     """The arguments with a handle in place of each texture, also within structs; and the textures by handle."""
     bound: dict[int, Texture] = {}
+    return [_with_handles(value, number, memory, bound) for number, value in enumerate(arguments, 1)], bound
 
-    def handle(value: Any, number: int) -> Any:
-        if isinstance(value, tuple):
-            return tuple(handle(field, number) for field in value)
-        if not isinstance(value, TextureArgument):
-            return value
-        memory.place([(f"argument {number}", value.array)])
-        bound[len(bound) + 1] = replace(value.texture, address=memory.address(value.array))
-        return np.uint64(len(bound))
 
-    return [handle(value, number) for number, value in enumerate(arguments, 1)], bound
+def _with_handles(value: Any, number: int, memory: GlobalMemory, bound: dict[int, Texture]) -> Any:
+    if isinstance(value, tuple):
+        return tuple(_with_handles(field, number, memory, bound) for field in value)
+    if not isinstance(value, TextureArgument):
+        return value
+    memory.place([(f"argument {number}", value.array)])
+    bound[len(bound) + 1] = replace(value.texture, address=memory.address(value.array))
+    return np.uint64(len(bound))

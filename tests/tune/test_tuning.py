@@ -1,6 +1,8 @@
 """`tune`, on kernels whose best variant and whose faults are known."""
 
 import csv
+import gc
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -82,6 +84,22 @@ def test_what_a_kernel_writes_to_a_surface_is_checked():
     source = "__global__ void k(cudaSurfaceObject_t s) { surf1Dwrite(int(blockDim.x), s, 0); }"
     table = jm.tune(source, None, 1, "B", ["texture:zeros:int32:4"], params={"B": [1, 2]})
     assert table["wrong_result"].to_pylist() == [None, "argument 1 has 2 at index 0, not 1"]
+
+
+def test_a_variants_memory_is_freed_without_waiting_for_the_collector(monkeypatch):
+    memories, prepare = weakref.WeakSet(), trial.prepare
+
+    def watched(*arguments):
+        assert not memories
+        memories.add((ready := prepare(*arguments)).image.memory)
+        return ready
+
+    monkeypatch.setattr(trial, "prepare", watched)
+    gc.disable()
+    try:
+        jm.tune("__global__ void k(int* x) { *x = 1; }", None, 1, "B", ["zeros:int32:1"], params={"B": [1, 2]})
+    finally:
+        gc.enable()
 
 
 @pytest.mark.parametrize(("mode", "is_lattice"), [(0, True), (1, True), (2, False), (3, False)])

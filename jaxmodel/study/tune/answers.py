@@ -1,6 +1,6 @@
 """What a launch left in its arrays, and whether another left the same."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import ml_dtypes
@@ -11,6 +11,7 @@ from jaxmodel.tracer.memory import Allocation, GlobalMemory
 from jaxmodel.tracer.values import is_real
 
 LEAST_TOLERANCE = 1e-3  # below doubles: sums of millions of floats differ so much with their order
+_PIECE = 1 << 20  # elements
 
 
 class Answer(NamedTuple):
@@ -37,10 +38,12 @@ class Arrays:
     def answers(self) -> dict[int, Answer]:
         found = {}
         for place in self._held:
-            if len(changed := self._changed(place)):
-                values = self._values(place).copy()
-                sample = np.nan_to_num(values[changed[:: len(changed) // 4096 + 1]].astype(float), posinf=0, neginf=0)
-                found[place] = Answer(values, len(changed), (changed[0], changed[-1]), float(np.std([sample, -sample])))
+            values = self._values(place)
+            changed = _bits(values) != _bits(_host(self._held[place][0]).view(values.dtype))
+            if count := int(np.count_nonzero(changed)):
+                sample = np.nan_to_num(values[changed][:: count // 4096 + 1].astype(float), posinf=0, neginf=0)
+                ends = int(changed.argmax()), len(changed) - 1 - int(changed[::-1].argmax())
+                found[place] = Answer(values.copy(), count, ends, float(np.std([sample, -sample])))
         return found
 
     def share_written(self, answers: dict[int, Answer]) -> float:
@@ -53,11 +56,10 @@ class Arrays:
         for place, (allocation, _) in self._held.items():
             values, answer = self._values(place), answers.get(place)
             wanted = answer.values if answer else _host(allocation).view(values.dtype)
-            at = np.append(self._changed(place), answer.ends if answer else ()).astype(np.int64)
-            at = np.flatnonzero(_bits(values) != _bits(wanted)) if whole else at
-            wrong = at[~_close(values[at], wanted[at], answer.scale if answer else 0, tolerance)]
-            if len(wrong):
-                return f"{allocation.name} has {values[wrong[0]]!s} at index {wrong[0]:,}, not {wanted[wrong[0]]!s}"
+            changed = () if whole else np.append(self._changed(place), answer.ends if answer else ())
+            for at in _unequal(values, wanted) if whole else [np.asarray(changed, np.int64)]:
+                for index in at[~_close(values[at], wanted[at], answer.scale if answer else 0, tolerance)][:1]:
+                    return f"{allocation.name} has {values[index]!s} at index {index:,}, not {wanted[index]!s}"
         return ""
 
     def _values(self, place: int) -> np.ndarray:
@@ -72,6 +74,12 @@ class Arrays:
             start, stop = span.start // dtype.itemsize, span.stop // dtype.itemsize
             found.append(start + np.flatnonzero(now[start:stop] != before[start:stop]))
         return np.concatenate(found)
+
+
+def _unequal(values: np.ndarray, wanted: np.ndarray) -> Iterator[np.ndarray]:
+    """Their indices, in pieces: comparing takes many times an element's own bytes."""
+    for start in range(0, len(values), _PIECE):
+        yield start + np.flatnonzero(_bits(values[start:][:_PIECE]) != _bits(wanted[start:][:_PIECE]))
 
 
 def _host(allocation: Allocation) -> np.ndarray:

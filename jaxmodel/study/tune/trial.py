@@ -1,7 +1,7 @@
 """One variant, from its source to its profile. This is all that a worker imports, so it does without JAX."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -118,6 +118,7 @@ class Trial:
         in_doubt = answers is not None and (share_written < _WRITTEN_SHARE or bool(self._difference(whole=False)))
         renew(ready, self.call)
         trace = grid.bounded(passes.trace(sample), ready.image)
+        trace = replace(trace, chunks=list(trace.chunks()).__iter__)  # unpacked once, and read twice
         if not (lattice := lattice_of(trace)):
             return None
         if in_doubt:
