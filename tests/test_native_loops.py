@@ -60,7 +60,7 @@ def copy(records, source, target):
 
 @native
 def search(text, start, size):
-    return find(text, 10, start), same_bytes(text, 0, start, size), eight_bytes(text, size) & 255
+    return find(text, 10, start), same_bytes(text, 0, text, start, size), eight_bytes(text, size) & 255
 
 
 @given(SMALL, SMALL)

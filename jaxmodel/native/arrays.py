@@ -81,10 +81,16 @@ def eight_bytes(text: Any, start: Any) -> Any:
 
 
 @primitive
-def same_bytes(text: Any, first: Any, second: Any, size: Any) -> Any:
-    """`text[first:][:size] == text[second:][:size]`"""
-    (one, count), (other, _) = _span(text, first, size), _span(text, second, size)
-    return call("memcmp", [one, other, count], as_value(0, I32)) == 0
+def differences(one: Any, start: Any, other: Any, other_start: Any) -> Any:
+    """A bit for each of 64 bytes of two texts, which is set where they differ."""
+    return (load(_span(one, start, 64)[0], U8, 64) != load(_span(other, other_start, 64)[0], U8, 64)).view(I64)
+
+
+@primitive
+def same_bytes(one: Any, start: Any, other: Any, other_start: Any, size: Any) -> Any:
+    """`one[start:][:size] == other[other_start:][:size]`"""
+    (first, count), (second, _) = _span(one, start, size), _span(other, other_start, size)
+    return call("memcmp", [first, second, count], as_value(0, I32)) == 0
 
 
 @primitive

@@ -2,7 +2,7 @@
 
 import ctypes
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any
 
@@ -51,16 +51,18 @@ class _Linker:
             return self.addresses[symbol]
 
 
-def machine_code(function: Function, machine: Any, simplify: bool = True) -> bytes:
-    """An object file, for one of LLVM's target machines."""
+def machine_code(function: Function, machine: Any, passes: Sequence[str] | None = None) -> bytes:
+    """An object file, for one of LLVM's target machines. The passes are by default those of `-O1`."""
     from llvmlite import binding as llvm
 
     module = llvm.parse_assembly(function.text)
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
-    if simplify:
-        builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
-        builder.getModulePassManager().run(module, builder)
+    builder = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
+    manager = builder.getModulePassManager() if passes is None else llvm.create_new_module_pass_manager()
+    for name in passes or ():
+        getattr(manager, f"add_{name}_pass")()
+    manager.run(module, builder)
     return machine.emit_object(module)
 
 
@@ -72,17 +74,18 @@ def address_of(function: Function) -> int:
     return _linker().link(function)
 
 
-def address_by_key(key: str, write: Callable[[], Function], optimised: bool) -> int:
-    """For a long function that calls no other, and is simple as it stands. It is written only if the cache lacks it.
+def address_by_key(key: str, write: Callable[[], Function], optimised: bool, passes: Sequence[str] = ()) -> int:
+    """For a function that calls no other, and needs few of LLVM's passes or none.
 
-    Code that is not `optimised` is ready several times sooner, and takes half as long again to run.
+    It is written only if the cache lacks it. Code that is not `optimised` is ready several times sooner, and takes
+    half as long again to run.
     """
     symbol, linker = f"f{key}{optimised:d}", _linker()
 
     def compile_now() -> bytes:
         function = write()
         renamed = function._replace(text=function.text.replace(function.symbol, symbol, 1))
-        return machine_code(renamed, linker.plain_machines[optimised], simplify=False)
+        return machine_code(renamed, linker.plain_machines[optimised], passes)
 
     return linker.load(symbol, compile_now)
 

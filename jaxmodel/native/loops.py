@@ -11,12 +11,15 @@ import numpy as np
 
 from jaxmodel.native.arrays import View
 from jaxmodel.native.flow import define
-from jaxmodel.native.linking import address_of
+from jaxmodel.native.linking import address_by_key
 from jaxmodel.native.storage import Array
 from jaxmodel.native.translation import Faults, inlined
 from jaxmodel.native.values import I32, I64, U64, Value, as_value, constant
 
 F = TypeVar("F", bound=Callable[..., Any])
+
+# They take a quarter of the time of `-O1`, whose code is at most a tenth quicker.
+_PASSES = "sroa", "simplify_cfg", "loop_rotate", "loop_unroll", "instruction_combine", "simplify_cfg"
 
 
 def native(function: F) -> F:
@@ -78,8 +81,6 @@ def _compiled(function: Callable[..., Any], types: tuple) -> tuple[Callable[[int
             words[place] = as_value(value, I64).astype(I64)
         return constant(0, I32)
 
-    return (
-        ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_uint64)(address_of(define(write, [(U64, 1)]))),
-        faults,
-        len(results),
-    )
+    written = define(write, [(U64, 1)])
+    address = address_by_key(written.symbol, lambda: written, optimised=True, passes=_PASSES)
+    return ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_uint64)(address), faults, len(results)

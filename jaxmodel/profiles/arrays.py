@@ -7,7 +7,8 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from jaxmodel.traces.arrays import factorize, to_numpy
+from jaxmodel.native.loops import native
+from jaxmodel.traces.arrays import to_numpy
 
 Columns = TypeVar("Columns", bound=tuple)
 
@@ -19,9 +20,38 @@ def column(batch: pa.RecordBatch, name: str) -> NDArray:
 
 
 def encode(values: NDArray) -> tuple[NDArray, NDArray]:
-    """The distinct values in order of appearance, and each element's index among them."""
-    distinct, index = factorize(values)
-    return distinct, index.astype(np.intp)
+    """The distinct integers in order of appearance, and each element's index among them."""
+    values = values.astype(np.int64, copy=False)
+    distinct, index = np.empty((2, len(values)), np.int64)
+    return distinct[: _encode(values, hash_table(len(values)), distinct, index)], index
+
+
+@native
+def _encode(values: NDArray, table: NDArray, distinct: NDArray, index: NDArray) -> int:
+    count = 0
+    for place in range(len(values)):
+        index[place] = number_of(values[place], table, distinct, count)
+        count += index[place] == count
+    return count
+
+
+def hash_table(keys: int) -> NDArray:
+    return np.zeros(1 << (keys + keys // 2).bit_length(), np.int32)
+
+
+def slot_of(key: int, table: NDArray) -> int:
+    """Where native code first looks for a key in a hash table."""
+    return (key ^ key >> 32) * GOLDEN >> 32 & len(table) - 1
+
+
+def number_of(key: int, table: NDArray, keys: NDArray, count: int) -> int:
+    """In native code, the place of a key among `count` known ones, which it joins if it is new."""
+    slot = slot_of(key, table)
+    while table[slot] and keys[table[slot] - 1] != key:
+        slot = slot + 1 & len(table) - 1
+    if not table[slot]:
+        keys[count], table[slot] = key, count + 1
+    return table[slot] - 1
 
 
 def run_starts(*keys: NDArray) -> NDArray:
@@ -51,11 +81,6 @@ def grown(values: NDArray, length: int) -> NDArray:
 def by_name(counts: NDArray, scale: float) -> dict[str, NDArray]:
     """The fields of some records, scaled."""
     return {name: counts[name] * float(scale) for name in counts.dtype.names or ()}
-
-
-def slot_of(key: int, table: NDArray) -> int:
-    """Where native code first looks for a key in a hash table, whose length is a power of two."""
-    return (key ^ key >> 32) * GOLDEN >> 32 & len(table) - 1
 
 
 def scatter(values: NDArray) -> NDArray:

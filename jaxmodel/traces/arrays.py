@@ -45,7 +45,7 @@ def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The distinct elements of a vector, or rows of a matrix, as they first appear; and each one's index in those."""
     values = np.ascontiguousarray(values)
     if not len(values):
-        return values, np.zeros(0, np.int32)
+        return values.copy(), np.zeros(0, np.int32)
     if values.ndim == 1:
         encoded = to_arrow(values).dictionary_encode()
         return to_numpy(encoded.dictionary), to_numpy(encoded.indices)
@@ -53,6 +53,15 @@ def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     encoded = rows.dictionary_encode()
     distinct = np.frombuffer(encoded.dictionary.buffers()[1], values.dtype, len(encoded.dictionary) * values.shape[1])
     return distinct.reshape(-1, values.shape[1]), to_numpy(encoded.indices)
+
+
+def with_room(values: np.ndarray, kept: int, more: int) -> np.ndarray:
+    """An array that begins as this one does, and has room for more after that."""
+    if kept + more <= len(values):
+        return values
+    larger = np.empty((2 * (kept + more), *values.shape[1:]), values.dtype)
+    larger[:kept] = values[:kept]
+    return larger
 
 
 def bounds(counts: np.ndarray) -> np.ndarray:

@@ -134,12 +134,17 @@ def _completed(table: pa.Table, schema: pa.Schema) -> pa.RecordBatch:
     columns = [
         pa.nulls(len(table), field.type)
         if field.name in NULLABLE and field.name not in table.schema.names
-        else table[field.name].combine_chunks().cast(field.type)
+        else _whole(table[field.name], field.type)
         for field in schema
     ]
     for name, column in zip(schema.names, columns, strict=True):
         _require(name in NULLABLE or not (column.null_count or getattr(column, "values", column).null_count))
     return pa.RecordBatch.from_arrays(columns, schema=schema)
+
+
+def _whole(column: pa.ChunkedArray, kind: pa.DataType) -> pa.Array:
+    whole = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()  # which would copy even one
+    return whole if whole.type == kind else whole.cast(kind)
 
 
 def _application(folder: Place, row: dict[str, Any]) -> str:
@@ -240,7 +245,7 @@ def shifted(addresses: pa.RecordBatch, steps: int, patterns: int) -> pa.RecordBa
 
 def _within(column: pa.Array, size: int) -> bool:
     values = to_numpy(column)
-    return not len(values) or bool(values.min() >= 0 and values.max() < size)
+    return not len(values) or bool(values.view(f"u{values.itemsize}").max() < size)
 
 
 def _checked(chunk: Chunk, launch: Launch) -> Chunk:

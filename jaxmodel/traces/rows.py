@@ -1,12 +1,14 @@
 """Decoded instructions on their way from a reader to chunks of whole blocks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
 from jaxmodel.errors import InputError
+from jaxmodel.native.loops import native
 from jaxmodel.traces import lanes, limits
 from jaxmodel.traces.arrays import bounds, factorize, ranges, to_batch
 from jaxmodel.traces.schema import ADDRESSES, CODE, DETAILS, LANES, STEPS, WARPS, Chunk, Space
@@ -129,22 +131,45 @@ class Steps(NamedTuple):
         code, mask = self.code.take(order), self.mask.take(order)
         return Steps(code, mask, step, self.base[rows], self.pattern[rows], self.patterns)
 
-    def compact(self) -> "Steps":
-        """Without unused patterns, and with the rest in order of first use."""
-        used, pattern = factorize(self.pattern)
-        return self._replace(pattern=pattern, patterns=self.patterns.take(used, axis=0))
-
     @staticmethod
     def join(parts: "list[Steps]") -> "Steps":
-        """One after another, with equal patterns as one. Empties `parts`, since one block can be very large."""
-        start = first = 0
-        for index, part in enumerate(map(Steps.compact, parts)):
-            parts[index] = part._replace(step=part.step + start, pattern=part.pattern + first)
-            start, first = start + len(part.code), first + len(part.patterns)
-        joined = Steps(*map(np.concatenate, zip(*parts, strict=True)))
-        parts.clear()
-        patterns, same = factorize(joined.patterns)
+        """One after another, with equal patterns as one, in order of first use.
+
+        Empties `parts`, since one block can be very large.
+        """
+        sizes = (
+            bounds(np.array([len(part.code) for part in parts])),
+            bounds(np.array([len(part.step) for part in parts])),
+        )
+        joined, used, known = Steps.blank(sizes[0][-1], sizes[1][-1]), [], 0
+        for (start, stop), (first, last) in zip(*map(pairwise, sizes), strict=True):
+            part = parts.pop(0)
+            joined.code[start:stop], joined.mask[start:stop], joined.base[first:last] = part.code, part.mask, part.base
+            np.add(part.step, start, out=joined.step[first:last])
+            joined.pattern[first:last] = part.pattern
+            used.append(
+                part.patterns[_by_first_use(joined.pattern[first:last], np.full(len(part.patterns), -1), known)]
+            )
+            known += len(used[-1])
+        patterns, same = factorize(np.concatenate(used))
         return joined._replace(pattern=same.take(joined.pattern), patterns=patterns)
+
+
+def _by_first_use(values: np.ndarray, numbers: np.ndarray, first: int) -> np.ndarray:
+    """Replace values by their `numbers`. Those that have -1 are given theirs from `first` on, and are returned."""
+    fresh = np.empty(len(numbers), np.int64)
+    return fresh[: _renumber(values, numbers, first, fresh)]
+
+
+@native
+def _renumber(values: np.ndarray, numbers: np.ndarray, first: int, fresh: np.ndarray) -> int:
+    count = 0
+    for index in range(len(values)):
+        if numbers[values[index]] < 0:
+            numbers[values[index]], fresh[count] = first + count, values[index]
+            count += 1
+        values[index] = numbers[values[index]]
+    return count
 
 
 class Runs(NamedTuple):
@@ -241,25 +266,20 @@ class _Numbering:
 
     def __init__(self, code: Code) -> None:
         self.code = code
-        self.numbers = np.zeros(0, np.int32)
+        self.numbers = np.zeros(0, np.int64)
         self.batch: pa.RecordBatch | None = None
 
     def chunk(self, held: list[Runs]) -> Chunk:
         """Empties `held`, to free it before the chunk is used."""
         warp, length, steps = Runs.join(held)
-        missing = np.full(len(self.code.instructions) - len(self.numbers), -1, np.int32)
-        self.numbers = np.concatenate([self.numbers, missing])
-        numbers = self.numbers.take(steps.code)
-        if numbers.min() < 0:
-            fresh, _ = factorize(steps.code[numbers < 0])
-            self.numbers[fresh] = self.numbers.max() + 1 + np.arange(len(fresh))
-            numbers = self.numbers.take(steps.code)
+        self.numbers = np.append(self.numbers, np.full(len(self.code.instructions) - len(self.numbers), -1))
+        if len(fresh := _by_first_use(steps.code, self.numbers, len(self.batch or ()))):
             batch = code_batch([self.code.instructions[number] for number in fresh.tolist()])
             self.batch = batch if self.batch is None else pa.concat_batches([self.batch, batch])
         return Chunk(
             self.batch,
             to_batch(WARPS, warp >> WARP_BITS, warp & (1 << WARP_BITS) - 1, length),
-            to_batch(STEPS, numbers, steps.mask),
+            to_batch(STEPS, steps.code, steps.mask),
             to_batch(ADDRESSES, steps.step, steps.base, steps.pattern),
             lanes.pattern_batch(steps.patterns),
         )

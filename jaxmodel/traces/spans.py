@@ -14,6 +14,7 @@ from jaxmodel.traces.arrays import ranges, to_numpy
 from jaxmodel.traces.places import Place
 
 T = TypeVar("T")
+Text = bytes | memoryview
 SPACE, NEWLINE = b" \n"
 
 
@@ -26,9 +27,9 @@ class Spans:
     end: np.ndarray
 
     @staticmethod
-    def lines(text: bytes) -> "Spans":
+    def lines(text: Text) -> "Spans":
         """Each with its newline, which the last is given if it lacks one."""
-        data = np.frombuffer(text if text.endswith(b"\n") else text + b"\n", np.uint8)
+        data = np.frombuffer(ended(text), np.uint8)
         ends = np.flatnonzero(data == NEWLINE)
         edges = np.zeros(len(ends) + 1, np.int32)
         np.add(ends, 1, out=edges[1:], casting="unsafe")
@@ -108,9 +109,13 @@ class Words:
             raise ValueError("the line has too few fields")
 
 
-def parse_text(parse: Callable[[bytes], T], text: bytes, source: str, first_line: int) -> T:
+def ended(text: Text) -> Text:
+    return text if text[-1:] == b"\n" else bytes(text) + b"\n"
+
+
+def parse_text(parse: Callable[[Text], T], text: Text, source: str, first_line: int) -> T:
     """`parse(text)`, with its last line ended. On ValueError, halve the lines until the first at fault can be named."""
-    text = text + b"\n" if text[-1:] not in (b"", b"\n") else text
+    text = ended(text)
     if len(text) > limits.LINE_BYTES:
         lines = Spans.lines(text)
         if (long := np.flatnonzero(lines.end - lines.start > limits.LINE_BYTES)).size:
@@ -134,7 +139,7 @@ def parsed(place: Place, parse: Callable[[Spans], T]) -> Iterator[T]:
     """`parse_text` over a whole file, a buffer at a time."""
     line = 1
     with streams.opened(place) as stream:
-        for text in streams.buffers(streams.parts(stream)):
+        for text in map(bytes, streams.buffers(streams.parts(stream))):
             text = text.removeprefix(BOM_UTF8) if line == 1 else text
             yield parse_text(lambda part: parse(Spans.lines(part)), text, place.name, line)
             line += text.count(b"\n")

@@ -85,25 +85,27 @@ def parts(stream: io.BufferedIOBase) -> Iterator[bytes]:
     return iter(partial(stream.read1, PART_BYTES), b"")
 
 
-def buffers(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """A few megabytes at a time, each ending with a line. Only a last or overlong line lacks its newline."""
-    held: list[bytes] = []
-    size = 0
+def buffers(pieces: Iterable[bytes]) -> Iterator[memoryview]:
+    """A few megabytes of whole lines at a time. A last or overlong line that lacks its newline comes on its own.
+
+    Each is overwritten by the next: fresh memory would cost as much as decompressing does.
+    """
+    held, size, whole = memoryview(bytearray()), 0, 0
     try:
         for piece in pieces:
+            if size + len(piece) > len(held):
+                held, earlier = memoryview(bytearray(max(2 * size, size + len(piece)))), held
+                held[:size] = earlier[:size]
+            held[size : size + len(piece)] = piece
+            whole = size + end if (end := piece.rfind(b"\n") + 1) else whole
             size += len(piece)
-            if size >= BUFFER_BYTES and ((end := piece.rfind(b"\n") + 1) or size > BUFFER_BYTES + limits.LINE_BYTES):
-                end = end or len(piece)
-                yield b"".join([*held, memoryview(piece)[:end]])
-                held, piece, size = [], piece[end:], len(piece) - end
-            held.append(piece)
+            if size >= BUFFER_BYTES and (end := whole or size * (size > limits.LINE_BYTES)):
+                yield held[:end]
+                held[: size - end], size, whole = held[end:size], size - end, 0
     except EOFError:
-        rest = b"".join(held)
-        if end := rest.rfind(b"\n") + 1:
-            yield rest[:end]
+        yield from filter(len, [held[:whole]])
         raise
-    if size:
-        yield b"".join(held)
+    yield from filter(len, [held[:whole], held[whole:size]])
 
 
 def digest(places: tuple[Place, ...], options: object) -> str:

@@ -41,7 +41,7 @@ class DemandCounter:
             receivers = meetings.blocks[meeting] * (code.multicast[row] & (meetings.step[meeting] == step))
             self.multicast_lines += float(receivers @ requests.total("lines").astype(float))
             self._multicast_sectors += float((np.maximum(receivers, 1) - 1) @ requests.total("sectors").astype(float))
-        if self._host_edges and requests.lines:
+        if self._host_edges:
             first = requests.each["line"] + requests.shapes.lines["line"][requests.total("first_line")]
             on_host = np.searchsorted(self._host_edges, first, "right") % 2
             writes = np.isin(code.access[row], (Access.STORE, Access.ATOMIC))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.native.loops import native
-from jaxmodel.profiles.arrays import column, slot_of
+from jaxmodel.profiles.arrays import column, hash_table, number_of
 from jaxmodel.profiles.demand.coalescing import (
     AS_A_FILL,
     IN_TURN,
@@ -37,7 +37,6 @@ class Requests(NamedTuple):
     each: NDArray  # ascending by step. A shape's lines count from the request's `line`.
     by_warp: NDArray  # where each warp's start, and then where the last one's end
     shapes: Shapes
-    lines: int  # in all
 
     def of_warps(self, warps: slice) -> "Requests":
         """`warps` takes in the end of the last one."""
@@ -68,13 +67,11 @@ def requests_of(chunk: Chunk, forms: NDArray, warp_ends: NDArray, warp_slots: ND
     rows, (step, base, pattern) = column(chunk.steps, "code"), (column(chunk.addresses, n) for n in ADDRESSES.names)
     most = len(step) if forms["pieces"].max() <= 1 else int(forms["pieces"][rows[step]].sum())
     each, by_warp = np.empty(most, _REQUEST), np.zeros(len(warp_ends) + 1, np.int64)
-    keys, uses, table = np.empty(most, np.int64), np.empty(most, np.int32), np.zeros(2 << most.bit_length(), np.int32)
-    count, distinct = _request(
-        rows, step, base, pattern, forms, warp_ends, warp_slots, table, keys, uses, each, by_warp
-    )
+    table, keys = hash_table(most), np.empty(most, np.int64)
+    count, distinct = _request(rows, step, base, pattern, forms, warp_ends, warp_slots, table, keys, each, by_warp)
     offsets = to_numpy(chunk.patterns.column("offsets").flatten()).reshape(-1, LANES)
     shapes = coalesced(keys[:distinct].view(KEY), column(chunk.patterns, "mask"), offsets)
-    return Requests(each[:count], by_warp, shapes, int(uses[:distinct] @ shapes.each["lines"].astype(np.int64)))
+    return Requests(each[:count], by_warp, shapes)
 
 
 @native
@@ -88,11 +85,10 @@ def _request(
     warp_slots: NDArray,
     table: NDArray,
     keys: NDArray,
-    uses: NDArray,
     requests: NDArray,
     by_warp: NDArray,
 ) -> tuple[int, int]:
-    """Shapes are numbered as they appear, through a hash table of their numbers plus 1. A key is a KEY, as a word."""
+    """Returns the numbers of requests and of shapes. A shape's key is a KEY, as one word."""
     access = count = distinct = 0
     for warp in range(len(warp_ends)):
         while access < len(steps) and steps[access] < warp_ends[warp]:
@@ -102,16 +98,10 @@ def _request(
                 base, stride = STACKS + warp_slots[warp] * STACK_SPAN + (base & 0xFFFFFF) // 4 * LINE, LINE
             for _ in range(form.pieces):
                 key = patterns[access] | (base & form.span - 1) << 32 | form.space << 48 | form.manner << 56
-                slot = slot_of(key, table)
-                while table[slot] and keys[table[slot] - 1] != key:
-                    slot = slot + 1 & len(table) - 1
-                if not table[slot]:
-                    keys[distinct], uses[distinct], table[slot] = key, 0, distinct + 1
-                    distinct += 1
-                request = requests[count]
-                request.step, request.code, request.shape = steps[access], row, table[slot] - 1
+                request, shape = requests[count], number_of(key, table, keys, distinct)
+                request.step, request.code, request.shape = steps[access], row, shape
                 request.line = base // TAG_SPAN * (TAG_SPAN // LINE)
-                uses[request.shape] += 1
+                distinct += shape == distinct
                 base, count = base + stride, count + 1
             access += 1
         by_warp[warp + 1] = count

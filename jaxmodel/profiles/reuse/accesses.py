@@ -53,8 +53,8 @@ class Clock:
         """With the ticks that each block lasts."""
         self._slack, self.joined = grown(self._slack, len(code.pc)), grown(self.joined, len(code.pc))
         ticks, lengths = np.empty(len(requests.each), np.int32), np.ones(warps.block[-1] - warps.block[0] + 1, np.int64)
-        _tick(requests, warps, steps, code, self._slack, ticks, lengths)
-        room = Accesses(*(np.empty(requests.lines, kind) for kind in _TYPES))
+        lines = _tick(requests, warps, steps, code, self._slack, ticks, lengths)
+        room = Accesses(*(np.empty(lines, kind) for kind in _TYPES))
         count = _merge(requests, warps, ticks, code.access, np.full(4 * LARGEST_BURST * LANES, -1, np.int32), room)
         accesses = Accesses(*(values[:count] for values in room))
         _count(accesses.code, accesses.sectors, accesses.bytes, is_store(code.access), self.joined)
@@ -64,11 +64,13 @@ class Clock:
 @native
 def _tick(
     requests: Requests, warps: Warps, steps: NDArray, code: Code, slack: NDArray, ticks: NDArray, lengths: NDArray
-) -> None:
+) -> int:
     """A burst ends at the earliest use of any of its loads. The tick counts the warp's earlier bursts.
 
     A last burst that nothing waits for, such as the stores of results, ends its block at once.
+    Returns the lines of all the requests.
     """
+    lines = 0
     for warp in range(len(warps.end)):
         tick, due, size, block = -1, 0, 0, warps.block[warp] - warps.block[0]
         for index in range(requests.by_warp[warp], requests.by_warp[warp + 1]):
@@ -81,6 +83,8 @@ def _tick(
                 tick, due, size = tick + 1, _NEVER, 0
             ticks[index], due, size = tick, min(due, step + slack[row]), size + 1
             lengths[block] = max(lengths[block], tick + code.is_awaited[row])
+            lines += requests.shapes.each[requests.each[index].shape].lines
+    return lines
 
 
 def _slack(step: int, end: int, steps: NDArray, code: Code) -> int:

@@ -6,9 +6,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.native.loops import native
-from jaxmodel.profiles.arrays import GOLDEN, concatenate, offsets, take
+from jaxmodel.profiles.arrays import GOLDEN, concatenate, encode, offsets, take
 from jaxmodel.profiles.reuse.accesses import Accesses
-from jaxmodel.traces.arrays import factorize
 
 LINES_A_GRANULE = 4  # hashed together, so that the sample shows how lines of up to 512 bytes would fill
 HASHED_BUDGET = 150_000  # accesses
@@ -50,9 +49,7 @@ class AddressSample:
 
 def _has_granules(line: NDArray, count: int) -> bool:
     """Whether these lines lie in so many. The first few mostly settle it."""
-    return any(
-        len(factorize(some // LINES_A_GRANULE)[0]) >= count for some in (line[: 64 * count], line[: count and None])
-    )
+    return not count or any(len(encode(some // LINES_A_GRANULE)[0]) >= count for some in (line[: 64 * count], line))
 
 
 def sampled_rows(line: NDArray, rate: float) -> NDArray:

@@ -7,7 +7,7 @@ from jaxmodel.native.arrays import same_bytes
 from jaxmodel.native.loops import native
 from jaxmodel.traces.accelsim.instruction import DELTAS, LISTED, STRIDED
 from jaxmodel.traces.accelsim.scanner import Scanned, after_blanks, integer
-from jaxmodel.traces.arrays import factorize
+from jaxmodel.traces.arrays import factorize, with_room
 from jaxmodel.traces.rows import Steps
 from jaxmodel.traces.schema import LANES
 from jaxmodel.traces.spans import NEWLINE, SPACE
@@ -18,14 +18,19 @@ _SHORTEST_ACCESS = 16  # bytes of text
 _LATEST = np.dtype([("tail", "i4"), ("size", "i4"), ("mask", "u4"), ("pattern", "i4")])
 
 
-def steps_of(scanned: Scanned, codes: NDArray, modes: NDArray) -> Steps:
-    """A step for each line. `codes` and `modes` hold each head's row of `code`, and how it gives its addresses."""
-    count = len(scanned.instructions)
-    most = min(count, len(scanned.text) // _SHORTEST_ACCESS + 1)
-    steps = Steps.blank(count, most, most)
-    rows, made = _read(scanned, codes, modes, np.zeros(len(codes), _LATEST), steps)
-    patterns, same = factorize(steps.patterns[:made])
-    return Steps(steps.code, steps.mask, steps.step[:rows], steps.base[:rows], same[steps.pattern[:rows]], patterns)
+class AddressReader:
+    def __init__(self) -> None:
+        self._room = Steps.blank()  # for the most accesses that a text could have
+
+    def steps(self, scanned: Scanned, codes: NDArray, modes: NDArray) -> Steps:
+        """A step for each line. `codes` and `modes` hold each head's row of `code`, and how it gives addresses."""
+        count, fresh = len(scanned.instructions), Steps.blank(len(scanned.instructions))
+        most = min(count, len(scanned.text) // _SHORTEST_ACCESS + 1)
+        room = self._room = Steps(*fresh[:2], *(with_room(column, 0, most) for column in self._room[2:]))
+        rows, made = _read(scanned, codes, modes, np.zeros(len(codes), _LATEST), room)
+        patterns, same = factorize(room.patterns[:made])
+        step, base = room.step[:rows].copy(), room.base[:rows].copy()
+        return Steps(room.code, room.mask, step, base, same.take(room.pattern[:rows]), patterns)
 
 
 @native
@@ -42,7 +47,12 @@ def _read(scanned: Scanned, codes: NDArray, modes: NDArray, latest: NDArray, ste
             raise ValueError("the addresses are missing")
         base, tail = _number(text, first)
         last, size = latest[line.head], line.end - tail
-        if mode == LISTED or last.mask != line.mask or last.size != size or not same_bytes(text, tail, last.tail, size):
+        if (
+            mode == LISTED
+            or last.mask != line.mask
+            or last.size != size
+            or not same_bytes(text, tail, text, last.tail, size)
+        ):
             _read_pattern(text, tail, mode, base, line.mask, steps.patterns[made])
             last.tail, last.size, last.mask, last.pattern = tail, size, line.mask, made
             made += 1

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.traces import limits, opcodes
-from jaxmodel.traces.accelsim.addresses import steps_of
+from jaxmodel.traces.accelsim.addresses import AddressReader
 from jaxmodel.traces.accelsim.header import Header
 from jaxmodel.traces.accelsim.instruction import (
     BULK,
@@ -17,11 +17,12 @@ from jaxmodel.traces.accelsim.instruction import (
     parse_head,
     with_shape,
 )
-from jaxmodel.traces.accelsim.scanner import INSTRUCTION, Scanned, head_texts, scan
+from jaxmodel.traces.accelsim.scanner import INSTRUCTION, Scanned, Scanner
 from jaxmodel.traces.accelsim.transfers import barrier_of, transfers
 from jaxmodel.traces.arrays import factorize
 from jaxmodel.traces.rows import ADDRESSES_ROW_BYTES, Code, Runs, Steps, check_rows
 from jaxmodel.traces.schema import Space
+from jaxmodel.traces.spans import Text
 
 WINDOW_BYTES = 16 << 20  # of generic addresses, for shared memory and for local memory
 CLUSTER_BLOCKS = 64
@@ -36,12 +37,17 @@ class Decoder:
         self.code = Code()
         self.cluster = 1
         self._prefix: int | None = None
-        self._heads: dict[bytes, tuple[int, int, bool, int]] = {}
+        self._addresses = AddressReader()
+        self._forget_heads()
 
-    def prefix(self, text: bytes, kinds: NDArray) -> int | None:
+    def _forget_heads(self) -> None:
+        self._scanner = Scanner(self.header.lineinfo, has_values=self.header.version >= 6)
+        self._described = np.array([[0], [NO_ADDRESSES], [0], [0]], np.int32)  # by head
+
+    def prefix(self, text: Text, kinds: NDArray) -> int | None:
         """How many numbers come before each instruction. The header does not say, so the first line tells."""
         if self._prefix is None:
-            lines = (match[0] for match in _LINE.finditer(text))
+            lines = (bytes(match[0]) for match in _LINE.finditer(text))
             if first := next((line for line in lines if kinds[line[0], line[1]] == INSTRUCTION), None):
                 match = _PREFIX.match(first + b"\n")
                 self._prefix = max(len(match[1].split()) - self.header.lineinfo, 0) if match else 0
@@ -56,13 +62,20 @@ class Decoder:
     def without_markers(self, runs: Runs) -> Runs:
         return runs.keep(runs.steps.code != self.code.number(MARKER)) if MARKER in self.code else runs
 
-    def decode(self, text: bytes, kinds: NDArray) -> tuple[Steps, Scanned]:
+    def decode(self, text: Text, kinds: NDArray) -> tuple[Steps, Scanned]:
         """A step for each line that `kinds` takes for an instruction. Raises ValueError if any is garbled."""
         header = self.header
-        scanned = scan(text, kinds, self.prefix(text, kinds) or 0, header.lineinfo, header.version >= 6)
-        described = [self._heads.get(head) or self._describe(head) for head in head_texts(text, scanned.heads)]
-        codes, modes, generic, places = np.array([(0, NO_ADDRESSES, 0, 0), *described], np.int32).T.copy()
-        steps, lines = steps_of(scanned, codes, modes), scanned.instructions
+        if self._scanner.known > limits.CODE_ROWS or self._scanner.size > limits.LINE_BYTES * 8:
+            self._forget_heads()
+        try:
+            scanned = self._scanner.scan(text, kinds, self.prefix(text, kinds) or 0)
+            if fresh := [*map(self._describe, self._scanner.head_texts(self._described.shape[1]))]:
+                self._described = np.hstack([self._described, np.array(fresh, np.int32).T]).copy("C")
+        except ValueError:
+            self._forget_heads()  # or the one at fault would spoil the search for its line
+            raise
+        codes, modes, generic, places = self._described
+        steps, lines = self._addresses.steps(scanned, codes, modes), scanned.instructions
         if header.version >= 6 and header.launch.sm_version >= 100:
             products = self.code.where(is_tcgen05_product)[steps.code] & (steps.mask != 0)
             self._add_shapes(steps.code, text, lines, np.flatnonzero(products))
@@ -77,15 +90,10 @@ class Decoder:
         """Its row of `code`, how it gives addresses that count, whether those are generic, and its width's place."""
         parse = parse_head if len(head) < 256 else parse_head.__wrapped__
         instruction, mode, place = parse(head, self.header.lineinfo)
-        if len(self._heads) > limits.CODE_ROWS:
-            self._heads.clear()
         mode = mode if instruction.width or mode > DELTAS else NO_ADDRESSES
-        described = self.code.number(instruction), mode, opcodes.is_generic(instruction.opcode), place
-        if parse is parse_head:
-            self._heads[head] = described
-        return described
+        return self.code.number(instruction), mode, opcodes.is_generic(instruction.opcode), place
 
-    def _add_shapes(self, code: NDArray, text: bytes, lines: NDArray, products: NDArray) -> None:
+    def _add_shapes(self, code: NDArray, text: Text, lines: NDArray, products: NDArray) -> None:
         """Write the shape of each `tcgen05.mma` into its opcode, as `wgmma` has it. One line tells of its PC."""
         for number in np.unique(code[products]).tolist():
             own = products[code[products] == number]
@@ -103,11 +111,11 @@ class Decoder:
                 base[inside] -= start
 
 
-def _text_of(text: bytes, line: np.void) -> bytes:
-    return text[line["start"] : line["end"]]
+def _text_of(text: Text, line: np.void) -> bytes:
+    return bytes(text[line["start"] : line["end"]])
 
 
-def _with_transfers(steps: Steps, text: bytes, lines: NDArray, copies: NDArray, places: NDArray) -> Steps:
+def _with_transfers(steps: Steps, text: Text, lines: NDArray, copies: NDArray, places: NDArray) -> Steps:
     """Add the rows of some TMA copies. There are few of these lines, and each is long."""
     columns = [steps[2:]]
     known, rows = len(steps.patterns), 0

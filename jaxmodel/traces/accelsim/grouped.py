@@ -13,7 +13,7 @@ from jaxmodel.traces.accelsim.decoder import Decoder
 from jaxmodel.traces.accelsim.scanner import BLANK, INSTRUCTION, Scanned, integer
 from jaxmodel.traces.launches import checked_warps, linear_blocks
 from jaxmodel.traces.rows import WARP_BITS, Runs, Steps, Unfinished
-from jaxmodel.traces.spans import NEWLINE, SPACE, Spans, garbled, parse_text
+from jaxmodel.traces.spans import NEWLINE, SPACE, Spans, Text, garbled, parse_text
 from jaxmodel.traces.streams import CutShort
 
 # The kinds of mark.
@@ -57,17 +57,19 @@ class GroupedReader:
         self.place = _Place()
         self.blocks = 0  # met so far
 
-    def read(self, buffers: Iterable[bytes], partial: bool) -> Iterator[Runs | Unfinished]:
+    def read(self, buffers: Iterable[Text], partial: bool) -> Iterator[Runs | Unfinished]:
         line = self.decoder.header.lines + 1
         try:
             for text in buffers:
-                whole, _, last = (text, b"", b"") if text.endswith(b"\n") else text.rpartition(b"\n")
-                cut = last.strip() not in (b"", b"#END_TB") and len(last) < limits.LINE_BYTES
-                runs, lines = self._runs(whole + b"\n" * bool(whole) if cut else text, line)
+                if (
+                    text[-1] != NEWLINE
+                    and len(text) < limits.LINE_BYTES
+                    and bytes(text).strip() not in (b"", b"#END_TB")
+                ):
+                    raise CutShort(self.source, f"inside line {line}")
+                runs, lines = self._runs(text, line)
                 yield self.decoder.without_markers(runs)
                 line += lines
-                if cut:
-                    raise CutShort(self.source, f"inside line {line}")
             if self.place.mark != END:
                 raise CutShort(self.source, f"inside a block, at line {line - 1}")
             if self.place.block + 1 < self.launch.blocks:
@@ -82,7 +84,7 @@ class GroupedReader:
                 raise
             yield Unfinished(self.place.block + (self.place.mark in (END, BEGIN)))
 
-    def _runs(self, text: bytes, first_line: int) -> tuple[Runs, int]:
+    def _runs(self, text: Text, first_line: int) -> tuple[Runs, int]:
         """Check the marks against each other and against the instructions between them. Also counts the lines."""
         steps, scanned, values = parse_text(self._parse, text, self.source, first_line)
         place, kinds, at = self.place, scanned.marks["kind"], scanned.marks["line"]
@@ -111,7 +113,7 @@ class GroupedReader:
         self.blocks += int((kinds == BLOCK).sum())
         return Runs(warp[found > 0], found[found > 0], steps), scanned.lines
 
-    def _parse(self, text: bytes) -> tuple[Steps, Scanned, NDArray]:
+    def _parse(self, text: Text) -> tuple[Steps, Scanned, NDArray]:
         """With the number that each mark gives."""
         steps, scanned = self.decoder.decode(text, _KINDS)
         kinds, numbers = scanned.marks["kind"], np.zeros((len(scanned.marks), 3), np.int64)

@@ -14,7 +14,7 @@ from jaxmodel.traces.arrays import bounds, stable_order
 from jaxmodel.traces.launches import checked_warps, linear_blocks, warps_per_block
 from jaxmodel.traces.rows import WARP_BITS, Runs
 from jaxmodel.traces.sorting import regrouped
-from jaxmodel.traces.spans import SPACE, parse_text
+from jaxmodel.traces.spans import NEWLINE, SPACE, Text, ended, parse_text
 from jaxmodel.traces.streams import CutShort
 
 _RANK = 10  # the cluster rank's place in the longer prefix of Accel-Sim 2.0
@@ -27,7 +27,7 @@ class RawReader:
         self.decoder, self.source = decoder, source
         self.launch = decoder.header.launch
 
-    def read(self, buffers: Iterable[bytes], partial: bool) -> Iterator[Runs]:
+    def read(self, buffers: Iterable[Text], partial: bool) -> Iterator[Runs]:
         """Nothing marks the end of a raw trace. It is whole if every thread of the grid has reached an EXIT."""
         blocks = 0
         for runs in regrouped(self._unordered(buffers, partial), self.source):
@@ -41,31 +41,28 @@ class RawReader:
         if not partial and blocks < self.launch.blocks:
             raise CutShort(self.source, f"after {blocks:,} of its {self.launch.blocks:,} blocks")
 
-    def _unordered(self, buffers: Iterable[bytes], partial: bool) -> Iterator[Runs]:
+    def _unordered(self, buffers: Iterable[Text], partial: bool) -> Iterator[Runs]:
         line = self.decoder.header.lines + 1
         try:
             for text in buffers:
-                whole, _, last = (text, b"", b"") if text.endswith(b"\n") else text.rpartition(b"\n")
-                cut = self._is_cut(last)
-                runs, lines = parse_text(self._parse, whole + b"\n" * bool(whole) if cut else text, self.source, line)
+                if text[-1] != NEWLINE and len(text) < limits.LINE_BYTES and self._is_cut(text):
+                    raise CutShort(self.source, f"inside line {line}")
+                runs, lines = parse_text(self._parse, text, self.source, line)
                 yield runs
                 line += lines
-                if cut:
-                    raise CutShort(self.source, f"inside line {line}")
         except (CutShort, EOFError):
             if not partial:
                 raise
 
-    def _is_cut(self, last: bytes) -> bool:
+    def _is_cut(self, last: Text) -> bool:
         """A last line with no newline is whole if it parses, as that of a whole trace is an EXIT."""
         try:
-            if 0 < len(last) < limits.LINE_BYTES:
-                self._parse(last + b"\n")
+            self._parse(ended(last))
         except ValueError:
             return True
         return False
 
-    def _parse(self, text: bytes) -> tuple[Runs, int]:
+    def _parse(self, text: Text) -> tuple[Runs, int]:
         """Also counts the lines."""
         prefix = self.decoder.prefix(text, _KINDS)
         if prefix is not None and prefix < 4:

@@ -9,9 +9,10 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.native.arrays import eight_bytes, find, same_bytes
+from jaxmodel.native.arrays import differences, eight_bytes, find, same_bytes
 from jaxmodel.native.loops import native
-from jaxmodel.traces.spans import NEWLINE, SPACE
+from jaxmodel.traces.arrays import with_room
+from jaxmodel.traces.spans import NEWLINE, SPACE, Text
 
 # The kinds of line. A reader may name more, for the marks that frame its instructions.
 INSTRUCTION, BLANK = range(2)
@@ -20,10 +21,11 @@ _ZERO, _MINUS, _X, _LOWER_A = b"0-xa"
 _V, _L = b"Vl"
 _SHORTEST_INSTRUCTION, _SHORTEST_MARK = 12, 3  # bytes
 
-# `start` is that of its first line. The next four count from there: `size` takes in the "0x" or "Val" after the `cut`.
+# `start` is in the scanner's own text. The next four count from there: `size` takes in a "0x" or "Val" after the `cut`.
 _HEAD = np.dtype([(name, "i4") for name in ("start", "mask", "after_mask", "cut", "size", "follower", "collision")])
 _LINE = np.dtype([("head", "i4"), ("mask", "u4"), ("prefix", "i4"), ("start", "i4"), ("end", "i4")])
 _MARK = np.dtype([(name, "i4") for name in ("kind", "start", "line", "instructions")])
+_AT_ONCE = 64  # bytes that are compared
 
 
 class Scanned(NamedTuple):
@@ -34,21 +36,39 @@ class Scanned(NamedTuple):
     lines: int
 
 
-def scan(text: bytes, kinds: NDArray, prefix: int, lineinfo: bool, has_values: bool) -> Scanned:
-    """`kinds` is by a line's first two bytes. `prefix` words come before each instruction. `text` ends with a line."""
-    data, most = np.frombuffer(text, np.uint8), len(text) // _SHORTEST_INSTRUCTION + 2
-    heads, instructions = np.empty(most, _HEAD), np.empty(most, _LINE)
-    marks, buckets = np.empty(len(text) // _SHORTEST_MARK, _MARK), np.zeros(1 << (most >> 4).bit_length(), np.int32)
-    heads[0] = 0  # stands for none
-    counts = _scan(data, kinds, prefix, lineinfo, has_values, buckets, heads, instructions, marks)
-    return Scanned(data, heads[: counts[0]], instructions[: counts[1]], marks[: counts[2]], counts[3])
+class _Heads(NamedTuple):
+    each: NDArray  # the first stands for none
+    text: NDArray
+    buckets: NDArray  # of a hash table
 
 
-def head_texts(text: bytes, heads: NDArray) -> list[bytes]:
-    """Of all but the first, which stands for none. Each has 0 for a mask."""
-    return [
-        text[at : at + mask] + b"0" + text[at + after : at + cut] for at, mask, after, cut, *_ in heads[1:].tolist()
-    ]
+class Scanner:
+    """Heads keep their numbers from one text to the next. The rest of what `scan` gives lasts only until the next."""
+
+    def __init__(self, lineinfo: bool, has_values: bool) -> None:
+        self._lineinfo, self._has_values = lineinfo, has_values
+        self._heads = _Heads(np.zeros(1, _HEAD), np.empty(0, np.uint8), np.zeros(1 << 14, np.int32))
+        self._instructions, self._marks = np.empty(0, _LINE), np.empty(0, _MARK)
+        self.known, self.size = 1, 0  # heads, and their bytes
+
+    def scan(self, text: Text, kinds: NDArray, prefix: int) -> Scanned:
+        """`kinds` is by a line's first two bytes. `prefix` words precede each instruction. `text` ends with a line."""
+        data, most = np.frombuffer(text, np.uint8), len(text) // _SHORTEST_INSTRUCTION + 1
+        self._instructions = with_room(self._instructions, 0, most)
+        self._marks = with_room(self._marks, 0, len(text) // _SHORTEST_MARK)
+        heads = self._heads = self._heads._replace(
+            each=with_room(self._heads.each, self.known, most),
+            text=with_room(self._heads.text, self.size, len(text) + _AT_ONCE),
+        )
+        form = kinds, prefix, self._lineinfo, self._has_values
+        self.known, count, marked, lines = _scan(data, *form, heads, self.known, self._instructions, self._marks)
+        self.size = int(heads.each["start"][self.known - 1] + heads.each["size"][self.known - 1])
+        return Scanned(data, heads.each[: self.known], self._instructions[:count], self._marks[:marked], lines)
+
+    def head_texts(self, first: int) -> list[bytes]:
+        """From this number on, each with 0 for a mask."""
+        text, heads = self._heads.text.data, self._heads.each[first : self.known].tolist()
+        return [b"0".join((text[at : at + mask], text[at + after : at + cut])) for at, mask, after, cut, *_ in heads]
 
 
 @native
@@ -58,13 +78,12 @@ def _scan(
     prefix: int,
     lineinfo: bool,
     has_values: bool,
-    buckets: NDArray,
-    heads: NDArray,
+    heads: _Heads,
+    known: int,
     instructions: NDArray,
     marks: NDArray,
 ) -> tuple[int, int, int, int]:
     at = lines = count = marked = previous = mask = digits = 0
-    known = 1
     while at < len(text):
         at = after_blanks(text, at)
         lines += 1
@@ -80,12 +99,11 @@ def _scan(
         line.prefix = at
         for _ in range(prefix):
             at = next_word(text, at)
-        number = heads[previous].follower
-        if number == 0 or not _has_head(text, at, heads[number]):
-            number = _look_up(text, at, lineinfo, has_values, buckets, heads, known)
+        number = heads.each[previous].follower
+        if number == 0 or not _has_head(text, at, heads.text, heads.each[number]):
+            number = heads.each[previous].follower = _look_up(text, at, lineinfo, has_values, heads, known)
             known += number == known
-            heads[previous].follower = number
-        head = heads[number]
+        head = heads.each[number]
         if head.after_mask - head.mask != 8 or eight_bytes(text, at + head.mask) != digits or not digits:
             mask = _mask(text, at + head.mask, at + head.after_mask)
             digits = eight_bytes(text, at + head.mask) if head.after_mask - head.mask == 8 else 0
@@ -95,17 +113,18 @@ def _scan(
     return known, count, marked, lines
 
 
-def _has_head(text: NDArray, at: int, head: np.record) -> bool:
+def _has_head(text: NDArray, at: int, own: NDArray, head: np.record) -> bool:
+    if head.size < _AT_ONCE <= len(text) - at:
+        compared = (1 << head.size) - (1 << head.after_mask) + (1 << head.mask) - 1
+        return not differences(text, at, own, head.start) & compared
     return (
         at + head.size <= len(text)
-        and same_bytes(text, at, head.start, head.mask)
-        and same_bytes(text, at + head.after_mask, head.start + head.after_mask, head.size - head.after_mask)
+        and same_bytes(text, at, own, head.start, head.mask)
+        and same_bytes(text, at + head.after_mask, own, head.start + head.after_mask, head.size - head.after_mask)
     )
 
 
-def _look_up(
-    text: NDArray, start: int, lineinfo: bool, has_values: bool, buckets: NDArray, heads: NDArray, known: int
-) -> int:
+def _look_up(text: NDArray, start: int, lineinfo: bool, has_values: bool, heads: _Heads, known: int) -> int:
     """The number of a line's head. A new one gets the number `known`."""
     mask = start
     for _ in range(1 + lineinfo):
@@ -124,16 +143,23 @@ def _look_up(
     cut += not opening
     if not 0 < after_mask - mask <= 8 or cut - start < _SHORTEST_INSTRUCTION:
         raise ValueError("this is no instruction")
-    bucket = (digest ^ digest >> 17) & len(buckets) - 1
-    number = buckets[bucket]
-    while number and not (heads[number].after_mask == after_mask - start and _has_head(text, start, heads[number])):
-        number = heads[number].collision
-    if number:
-        return number
-    new = heads[known]
-    new.start, new.mask, new.after_mask, new.cut = start, mask - start, after_mask - start, cut - start
-    new.size, new.follower, new.collision = cut + opening - start, 0, buckets[bucket]
-    buckets[bucket] = known
+    bucket = (digest ^ digest >> 17) & len(heads.buckets) - 1
+    number = heads.buckets[bucket]
+    while number:
+        head = heads.each[number]
+        if head.after_mask == after_mask - start and _has_head(text, start, heads.text, head):
+            return number
+        number = head.collision
+    new, last = heads.each[known], heads.each[known - 1]
+    new.start, new.mask, new.after_mask, new.cut = last.start + last.size, mask - start, after_mask - start, cut - start
+    new.size, new.follower, new.collision, heads.buckets[bucket] = (
+        cut + opening - start,
+        0,
+        heads.buckets[bucket],
+        known,
+    )
+    for at in range(new.size):
+        heads.text[new.start + at] = text[start + at]
     return known
 
 
@@ -165,7 +191,10 @@ def integer(text: NDArray, at: int) -> tuple[int, int]:
     """A decimal, or a hexadecimal after `0x`, and where its digits end. If there is none, that is `at`."""
     is_negative, is_hexadecimal = text[at] == _MINUS, text[at] == _ZERO and text[at + 1] | SPACE == _X
     first = at + is_negative + 2 * is_hexadecimal
-    value, end = _digits(text, first, 16 if is_hexadecimal else 10)
+    if is_hexadecimal:
+        value, end = _digits(text, first, 16)
+    else:
+        value, end = _digits(text, first, 10)
     fits = end - first <= 16 or (not is_hexadecimal and end - first <= 19 and value >= 0)
     return -value if is_negative else value, end if fits and end > first else at
 
@@ -174,7 +203,7 @@ def _digits(text: NDArray, at: int, base: int) -> tuple[int, int]:
     value = 0
     while True:
         figure, letter = text[at] - _ZERO & 255, (text[at] | SPACE) - _LOWER_A & 255
-        digit = figure if figure < 10 else 10 + letter
+        digit = figure if figure < 10 or base == 10 else 10 + letter
         if digit >= base:
             break
         value, at = value * base + digit, at + 1
