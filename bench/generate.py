@@ -129,14 +129,18 @@ def different_paths(folder, warps=20_000, seed=0):
     return write(folder, [_after(header("different_paths", blocks, 4), texts)])
 
 
-def many_launches(folder, launches=10_000, seed=0):
-    """Small launches of 50 kernels, with 1 to 8 blocks each, on addresses that differ, as a PyTorch run leaves them."""
+def many_launches(folder, launches=10_000, distinct=False, seed=0):
+    """Small launches of 50 kernels, with 1 to 8 blocks each, on addresses that differ, as a PyTorch run leaves them.
+
+    If `distinct`, each has a constant of its own in its code, so that no two share a profile.
+    """
     chance = random.Random(seed)
 
     def kernel(number):
         kind, blocks, start = chance.randrange(50), chance.randint(1, 8), HEAP + 512 * chance.getrandbits(16)
         store = "fe00 ffffffff 0 STG.E 2 R2 R8 4 1 %#x 4 0 \n"
         body = load(0, 4, "%#x") + load(16, 5, "%#x") + arithmetic(32, 10 + 2 * kind) + store + EXIT
+        body = f"ff10 ffffffff 1 R2 MOV 0 0 {number} \n" * distinct + body
         yield header(f"elementwise_{kind}", blocks, 4, id=number)
         for block in range(blocks):
             firsts = (start + 128 * (4 * block + warp) for warp in range(4))

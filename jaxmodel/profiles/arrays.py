@@ -88,10 +88,12 @@ def scatter(values: NDArray) -> NDArray:
     return (values.astype(np.uint64) * GOLDEN >> np.uint64(40)).astype(np.float32) / np.float32(1 << 24)
 
 
-def take(columns: Columns, rows: NDArray) -> Columns:
+def take(columns: Columns, rows: NDArray | slice) -> Columns:
     """Some rows of a named tuple of equally long arrays."""
-    rows = np.flatnonzero(rows) if rows.dtype == bool else rows
-    return type(columns)(*(values[rows] for values in columns))
+    if isinstance(rows, slice):
+        return type(columns)(*(values[rows] for values in columns))
+    rows = rows.nonzero()[0] if rows.dtype == bool else rows
+    return type(columns)(*[values.take(rows) for values in columns])
 
 
 def concatenate(parts: Sequence[Columns]) -> Columns:

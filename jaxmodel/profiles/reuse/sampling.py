@@ -1,6 +1,7 @@
 """Two bounded samples of a kernel's line accesses: whole blocks for L1, and hashed addresses for L2."""
 
 import math
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,6 +9,7 @@ from numpy.typing import NDArray
 from jaxmodel.native.loops import native
 from jaxmodel.profiles.arrays import GOLDEN, concatenate, encode, offsets, take
 from jaxmodel.profiles.reuse.accesses import Accesses
+from jaxmodel.traces.arrays import bounds
 
 LINES_A_GRANULE = 4  # hashed together, so that the sample shows how lines of up to 512 bytes would fill
 HASHED_BUDGET = 150_000  # accesses
@@ -17,7 +19,8 @@ _HASH_BITS = 24
 _LOWEST_RATE = 2.0**-20
 _RUN = 1 << 20  # accesses in a run of consecutive blocks
 _MOST_RUNS = 8
-_WINDOWS = 4  # that stand for a block with more accesses than a run
+# A block with more accesses is cut to so many, in a few windows. That moves predictions by about 1% at most.
+_LONGEST_BLOCK, _WINDOWS = 1 << 17, 4
 
 
 class AddressSample:
@@ -67,13 +70,11 @@ def _sample(line: NDArray, below: int, rows: NDArray) -> int:
     return count
 
 
-def _with_long_blocks_cut(accesses: Accesses, counts: NDArray) -> Accesses:
-    """Of a block with more accesses than a run, evenly spaced windows of its time that hold about that many."""
-    counts = counts[counts > 0]
-    first = offsets(counts)
-    window = (np.maximum.reduceat(accesses.tick, first) // _WINDOWS + 1).astype(np.int32)
-    kept = np.ceil(window * (_RUN / counts)).astype(np.int32)
-    return take(accesses, accesses.tick % np.repeat(window, counts) < np.repeat(kept, counts))
+def _shortened(block: Accesses) -> Accesses:
+    """Evenly spaced windows of a block's time, with about _LONGEST_BLOCK accesses."""
+    ticks = int(block.tick.max()) + 1
+    window = (ticks - 1) // _WINDOWS + 1
+    return take(block, (np.arange(ticks) % window < window * _LONGEST_BLOCK / len(block.tick))[block.tick])
 
 
 class BlockSample:
@@ -86,16 +87,20 @@ class BlockSample:
 
     def add(self, accesses: Accesses, counts: NDArray) -> None:
         """`counts` holds each block's accesses."""
-        if counts.max() > _RUN and not self._whole:
-            accesses = _with_long_blocks_cut(accesses, counts)
-            counts = np.bincount(accesses.block - accesses.block[0])
+        if counts.max() > _LONGEST_BLOCK and not self._whole:
+            edges, long = bounds(counts), np.flatnonzero(counts > _LONGEST_BLOCK)
+            cuts = [0, *edges[long[:, None] + [0, 1]].ravel(), edges[-1]]
+            parts = [take(accesses, slice(*ends)) for ends in pairwise(cuts)]
+            parts[1::2] = map(_shortened, parts[1::2])
+            accesses, counts = concatenate(parts), counts.copy()
+            counts[long] = [len(part.line) for part in parts[1::2]]
         first = offsets(counts[counts > 0])
         runs, cuts = np.unique((self._seen + first) // _RUN, return_index=True)
         self._seen += len(accesses.block)
         edges = np.append(first[cuts], len(accesses.block))
         for run, start, end in zip(runs.tolist(), edges[:-1], edges[1:], strict=True):
             if run % self._stride == 0:
-                self._runs.setdefault(run, []).append(Accesses(*(values[start:end] for values in accesses)))
+                self._runs.setdefault(run, []).append(take(accesses, slice(start, end)))
             while len(self._runs) > _MOST_RUNS and not self._whole:
                 self._stride *= 2
                 self._runs = {run: parts for run, parts in self._runs.items() if run % self._stride == 0}
