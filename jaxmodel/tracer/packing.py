@@ -1,5 +1,6 @@
 """A recorded trace, compressed, so that it is cheap to keep and to send to another process."""
 
+import os
 import tempfile
 import threading
 import weakref
@@ -10,6 +11,7 @@ from functools import partial
 import numpy as np
 import pyarrow as pa
 import xxhash
+from loky.backend import reduction
 
 from jaxmodel.disk_cache import key_of
 from jaxmodel.traces.arrays import to_batch, to_numpy
@@ -17,6 +19,8 @@ from jaxmodel.traces.meetings import MEETING, moved_to_shared
 from jaxmodel.traces.schema import ADDRESSES, PATTERNS, Chunk, Launch, Trace
 
 BYTES_IN_MEMORY = 256 << 20
+_FEW_ROWS = 256  # are not worth compressing, which takes time for each column
+_READING = pa.ipc.IpcReadOptions(use_threads=False)
 
 
 class Store:
@@ -35,28 +39,47 @@ class Store:
                 self._file.seek(self.size)
                 self._file.write(content)
             self._starts[digest], self.size = self.size, self.size + len(content)
-        return Table(digest, len(content), self)
+        return Table(digest, len(content), self._starts[digest], self)
 
-    def read(self, digest: bytes, size: int) -> bytes:
+    def read(self, start: int, size: int) -> bytes:
         with self._lock:
-            self._file.seek(self._starts[digest])
+            self._file.seek(start)
             return self._file.read(size)
+
+    def path(self) -> str | None:
+        """By which other processes can read the file, once there is one."""
+        if self.size <= BYTES_IN_MEMORY:
+            return None
+        self._file.flush()
+        return f"/proc/{os.getpid()}/fd/{self._file.fileno()}"
 
 
 @dataclass(frozen=True, slots=True)
 class Table:
-    """One table of a chunk. It takes its content along to another process."""
+    """One table of a chunk. `home` is its store, the path of that store's file, or its content."""
 
     digest: bytes
     size: int
-    home: Store | bytes
+    start: int
+    home: Store | str | bytes
 
     def content(self) -> bytes:
-        return self.home if isinstance(self.home, bytes) else self.home.read(self.digest, self.size)
+        if isinstance(self.home, str):
+            with open(self.home, "rb") as file:
+                return os.pread(file.fileno(), self.size, self.start)
+        return self.home if isinstance(self.home, bytes) else self.home.read(self.start, self.size)
 
     def __reduce__(self) -> tuple:
-        return Table, (self.digest, self.size, self.content())
+        return Table, (self.digest, self.size, 0, self.content())
 
+
+def _for_a_local_worker(table: Table) -> tuple:
+    """It reads a large trace from the file, chunk by chunk. Any other process gets the content."""
+    path = table.home.path() if isinstance(table.home, Store) else None
+    return (Table, (table.digest, table.size, table.start, path)) if path else table.__reduce__()
+
+
+reduction.register(Table, _for_a_local_worker)
 
 Packed = tuple[tuple[Table, ...], ...]
 
@@ -95,7 +118,7 @@ def to_trace(packed: Packed, launch: Launch, source: str, sampled: bool) -> Trac
 def _compress(batch: pa.RecordBatch) -> bytes:
     sink = pa.BufferOutputStream()
     codec = "zstd" if batch.schema == PATTERNS else "lz4"  # which is quicker, but finds only repeats
-    options = pa.ipc.IpcWriteOptions(compression=codec, use_threads=False)
+    options = pa.ipc.IpcWriteOptions(compression=codec if batch.num_rows > _FEW_ROWS else None, use_threads=False)
     with pa.ipc.new_stream(sink, batch.schema, options=options) as writer:
         writer.write_batch(batch)
     return sink.getvalue().to_pybytes()
@@ -104,6 +127,6 @@ def _compress(batch: pa.RecordBatch) -> bytes:
 def _chunks(packed: Packed) -> Iterator[Chunk]:
     for tables in packed:
         code, warps, steps, addresses, patterns, shared = (
-            pa.ipc.open_stream(table.content()).read_next_batch() for table in tables
+            pa.ipc.open_stream(table.content(), options=_READING).read_next_batch() for table in tables
         )
         yield Chunk(code, warps, steps, _mapped(addresses, np.cumsum), patterns, shared_addresses=shared)

@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import pickle
 import shutil
 import signal
 import subprocess
@@ -14,6 +15,7 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 from command_line import run as command
+from loky.backend import reduction
 
 import jaxmodel as jm
 from jaxmodel.errors import InputError
@@ -116,7 +118,8 @@ def test_a_kernels_text_appears_at_the_next_call(calls, capfd):
     assert capfd.readouterr().out.splitlines() == ["before", *["launched", "kernel 7"] * 3]
 
 
-def test_only_unchanged_repeats_are_skipped(calls, tmp_path):
+def test_only_unchanged_repeats_are_skipped(calls, tmp_path, monkeypatch):
+    monkeypatch.setattr("jaxmodel.tracer.runtime.repeats.ON_DISK_FROM", 1)
     run = jm.run([calls, "repeats"])
     assert len(run) == 31
     assert run.repeats == 9 + 7  # one run shows what it touches, and its result is kept on an input's second
@@ -136,6 +139,8 @@ def test_traces_that_outgrow_memory_are_the_same_here_and_in_another_process(cal
     run = jm.run([calls, "plain"])
     assert [list(trace.chunks()) for trace in run] == expected
     assert [list(trace.chunks()) for trace in copy.deepcopy(run)] == expected  # as pickling does
+    sent = bytes(reduction.dumps(run[0]))  # to a worker on this machine
+    assert b"/proc/" in sent and list(pickle.loads(sent).chunks()) == expected[0]
 
 
 def test_each_ends_the_program_once_it_has_them_all(calls, capfd):

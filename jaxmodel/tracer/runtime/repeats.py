@@ -5,6 +5,7 @@ of the allocations that it touches. Each content has a label, and equal labels m
 serial number, which is free. Where it may pay, that is replaced by a hash, which also knows a content that comes back.
 """
 
+import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
@@ -22,7 +23,8 @@ from jaxmodel.traces.schema import Trace
 PROBING_RATE, STEADY_RATE, PROBING_RUNS = 1e10, 5e8, 8
 ALWAYS_HASHED = 1 << 20
 MOST_REMEMBERED = 1 << 14
-MOST_KEPT_BYTES = 768 << 20  # of results, in all
+MOST_KEPT_BYTES = 512 << 20  # of results, in all
+ON_DISK_FROM, DISK_DISCOUNT = 64 << 20, 8  # a larger array waits in a temporary file, and counts so many times less
 
 Label = int | bytes
 State = tuple[tuple[int, Label], ...]  # the addresses and labels of some allocations
@@ -131,14 +133,15 @@ class Repeats:
         return outcome
 
     def _results(self, written: set[Allocation]) -> list[_Result] | None:
-        size = sum(len(allocation.data) for allocation in written)
+        sizes = (len(allocation.data) for allocation in written)
+        size = sum(size if size < ON_DISK_FROM else size // DISK_DISCOUNT for size in sizes)
         if size > MOST_KEPT_BYTES or written & self.exposed:  # another thread may be using its part of those
             return None
         if self._kept_bytes + size > MOST_KEPT_BYTES:
             self._known = {key: known for key, known in self._known.items() if not known.results}
             self._kept_bytes = 0
         self._kept_bytes += size
-        return [_Result(allocation.address, self._labels[allocation], allocation.data.copy()) for allocation in written]
+        return [_Result(allocation.address, self._labels[allocation], _copy(allocation.data)) for allocation in written]
 
     def _hash(self, allocations: Iterable[Allocation], most_bytes: float) -> None:
         numbered = [allocation for allocation in allocations if isinstance(self._labels[allocation], int)]
@@ -149,6 +152,15 @@ class Repeats:
     def _state(self, allocations: Collection[Allocation]) -> State:
         self._labelled_exposed.update(self.exposed.intersection(allocations))
         return tuple((allocation.address, self._labels[allocation]) for allocation in allocations)
+
+
+def _copy(content: np.ndarray) -> np.ndarray:
+    if len(content) < ON_DISK_FROM:
+        return content.copy()
+    with tempfile.TemporaryFile() as file:
+        file.write(content.data)
+        file.flush()
+        return np.memmap(file, np.uint8, "r")
 
 
 def _remember(table: dict[Any, Any], key: Hashable, value: object) -> None:
