@@ -18,7 +18,7 @@ from jaxmodel.traces.arrays import to_batch, to_numpy
 from jaxmodel.traces.meetings import MEETING, moved_to_shared
 from jaxmodel.traces.schema import ADDRESSES, PATTERNS, Chunk, Launch, Trace
 
-BYTES_IN_MEMORY = 256 << 20
+BYTES_IN_MEMORY = 64 << 20
 _FEW_ROWS = 256  # are not worth compressing, which takes time for each column
 _READING = pa.ipc.IpcReadOptions(use_threads=False)
 

@@ -119,3 +119,11 @@ def test_a_file_that_flags_include_sees_the_macros(tmp_path):
 def test_a_function_of_another_file_is_named():
     with pytest.raises(jm.InputError, match=r"calls other\(int\), which another file defines"):
         jm.trace("__device__ int other(int);\n__global__ void k(int* x) { *x = other(*x); }", args=["ones:int:1"])
+
+
+def test_lines_of_two_files_of_one_name_stay_apart(tmp_path):
+    (tmp_path / "inner").mkdir()
+    (tmp_path / "inner/k.cu").write_text("__device__ void put(int* x) { *x = 7; }\n")
+    (tmp_path / "k.cu").write_text('#include "inner/k.cu"\n__global__ void k(int* x) { put(x); }\n')
+    code = next(jm.trace(tmp_path / "k.cu", args=["zeros:int:1"]).chunks()).code.to_pylist()
+    assert ["*x = 7" in row["text"] for row in code if row["opcode"].startswith("STG")] == [True]

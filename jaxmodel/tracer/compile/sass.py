@@ -1,5 +1,6 @@
 """Machine code as `nvdisasm` prints it, parsed."""
 
+import os
 import re
 import tempfile
 from collections import Counter
@@ -155,10 +156,7 @@ def parse(listing: str, source: str, code: bytes = b"") -> list[Instruction]:
             chain.append((found[1], int(found[2])))
         elif text.endswith(":"):
             labels[text[:-1]] = len(rows) * INSTRUCTION_BYTES
-    names = {
-        file: source if Path(file).name in ("", ".nv_debug_ptx_txt", Path(source).name) else file
-        for file in {file for _, (file, _) in rows}
-    }
+    names = {file: source if _is_source(file, source) else file for file in {file for _, (file, _) in rows}}
 
     def operands(text: str) -> list[Operand]:
         text = _LABEL.sub(lambda label: hex(labels[label[1]]) if label[1] in labels else "external", text)
@@ -173,6 +171,13 @@ def parse(listing: str, source: str, code: bytes = b"") -> list[Instruction]:
         return Instruction(pc, found[3], guard, listed, names[file], line, Control.of(code, pc))
 
     return [instruction(found, *place) for found, place in rows]
+
+
+def _is_source(file: str, source: str) -> bool:
+    """A compiler names the source by a folder of its own, but another file may have the same name too."""
+    if Path(file).name != Path(source).name:
+        return Path(file).name in ("", ".nv_debug_ptx_txt")
+    return not (os.path.isfile(file) and os.path.isfile(source)) or os.path.samefile(file, source)
 
 
 @lru_cache(maxsize=4096)
