@@ -2,7 +2,7 @@
 
 python bench/fit_power.py [--traces FOLDER] [--write]
 
-FOLDER holds traces of the GV100's kernels: see docs/power.md. The fit starts from the keys' defaults. `--write`
+FOLDER holds traces of the GV100's kernels: see docs/accuracy.md. The fit starts from the keys' defaults. `--write`
 rewrites the specs, and also sets each `area.scale` so that the estimate equals the die.
 """
 
