@@ -1,10 +1,12 @@
 """Reads the traces and the GPU that the options name, or chooses a GPU for the traces."""
 
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import TYPE_CHECKING
 
 import jaxmodel as jm
-from jaxmodel.cli.options import Hardware, Traces
+from jaxmodel.cli.options import Hardware, Traces, changes_in
 from jaxmodel.cli.output import closing_notes, warn
 
 if TYPE_CHECKING:
@@ -42,18 +44,32 @@ def load(
     executor: "Executor | None" = None,
     measured: "list[Measurement] | None" = None,
     warm: bool | None = None,
+    rehearse: "Callable[[Profile, Gpu], object] | None" = None,
 ) -> "tuple[Profile, Gpu]":
-    """Both inputs. A mistake in --gpu or --set is reported before the long work of reading traces."""
-    from jaxmodel.hardware.configs.accelsim import DESCRIPTION as SIMULATOR
-    from jaxmodel.reports.caveats import generation_caveats
+    """Both inputs. A mistake in --gpu or --set is reported as the long work of reading traces begins.
 
+    During that work, `rehearse` is called on a blank profile, to compile what the command will need.
+    """
     if hardware.gpu is None and measured and all(row.configured for row in measured):
         hardware = replace(hardware, gpu=measured[0].file)
         warn(f"using the configuration that {measured[0].file} echoes; choose another with --gpu")
-    gpu = hardware.load()
+    changes_in(hardware.settings, "--set")  # wrong usage comes before any other fault
+    chosen = cache(hardware.load)
+
+    def meanwhile() -> None:
+        from jaxmodel.profiles.profile import Profile
+        from jaxmodel.profiles.schema import zeros
+
+        gpu = chosen()
+        if rehearse:
+            rehearse(Profile(zeros(1), ()), gpu)
+
     if warm is None:
         warm = any(row.warm for row in measured or ())
-    profile = traces.profile(executor, warm)
+    profile, gpu = traces.profile(executor, warm, meanwhile), chosen()
+    from jaxmodel.hardware.configs.accelsim import DESCRIPTION as SIMULATOR
+    from jaxmodel.reports.caveats import generation_caveats
+
     if hardware.gpu is None:
         name, reason = default_gpu(profile, measured)
         gpu = hardware.load(name)

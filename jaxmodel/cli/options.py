@@ -1,5 +1,6 @@
 """The options that commands share."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -127,13 +128,17 @@ class Traces(TraceFiles):
 
     scale: Scale = 1
 
-    def profile(self, executor: "Executor | None" = None, warm: bool = False) -> "Profile":
+    def profile(
+        self, executor: "Executor | None" = None, warm: bool = False, meanwhile: Callable[[], object] | None = None
+    ) -> "Profile":
         """Profile the traces under a progress bar, and warn of what makes a prediction less sure."""
-        from jaxmodel.profiles.scaling import scaled
+        with progress_bar("Reading traces") as progress:
+            profile = jm.profile(
+                self.paths, warm=warm, progress=progress, executor=executor, meanwhile=meanwhile, **self.reading
+            )
+        from jaxmodel.profiles.scaling import scaled  # these import JAX, which must not hold up the workers
         from jaxmodel.reports.caveats import caveats
 
-        with progress_bar("Reading traces") as progress:
-            profile = jm.profile(self.paths, warm=warm, progress=progress, executor=executor, **self.reading)
         for caveat in caveats(profile):
             warn(caveat)
         if self.scale != 1:

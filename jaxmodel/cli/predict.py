@@ -16,10 +16,14 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Predict each kernel's time, and say where it goes."""
+
+    def predict(profile: "jm.Profile", gpu: "jm.Gpu") -> "jm.Prediction":
+        return jm.predict(profile, gpu, model=model, warm=warm)
+
+    profile, gpu = load(traces, hardware, warm=warm, rehearse=predict)
     from jaxmodel.reports.energy import power_notes
 
-    profile, gpu = load(traces, hardware, warm=warm)
-    prediction = jm.predict(profile, gpu, model=model, warm=warm)
+    prediction = predict(profile, gpu)
     if as_json:
         summary = jm.summarize(profile, gpu, prediction, model, warm)
         print_json(summary.totals() | {"kernels": summary.records()})

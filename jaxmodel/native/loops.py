@@ -45,10 +45,8 @@ def _flatten(items: tuple, words: array) -> tuple:
     types: list[Any] = [type(items)]
     for item in items:
         if isinstance(item, np.ndarray):
-            if not item.flags.c_contiguous:
-                raise TypeError("native code needs contiguous arrays")
             words.append(id(item))
-            types.append((item.dtype, item.ndim))
+            types.append((item.dtype, item.ndim, item.flags.c_contiguous))
         elif isinstance(item, tuple):
             types.append(_flatten(item, words))
         elif item is None:
@@ -63,7 +61,10 @@ def _unflatten(kind: Any, words: Iterator[Value]) -> Any:
     if kind in (int, None):
         return kind and next(words)
     if isinstance(kind[0], np.dtype):
-        return View.of_ndarray(next(words).astype(U64), *kind)
+        dtype, dimensions, is_contiguous = kind
+        if not is_contiguous:
+            raise TypeError("native code needs contiguous arrays")
+        return View.of_ndarray(next(words).astype(U64), dtype, dimensions)
     items = [_unflatten(item, words) for item in kind[1:]]
     return items if kind[0] is tuple else kind[0](*items)
 

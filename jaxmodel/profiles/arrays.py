@@ -1,57 +1,22 @@
 """Small NumPy building blocks that the profile's passes share."""
 
+import operator
 from collections.abc import Sequence
+from functools import reduce
 from typing import TypeVar
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from jaxmodel.native.loops import native
 from jaxmodel.traces.arrays import to_numpy
+from jaxmodel.traces.hashing import GOLDEN
 
 Columns = TypeVar("Columns", bound=tuple)
-
-GOLDEN = 0x9E3779B97F4A7C15
 
 
 def column(batch: pa.RecordBatch, name: str) -> NDArray:
     return to_numpy(batch.column(name))
-
-
-def encode(values: NDArray) -> tuple[NDArray, NDArray]:
-    """The distinct integers in order of appearance, and each element's index among them."""
-    values = values.astype(np.int64, copy=False)
-    distinct, index = np.empty((2, len(values)), np.int64)
-    return distinct[: _encode(values, hash_table(len(values)), distinct, index)], index
-
-
-@native
-def _encode(values: NDArray, table: NDArray, distinct: NDArray, index: NDArray) -> int:
-    count = 0
-    for place in range(len(values)):
-        index[place] = number_of(values[place], table, distinct, count)
-        count += index[place] == count
-    return count
-
-
-def hash_table(keys: int) -> NDArray:
-    return np.zeros(1 << (keys + keys // 2).bit_length(), np.int32)
-
-
-def slot_of(key: int, table: NDArray) -> int:
-    """Where native code first looks for a key in a hash table."""
-    return (key ^ key >> 32) * GOLDEN >> 32 & len(table) - 1
-
-
-def number_of(key: int, table: NDArray, keys: NDArray, count: int) -> int:
-    """In native code, the place of a key among `count` known ones, which it joins if it is new."""
-    slot = slot_of(key, table)
-    while table[slot] and keys[table[slot] - 1] != key:
-        slot = slot + 1 & len(table) - 1
-    if not table[slot]:
-        keys[count], table[slot] = key, count + 1
-    return table[slot] - 1
 
 
 def run_starts(*keys: NDArray) -> NDArray:
@@ -75,7 +40,16 @@ def latest(flags: NDArray) -> NDArray:
 
 def grown(values: NDArray, length: int) -> NDArray:
     """With zeros after them, for the rows of code that a chunk has added."""
-    return values if len(values) == length else np.concatenate([values, np.zeros(length - len(values), values.dtype)])
+    if len(values) == length:
+        return values
+    longer = np.zeros(length, values.dtype)
+    longer[: len(values)] = values
+    return longer
+
+
+def is_among(values: NDArray, *choices: int) -> NDArray:
+    """`np.isin` for a few choices, at a fifth of its fixed cost."""
+    return reduce(operator.or_, (values == int(choice) for choice in choices))
 
 
 def by_name(counts: NDArray, scale: float) -> dict[str, NDArray]:
@@ -97,4 +71,4 @@ def take(columns: Columns, rows: NDArray | slice) -> Columns:
 
 
 def concatenate(parts: Sequence[Columns]) -> Columns:
-    return type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))
+    return parts[0] if len(parts) == 1 else type(parts[0])(*map(np.concatenate, zip(*parts, strict=True)))

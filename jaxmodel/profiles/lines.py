@@ -6,12 +6,13 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import column, encode
+from jaxmodel.profiles.arrays import column, is_among
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import PIPES, Access, Role, is_store
 from jaxmodel.profiles.reuse.anchors import ReuseResult
 from jaxmodel.profiles.waste import by_instruction
 from jaxmodel.traces.arrays import to_numpy
+from jaxmodel.traces.hashing import factorize
 from jaxmodel.traces.schema import Space
 
 MOST_LINES = 64  # those with the largest share of any cost
@@ -31,7 +32,7 @@ def source_lines(
     if not numbers.any():
         return SourceLines([], {})
     files = to_numpy(table.column("file").dictionary_encode(null_encoding="encode").indices).astype(np.int64)
-    _, place = encode(files << 32 | numbers)
+    _, place = factorize(files << 32 | numbers)
     first = np.unique(place, return_index=True)[1]
     costs = _costs(code, counts, stalls, reuse)
     shares = {name: np.bincount(place, amounts) / amounts.sum() for name, amounts in costs.items() if amounts.any()}
@@ -57,9 +58,9 @@ def _costs(code: Code, counts: dict[str, NDArray], stalls: NDArray, reuse: Reuse
         "stores": sectors * (is_store(code.access) | is_atomic),
         "load_waits": stalls * is_load,
         "shared_waits": stalls * (code.space == Space.SHARED),
-        "barriers": runs * np.isin(code.role, (Role.BARRIER, Role.CLUSTER_BARRIER)),
+        "barriers": runs * is_among(code.role, Role.BARRIER, Role.CLUSTER_BARRIER),
         "fences": runs * (code.role == Role.FENCE),
-        "branches": runs * np.isin(code.role, (Role.BRANCH, Role.CONVERGE)),
+        "branches": runs * is_among(code.role, Role.BRANCH, Role.CONVERGE),
         "special": runs * (code.role == Role.SPECIAL),
         **by_instruction(code, counts),
     }

@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
+from jaxmodel.profiles.arrays import is_among
 from jaxmodel.profiles.demand.coalescing import LINE, SECTOR
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import NO_PIPE, Access, Role, is_store
@@ -95,7 +96,7 @@ def _fewest(counts: dict[str, NDArray], size: int) -> NDArray:
 
 
 def _is_uncoalesced(code: Code, counts: dict[str, NDArray]) -> NDArray:
-    is_plain = np.isin(code.access, (Access.LOAD, Access.STORE, Access.BYPASS)) & ~code.is_texture
+    is_plain = is_among(code.access, Access.LOAD, Access.STORE, Access.BYPASS) & ~code.is_texture
     return is_plain & (counts["sectors"] > UNCOALESCED * _fewest(counts, SECTOR))
 
 

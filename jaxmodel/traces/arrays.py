@@ -7,16 +7,20 @@ import pyarrow as pa
 
 from jaxmodel.native.loops import native
 
+_TYPES = {np.dtype(code): pa.from_numpy_dtype(np.dtype(code)) for code in "bBhHiIqQ"}
+_DTYPES = {kind.id: dtype for dtype, kind in _TYPES.items()}
+
 
 def to_arrow(values: np.ndarray) -> pa.Array:
     values = np.ascontiguousarray(values).reshape(-1)
-    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)])
+    return pa.Array.from_buffers(
+        _TYPES.get(values.dtype) or pa.from_numpy_dtype(values.dtype), len(values), [None, pa.py_buffer(values)]
+    )
 
 
 def to_numpy(array: pa.Array) -> np.ndarray:
     """A read-only view of an integer array. Nulls hold any value."""
-    kind = "u" if pa.types.is_unsigned_integer(array.type) else "i"
-    dtype = np.dtype(f"{kind}{array.type.byte_width}")
+    dtype = _DTYPES[array.type.id]
     return np.frombuffer(array.buffers()[1] or b"", dtype, len(array), array.offset * dtype.itemsize)
 
 
@@ -26,10 +30,10 @@ def to_batch(schema: pa.Schema, *columns: np.ndarray | Sequence) -> pa.RecordBat
 
 
 def _column(values: np.ndarray | Sequence, kind: pa.DataType) -> pa.Array:
+    if kind.id in _DTYPES:
+        return to_arrow(np.asarray(values, _DTYPES[kind.id]))
     if pa.types.is_fixed_size_list(kind):
         return pa.Array.from_buffers(kind, len(values), [None], children=[_column(values, kind.value_type)])
-    if pa.types.is_integer(kind):
-        return to_arrow(np.asarray(values, str(kind)))
     if pa.types.is_string(kind):
         encoded = [value.encode() for value in values]
         return pa.Array.from_buffers(kind, len(values), [None, _offsets(encoded), pa.py_buffer(b"".join(encoded))])
@@ -39,20 +43,6 @@ def _column(values: np.ndarray | Sequence, kind: pa.DataType) -> pa.Array:
 
 def _offsets(values: np.ndarray | Sequence) -> pa.Buffer:
     return pa.py_buffer(np.cumsum([0, *map(len, values)], dtype=np.int32))
-
-
-def factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The distinct elements of a vector, or rows of a matrix, as they first appear; and each one's index in those."""
-    values = np.ascontiguousarray(values)
-    if not len(values):
-        return values.copy(), np.zeros(0, np.int32)
-    if values.ndim == 1:
-        encoded = to_arrow(values).dictionary_encode()
-        return to_numpy(encoded.dictionary), to_numpy(encoded.indices)
-    rows = pa.Array.from_buffers(pa.binary(values[0].nbytes), len(values), [None, pa.py_buffer(values)])
-    encoded = rows.dictionary_encode()
-    distinct = np.frombuffer(encoded.dictionary.buffers()[1], values.dtype, len(encoded.dictionary) * values.shape[1])
-    return distinct.reshape(-1, values.shape[1]), to_numpy(encoded.indices)
 
 
 def with_room(values: np.ndarray, kept: int, more: int) -> np.ndarray:
@@ -67,7 +57,7 @@ def with_room(values: np.ndarray, kept: int, more: int) -> np.ndarray:
 def bounds(counts: np.ndarray) -> np.ndarray:
     """Where each of some consecutive runs starts, and then where the last ends."""
     result = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=result[1:])
+    np.add.accumulate(counts, dtype=np.int64, out=result[1:])
     return result
 
 

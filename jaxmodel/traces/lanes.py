@@ -3,7 +3,8 @@
 import numpy as np
 import pyarrow as pa
 
-from jaxmodel.traces.arrays import factorize, to_batch
+from jaxmodel.traces.arrays import to_batch
+from jaxmodel.traces.hashing import factorize
 from jaxmodel.traces.schema import ADDRESSES, LANES, PATTERNS
 
 

@@ -1,6 +1,7 @@
 """Decoded instructions on their way from a reader to chunks of whole blocks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -10,7 +11,8 @@ import pyarrow as pa
 from jaxmodel.errors import InputError
 from jaxmodel.native.loops import native
 from jaxmodel.traces import lanes, limits
-from jaxmodel.traces.arrays import bounds, factorize, ranges, to_batch
+from jaxmodel.traces.arrays import bounds, ranges, to_batch
+from jaxmodel.traces.hashing import factorize
 from jaxmodel.traces.schema import ADDRESSES, CODE, DETAILS, LANES, STEPS, WARPS, Chunk, Space
 
 # A chunk ends with the block that brings its weight to CHUNK_WEIGHT. A step weighs 1, and an address row more.
@@ -19,6 +21,7 @@ ADDRESS_WEIGHT = 3
 
 ADDRESSES_ROW_BYTES = 20
 WARP_BITS = 6
+_LISTED = pa.schema([*CODE][: -len(DETAILS)])
 
 
 class Details(NamedTuple):
@@ -56,12 +59,21 @@ class Instruction(NamedTuple):
 def code_batch(instructions: Sequence[Instruction]) -> pa.RecordBatch:
     """Some rows of `code`, of which all or none have details."""
     *listed, details = zip(*instructions, strict=True)
-    columns = to_batch(pa.schema([*CODE][: len(listed)]), *listed).columns
+    columns = to_batch(_LISTED, *listed).columns
     if details[0] is None:
-        columns += [pa.nulls(len(details), kind) for kind in DETAILS.types]
+        columns += _no_details(len(details))
     else:
         columns += to_batch(DETAILS, *zip(*details, strict=True)).columns
     return pa.RecordBatch.from_arrays(columns, schema=CODE)
+
+
+@lru_cache(maxsize=256)
+def _no_details(rows: int) -> list[pa.Array]:
+    return [pa.nulls(rows, kind) for kind in DETAILS.types]
+
+
+# An application launches the same kernels again and again.
+_recent_code_batch = lru_cache(maxsize=256)(code_batch)
 
 
 class Code:
@@ -274,7 +286,7 @@ class _Numbering:
         warp, length, steps = Runs.join(held)
         self.numbers = np.append(self.numbers, np.full(len(self.code.instructions) - len(self.numbers), -1))
         if len(fresh := _by_first_use(steps.code, self.numbers, len(self.batch or ()))):
-            batch = code_batch([self.code.instructions[number] for number in fresh.tolist()])
+            batch = _recent_code_batch(tuple(self.code.instructions[number] for number in fresh.tolist()))
             self.batch = batch if self.batch is None else pa.concat_batches([self.batch, batch])
         return Chunk(
             self.batch,

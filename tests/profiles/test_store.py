@@ -11,9 +11,10 @@ from trace_text import HEAP, Kernel, header, save
 import jaxmodel as jm
 from jaxmodel.disk_cache import Shelf
 from jaxmodel.profiles import cache as store
+from jaxmodel.profiles.pipeline import workers
 from jaxmodel.profiles.pipeline.chunk_pass import one_pass
-from jaxmodel.profiles.pipeline.many_traces import process_pool
 from jaxmodel.profiles.pipeline.one_trace import build
+from jaxmodel.profiles.pipeline.workers import process_pool
 from jaxmodel.profiles.reuse.anchors import Fidelity
 
 
@@ -36,7 +37,7 @@ def test_the_cache_goes_by_content(trace, monkeypatch):
     first = jm.profile(trace)
     copy = save(trace.parent, trace.read_text(), "elsewhere/kernel-7.traceg")
     with monkeypatch.context() as patch:
-        patch.setattr(store, "build", None)
+        patch.setattr(workers, "build", None)
         assert_same(first, jm.profile(copy))
     copy.write_text(copy.read_text().replace("-nregs = 16", "-nregs = 24"))
     assert jm.profile(copy).arrays.grid.registers == 24

@@ -24,8 +24,7 @@ from jaxmodel.model.published.shared import (
 )
 from jaxmodel.model.smooth import ceil, interpolate, largest, ratio
 from jaxmodel.model.terms import context_of
-from jaxmodel.profiles.critical_path.intervals import RESOURCES
-from jaxmodel.profiles.schema import SUBCORE_COUNTS, Arrays
+from jaxmodel.profiles.schema import RESOURCES, SUBCORE_COUNTS, Arrays
 
 _UNIT_COLUMNS = np.array([RESOURCES.index(name) for name in (*ARITHMETIC, "wavefronts")])
 

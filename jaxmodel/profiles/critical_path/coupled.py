@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import concatenate, latest, run_starts, take
+from jaxmodel.profiles.arrays import concatenate, is_among, latest, run_starts, take
 from jaxmodel.profiles.constants import GROUP_WARPS
 from jaxmodel.profiles.critical_path.dependences import COST, FREE, NO_MEETING, Edges, Steps, edges_of, within_warps
 from jaxmodel.profiles.critical_path.longest import Graph, levels
@@ -144,7 +144,7 @@ class _Builder:
         follows = np.flatnonzero(~run_starts(self.block.warp[plain]))
         self.edges.append(edges_of(self.ends[plain[follows - 1]], plain[follows], FREE))
         waits = np.flatnonzero(self.role == Role.AWAIT_COPY)
-        commit = latest(np.isin(self.role, (Role.COMMIT, Role.BULK_COMMIT)))[waits]
+        commit = latest(is_among(self.role, Role.COMMIT, Role.BULK_COMMIT))[waits]
         commits = np.flatnonzero(self.role == Role.BULK_COMMIT)
         self._await_groups(waits[self.role[commit] == Role.BULK_COMMIT], commits, jobs, COST["bulk"])
         return jobs
@@ -152,7 +152,7 @@ class _Builder:
     def _meetings(self) -> None:
         role, meeting, size = self.role, self.block.meeting, len(self.role)
         meets = meeting != NO_MEETING
-        arrivals = np.flatnonzero(meets & ~np.isin(role, (Role.AWAIT_PHASE, Role.CLUSTER_BARRIER)))
+        arrivals = np.flatnonzero(meets & ~is_among(role, Role.AWAIT_PHASE, Role.CLUSTER_BARRIER))
         phases, first, phase = np.unique(meeting[arrivals] & ~REMOTE, return_index=True, return_inverse=True)
         nodes = self._nodes(arrivals[first])
 
@@ -166,7 +166,7 @@ class _Builder:
         )
 
         # A look at an mbarrier is itself held back. After a BAR, it is the next instruction.
-        waits = np.flatnonzero(meets & np.isin(role, (Role.AWAIT_PHASE, Role.BARRIER, Role.CLUSTER_BARRIER)))
+        waits = np.flatnonzero(meets & is_among(role, Role.AWAIT_PHASE, Role.BARRIER, Role.CLUSTER_BARRIER))
         looks = role[waits] == Role.AWAIT_PHASE
         held = np.minimum(waits + ~looks, size - 1)
         known = np.isin(meeting[waits], phases) & (self.first_of_warp[held] <= waits) & (looks | (held > waits))

@@ -4,8 +4,6 @@ An interval is a run of instructions that issue back to back, and the stall afte
 round latencies, and each stall is kept as a sum of latencies, so that a model can price it for any GPU.
 """
 
-from typing import Any, NamedTuple
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -15,9 +13,7 @@ from jaxmodel.profiles.critical_path.dependences import FREE, PATH_EVENTS, Edges
 from jaxmodel.profiles.critical_path.longest import Graph
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import PIPES, Role
-
-KINDS = 24  # of interval; more are merged with their likes
-RESOURCES = (*PIPES, "wavefronts", "misses")
+from jaxmodel.profiles.schema import KINDS, Intervals
 
 _WINDOWS, _WINDOW = 8, 768  # of a long warp, these instructions are analysed
 # Cycles that only decide where intervals end. They lean high: a stall that a GPU does not have is priced at 0.
@@ -27,13 +23,6 @@ _NOMINAL = np.array([*(_ROUND.get(name, 7) for name in PATH_EVENTS), 0])
 _L1_OCTAVE = 9  # 64 KiB: it only spreads the misses over the intervals, and a model gives their number
 _ISSUE, _BARRIER = PATH_EVENTS.index("issue"), PATH_EVENTS.index("barrier")
 _IS_DELAY = np.array([*(not name.endswith(".interval") for name in PATH_EVENTS), False])
-
-
-class Intervals(NamedTuple):
-    frequency: Any  # [KINDS] intervals of this kind, for each instruction of the warp; 0 for an unused row
-    instructions: Any  # [KINDS] in one interval
-    gap: Any  # [KINDS, PATH_EVENTS] from its last issue to the next: delays awaited, less those already past
-    demand: Any  # [KINDS, RESOURCES] share of the warp's demand that falls in intervals of this kind
 
 
 def intervals(block: Steps, code: Code, counts: dict[str, NDArray], l1_missed: NDArray) -> Intervals:

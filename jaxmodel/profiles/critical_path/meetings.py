@@ -9,11 +9,12 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import column, encode, latest, run_starts
+from jaxmodel.profiles.arrays import column, is_among, latest, run_starts
 from jaxmodel.profiles.critical_path.dependences import NO_MEETING, Steps
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import Access, Role
 from jaxmodel.traces.arrays import stable_order
+from jaxmodel.traces.hashing import factorize
 from jaxmodel.traces.schema import IN_REGISTER, LANES, PHASE_SHIFT, REMOTE, UNKNOWN_PHASE, Chunk, Space
 
 # Barriers that no trace names. They lie between BAR's own numbers and any address of an mbarrier.
@@ -45,7 +46,7 @@ def is_named_barrier(code: Code, threads: int) -> NDArray:
 def is_coupled(code: Code, threads: int) -> bool:
     """Whether warps wait for some others, or for units that work on their own. If not, they only meet all at once."""
     roles = Role.AWAIT_PHASE, Role.BULK_COPY, Role.BULK_STORE, Role.ASYNC_MMA
-    return bool(np.isin(code.role, roles).any() or is_named_barrier(code, threads).any())
+    return bool(is_among(code.role, *roles).any() or is_named_barrier(code, threads).any())
 
 
 def meetings_of(chunk: Chunk, code: Code) -> Meetings:
@@ -56,7 +57,7 @@ def meetings_of(chunk: Chunk, code: Code) -> Meetings:
     if code.control:
         return Meetings(step, meeting, blocks)
     accessing, address = column(chunk.addresses, "step"), column(chunk.addresses, "base")
-    own = (np.isin(code.role, _AT_MBARRIERS) & (code.space == Space.SHARED))[rows[accessing]]
+    own = (is_among(code.role, *_AT_MBARRIERS) & (code.space == Space.SHARED))[rows[accessing]]
     step = np.append(step, accessing[own])
     meeting = np.append(meeting, UNKNOWN_PHASE << PHASE_SHIFT | address[own] & REMOTE - 1)
     order = stable_order(step)
@@ -76,7 +77,7 @@ def completed(block: Steps, code: Code) -> NDArray:
         meeting[at] = _ordinals(block.warp[at], barriers) << PHASE_SHIFT | barriers
 
     counted = code.barrier_threads[block.code] >= LANES
-    if (named := np.isin(role, (Role.BARRIER, Role.BARRIER_ARRIVE)) & counted & (not code.control)).any():
+    if (named := is_among(role, Role.BARRIER, Role.BARRIER_ARRIVE) & counted & (not code.control)).any():
         in_turn(named, _groups(block.warp, code.barrier_threads[block.code] // LANES, named))
     in_turn(role == Role.BARRIER, _WHOLE_BLOCK)
     in_turn(role == Role.CLUSTER_ARRIVE, _CLUSTER)
@@ -96,7 +97,7 @@ def _groups(warp: NDArray, size: NDArray, named: NDArray) -> NDArray:
     """The warps that use barriers for `size` of them are taken to form such groups in their order."""
     pairs, pair = np.unique(size[named].astype(np.int64) << 8 | warp[named], return_inverse=True)
     sizes, barrier = pairs >> 8, np.zeros(len(warp), np.int64)
-    barrier[named] = _FIRST_GROUP + encode(sizes << 8 | _ordinals(sizes) // sizes)[1][pair]
+    barrier[named] = _FIRST_GROUP + factorize(sizes << 8 | _ordinals(sizes) // sizes)[1][pair]
     return barrier
 
 
@@ -107,22 +108,22 @@ def _inferred(block: Steps, code: Code, at: NDArray) -> NDArray:
     is one that no load signals, and at which a warp waits that loads or starts products.
     """
     warp, role, address = block.warp[at], code.role[block.code[at]], block.meeting[at] & REMOTE - 1
-    barriers, barrier = encode(address)
+    barriers, barrier = factorize(address)
     waits = role == Role.AWAIT_PHASE
     polls = waits & np.append(waits[1:] & ~run_starts(warp, barrier)[1:] & (np.diff(at) <= _POLL_STEPS), False)
     kind = np.where(polls, -1, role)
     ordinal = _ordinals(warp, barrier, kind)
-    runs = encode((warp.astype(np.int64) << 32 | barrier << 8) + kind)[1]
+    runs = factorize(np.column_stack([warp, barrier, kind]))[1]
     count, phases = np.bincount(runs)[runs], np.ones(len(barriers), np.int64)
     np.maximum.at(phases, barrier[waits & ~polls], count[waits & ~polls])
 
     def any_by_barrier(flags: NDArray) -> NDArray:
         return (np.bincount(barrier, flags) > 0)[barrier]
 
-    supplies = np.isin(code.access, (Access.LOAD, Access.BYPASS)) | (code.role == Role.ASYNC_MMA)
+    supplies = is_among(code.access, Access.LOAD, Access.BYPASS) | (code.role == Role.ASYNC_MMA)
     is_producer = np.bincount(block.warp, supplies[block.code])[warp] > 0
     before_any_wait = latest(waits) < latest(run_starts(warp))
-    is_signalled = any_by_barrier(np.isin(role, (Role.BULK_COPY, Role.COMMIT)) | before_any_wait)
+    is_signalled = any_by_barrier(is_among(role, Role.BULK_COPY, Role.COMMIT) | before_any_wait)
     starts_open = ~is_signalled & any_by_barrier(waits & is_producer)
     a_phase = np.maximum(count // phases[barrier] * (role == Role.BULK_COPY), 1)  # several copies may fill one stage
     phase = np.where(waits, ordinal, ordinal // a_phase + starts_open)

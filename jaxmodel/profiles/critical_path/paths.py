@@ -7,7 +7,7 @@ latencies. The path found at each corner of latency space gives one of the piece
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import concatenate, latest, offsets, run_starts, scatter, take
+from jaxmodel.profiles.arrays import concatenate, is_among, latest, offsets, run_starts, scatter, take
 from jaxmodel.profiles.constants import GROUP_WARPS
 from jaxmodel.profiles.critical_path.coupled import coupled_paths
 from jaxmodel.profiles.critical_path.dependences import (
@@ -30,6 +30,7 @@ from jaxmodel.profiles.schema import Paths
 
 _CLASSES_AN_OCTAVE = 4  # of a block's longest warp
 _MOST_CLASSES = 8
+_LONGEST = -1  # in place of a class: the longest block of all
 _BUDGET = 100_000  # steps analysed; longer blocks are cut to evenly spaced windows
 _WINDOWS = 8
 _COUPLED_BUDGET = 600_000  # likewise; coupled warps must keep their meetings, so their beginning stands for the rest
@@ -73,18 +74,18 @@ class PathSampler:
         self._blocks: dict[int, tuple[int, Steps]] = {}
         self._longest = 0
 
-    def wanted(self, longest: NDArray) -> dict[int, int]:
-        """The blocks of a chunk to `keep`, by key. `longest` is each one's longest warp."""
+    def wanted(self, longest: NDArray) -> dict[int, list[int]]:
+        """The blocks of a chunk to `keep`, each with its keys. `longest` is each one's longest warp."""
         classes, first = np.unique(_classify(longest), return_index=True)
-        wanted = {key: b for key, b in zip(classes.tolist(), first.tolist(), strict=True) if key not in self._blocks}
+        wanted = {b: [key] for key, b in zip(classes.tolist(), first.tolist(), strict=True) if key not in self._blocks}
         if longest.max() > self._longest:
             self._longest = int(longest.max())
-            wanted[-1] = int(longest.argmax())
+            wanted.setdefault(int(longest.argmax()), []).append(_LONGEST)
         return wanted
 
     def keep(
         self,
-        key: int,
+        keys: list[int],
         code: Code,
         edges: NDArray,
         rows: NDArray,
@@ -95,7 +96,7 @@ class PathSampler:
         """The block's warp w has the chunk's steps `edges[w:w + 2]`. `meetings` are given if the warps are coupled."""
         own, lengths, size = slice(edges[0], edges[-1]), np.diff(edges), edges[-1] - edges[0]
         warp, step = np.repeat(np.arange(len(lengths), dtype=np.int32), lengths), requests.each["step"] - edges[0]
-        for_all = (code.role == Role.BARRIER) | (code.role == Role.CLUSTER_BARRIER)
+        for_all = is_among(code.role, Role.BARRIER, Role.CLUSTER_BARRIER)
         barrier = (for_all & ~is_named_barrier(code, self._threads))[rows[own]] & (masks[own] > 0)
         passed = np.cumsum(barrier, dtype=np.int32) - barrier
         phase = passed - np.repeat(passed[offsets(lengths)], lengths)
@@ -115,7 +116,7 @@ class PathSampler:
             lines = np.bincount(step, requests.total("lines"), size)
             steps = steps._replace(meeting=meetings.by_step(len(rows))[own], lines=lines)
             steps = steps._replace(meeting=completed(steps, code))
-        self._blocks[key] = int(lengths.max()), _distinct_warps(steps, code)
+        self._blocks |= dict.fromkeys(keys, (int(lengths.max()), _distinct_warps(steps, code)))
 
     def typical(self, longest: NDArray) -> Steps:
         """The distinct warps of a block of median length."""
@@ -131,7 +132,7 @@ class PathSampler:
         quantiles = np.searchsorted(
             np.cumsum(ordered), (np.arange(_MOST_CLASSES) + 0.5) / _MOST_CLASSES * ordered.sum()
         )
-        keys = [*np.unique(_classify(np.append(ordered[quantiles], ordered[len(ordered) // 2]))).tolist(), -1]
+        keys = [*np.unique(_classify(np.append(ordered[quantiles], ordered[len(ordered) // 2]))).tolist(), _LONGEST]
         chosen = dict(self._blocks[key] for key in keys)  # by length, ascending
         lengths, samples = np.array(list(chosen)), list(chosen.values())
         if coupled := is_coupled(code, self._threads):

@@ -1,21 +1,21 @@
 """How work is spread over the blocks of a grid and over the warps of a block."""
 
+from itertools import pairwise
+
 import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.profiles.constants import ROUND_OF_BLOCKS
 from jaxmodel.profiles.schema import STRETCHES, SUBCORE_COUNTS, Grid
 from jaxmodel.traces.architectures import ROOMIEST
+from jaxmodel.traces.arrays import bounds
+from jaxmodel.traces.launches import warps_per_block
 from jaxmodel.traces.schema import LANES, Launch
-
-
-def warps_of(launch: Launch) -> int:
-    return -(-launch.threads // LANES)
 
 
 def roomy_occupancy(launch: Launch) -> int:
     """The blocks that the roomiest SMs built so far could hold: it only places the anchors."""
-    warps = warps_of(launch)
+    warps = warps_per_block(launch)
     registers = ROOMIEST.sm_registers // (-(-max(launch.registers, 1) // 8) * 8 * LANES * warps)
     shared = ROOMIEST.sm_shared // (launch.shared_bytes + ROOMIEST.reserved_shared)
     return max(1, min(ROOMIEST.sm_blocks, ROOMIEST.sm_warps // warps, registers, shared))
@@ -35,12 +35,12 @@ def spread_of_work(
     """`work` and `longest_warp` count each traced block's instructions, and `accesses` its line accesses. `path` is its
     time alone, in any unit.
     `by_slot` counts instructions by warp number, and `critical` is from `phases.critical_share`."""
-    warps = warps_of(launch)
+    warps = warps_per_block(launch)
     slots = np.arange(len(by_slot))
     skew = [np.bincount(slots % n, by_slot).max() / (-(-warps // n) * by_slot.sum() / warps) for n in SUBCORE_COUNTS]
 
-    edges = np.linspace(0, len(work), STRETCHES + 1).astype(int)
-    stretches = zip(np.minimum(edges[:-1], len(work) - 1), np.maximum(edges[1:], edges[:-1] + 1), strict=True)
+    edges = pairwise(len(work) * stretch // STRETCHES for stretch in range(STRETCHES + 1))
+    stretches = ((start, max(end, start + 1)) for start, end in edges)
     slowest = np.array([end - 1 - path[start:end][::-1].argmax() for start, end in stretches])  # the last of equals
     l1_stages, read_stages, write_stages = stages
     return Grid(
@@ -69,8 +69,9 @@ def spread_of_work(
 
 def _by_stretch(amounts: NDArray) -> NDArray:
     """Shares of the blocks' total. A block that straddles two stretches is split."""
-    before = np.append(0, np.cumsum(amounts)) / amounts.sum()
-    return np.diff(np.interp(np.linspace(0, len(amounts), STRETCHES + 1), np.arange(len(before)), before))
+    before = bounds(amounts)
+    shares = np.interp(np.arange(STRETCHES + 1) * len(amounts) / STRETCHES, np.arange(len(before)), before) / before[-1]
+    return shares[1:] - shares[:-1]
 
 
 def _spread_among_neighbours(work: NDArray) -> float:

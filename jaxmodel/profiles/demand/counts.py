@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.native.loops import native
-from jaxmodel.profiles.arrays import by_name, grown
+from jaxmodel.profiles.arrays import by_name, grown, is_among
 from jaxmodel.profiles.constants import CODE_GAP
 from jaxmodel.profiles.critical_path.meetings import Meetings
 from jaxmodel.profiles.demand.coalescing import BANK_COUNTS, LINE
@@ -44,7 +44,7 @@ class DemandCounter:
         if self._host_edges:
             first = requests.each["line"] + requests.shapes.lines["line"][requests.total("first_line")]
             on_host = np.searchsorted(self._host_edges, first, "right") % 2
-            writes = np.isin(code.access[row], (Access.STORE, Access.ATOMIC))
+            writes = is_among(code.access[row], Access.STORE, Access.ATOMIC)
             self._host_sectors += np.bincount(writes, requests.total("sectors") * on_host, 2)
 
     def by_code(self, scale: float) -> dict[str, NDArray]:

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.native.loops import native
-from jaxmodel.profiles.arrays import column, hash_table, number_of
+from jaxmodel.profiles.arrays import column
 from jaxmodel.profiles.demand.coalescing import (
     AS_A_FILL,
     IN_TURN,
@@ -22,6 +22,7 @@ from jaxmodel.profiles.demand.coalescing import (
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.traces.arrays import to_numpy
+from jaxmodel.traces.hashing import factorize
 from jaxmodel.traces.schema import ADDRESSES, LANES, Chunk, Space
 
 STACKS, STACK_SPAN = 1 << 60, 1 << 30  # where the interleaved local memory of each warp slot is placed
@@ -67,10 +68,11 @@ def requests_of(chunk: Chunk, forms: NDArray, warp_ends: NDArray, warp_slots: ND
     rows, (step, base, pattern) = column(chunk.steps, "code"), (column(chunk.addresses, n) for n in ADDRESSES.names)
     most = len(step) if forms["pieces"].max() <= 1 else int(forms["pieces"][rows[step]].sum())
     each, by_warp = np.empty(most, _REQUEST), np.zeros(len(warp_ends) + 1, np.int64)
-    table, keys = hash_table(most), np.empty(most, np.int64)
-    count, distinct = _request(rows, step, base, pattern, forms, warp_ends, warp_slots, table, keys, each, by_warp)
+    keys = np.empty(most, np.int64)
+    count = _request(rows, step, base, pattern, forms, warp_ends, warp_slots, keys, each, by_warp)
+    keys, each["shape"][:count] = factorize(keys[:count])
     offsets = to_numpy(chunk.patterns.column("offsets").flatten()).reshape(-1, LANES)
-    shapes = coalesced(keys[:distinct].view(KEY), column(chunk.patterns, "mask"), offsets)
+    shapes = coalesced(keys.view(KEY), column(chunk.patterns, "mask"), offsets)
     return Requests(each[:count], by_warp, shapes)
 
 
@@ -83,13 +85,12 @@ def _request(
     forms: NDArray,
     warp_ends: NDArray,
     warp_slots: NDArray,
-    table: NDArray,
     keys: NDArray,
     requests: NDArray,
     by_warp: NDArray,
-) -> tuple[int, int]:
-    """Returns the numbers of requests and of shapes. A shape's key is a KEY, as one word."""
-    access = count = distinct = 0
+) -> int:
+    """Each request's key is a KEY, as one word."""
+    access = count = 0
     for warp in range(len(warp_ends)):
         while access < len(steps) and steps[access] < warp_ends[warp]:
             row, base, stride = rows[steps[access]], bases[access], SECTOR
@@ -97,12 +98,10 @@ def _request(
             if form.space == Space.LOCAL:
                 base, stride = STACKS + warp_slots[warp] * STACK_SPAN + (base & 0xFFFFFF) // 4 * LINE, LINE
             for _ in range(form.pieces):
-                key = patterns[access] | (base & form.span - 1) << 32 | form.space << 48 | form.manner << 56
-                request, shape = requests[count], number_of(key, table, keys, distinct)
-                request.step, request.code, request.shape = steps[access], row, shape
-                request.line = base // TAG_SPAN * (TAG_SPAN // LINE)
-                distinct += shape == distinct
+                keys[count] = patterns[access] | (base & form.span - 1) << 32 | form.space << 48 | form.manner << 56
+                request = requests[count]
+                request.step, request.code, request.line = steps[access], row, base // TAG_SPAN * (TAG_SPAN // LINE)
                 base, count = base + stride, count + 1
             access += 1
         by_warp[warp + 1] = count
-    return count, distinct
+    return count

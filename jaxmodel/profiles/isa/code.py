@@ -1,20 +1,22 @@
 """A kernel's table of distinct instructions, decoded into the arrays that the profile's passes index."""
 
-from typing import NamedTuple
+from functools import lru_cache
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import column, encode, offsets
+from jaxmodel.profiles.arrays import column
 from jaxmodel.profiles.constants import FETCHED_TOGETHER, REGISTER_BANKS
 from jaxmodel.profiles.isa.opcodes import PIPES, Access, Role, Timing, is_store, timing
-from jaxmodel.traces.arrays import ranges, to_numpy
-from jaxmodel.traces.schema import PREDICATE, REGISTERS, UNIFORM_REGISTER, Space
+from jaxmodel.traces.arrays import to_numpy
+from jaxmodel.traces.schema import CODE, PREDICATE, REGISTERS, UNIFORM_REGISTER, Space
 
 # Stand-ins for what traces do not list: the latest predicate, uniform result, copy and asynchronous product.
 LAST_PREDICATE, LAST_UNIFORM, LAST_COPY, LAST_MMA = range(REGISTERS, REGISTERS + 4)
 _SOURCES, _SOURCES_WITH_PREDICATES = 4, 7
+_MOST_KEPT_ROWS = 2048
 
 
 class Control(NamedTuple):
@@ -56,29 +58,38 @@ class Code(NamedTuple):
 
 
 def decode(table: pa.RecordBatch) -> Code:
-    opcodes = table.column("opcode").dictionary_encode()
-    space = column(table, "space")
-    distinct, index = encode(to_numpy(opcodes.indices).astype(np.int64) << 8 | space)
-    names = opcodes.dictionary.to_pylist()
-    timings = [timing(names[key >> 8], key & 255) for key in distinct.tolist()]
-    facts = Timing(*(np.array(field)[index] for field in zip(*timings, strict=True)))  # type: ignore[arg-type]
-    pipe, role, pc = np.asarray(facts.pipe), np.asarray(facts.role), column(table, "pc").astype(np.int64)
+    """Its arrays must not be changed: an application launches the same kernels again and again, which share them."""
+    return _decode_recent(table.serialize().to_pybytes()) if len(table) <= _MOST_KEPT_ROWS else _decode(table)
+
+
+@lru_cache(maxsize=128)
+def _decode_recent(serialized: bytes) -> Code:
+    return _decode(pa.ipc.read_record_batch(pa.py_buffer(serialized), CODE))
+
+
+def _decode(table: pa.RecordBatch) -> Code:
+    space, distinct = column(table, "space"), dict[tuple[str, int], int]()
+    pairs = zip(table.column("opcode").to_pylist(), space.tolist(), strict=True)
+    index = np.array([distinct.setdefault(pair, len(distinct)) for pair in pairs])
+    timings = [timing(*pair) for pair in distinct]
+    facts: Any = Timing(*(np.array(field)[index] for field in zip(*timings, strict=True)))
+    pipe, role, pc = facts.pipe, facts.role, column(table, "pc").astype(np.int64)
 
     has_control = table.column("stall").null_count == 0
     control = Control(*(column(table, name) for name in Control._fields)) if has_control else None
     results = _matrix(table.column("destinations"), 2 + has_control)
     sources = _matrix(table.column("sources"), _SOURCES_WITH_PREDICATES if has_control else _SOURCES)
     # A shuffle's first result is a predicate, so older tracers list its register result as the first source.
-    shuffle = np.array([names[key >> 8].startswith("SHFL") for key in distinct.tolist()])[index] & (results[:, 0] < 0)
+    shuffle = np.array([name.startswith("SHFL") for name, _ in distinct])[index] & (results[:, 0] < 0)
     results[shuffle, 0], sources[shuffle, 0] = sources[shuffle, 0], -1
     # A product's sources are its accumulator, its A if that is in registers, and the places of a sparse A.
     others = ((sources >= 0) & (sources < UNIFORM_REGISTER) & (sources != results[:, :1])).sum(axis=1)
-    left_in_shared = others <= np.array([".SP" in names[key >> 8] for key in distinct.tolist()])[index]
+    left_in_shared = others <= np.array([".SP" in name for name, _ in distinct])[index]
     # The accumulators of consecutive asynchronous products pass inside the tensor core.
     results[role == Role.ASYNC_MMA] = sources[role == Role.ASYNC_MMA] = -1
 
     first, word = results[:, :1], np.arange(4)
-    wide = np.where(first < PREDICATE, np.asarray(facts.result_registers)[:, None], 1)
+    wide = np.where(first < PREDICATE, facts.result_registers[:, None], 1)
     high_address = np.where((space == Space.GLOBAL) & (sources[:, 0] >= 0), sources[:, 0] + 1, -1)
     hidden_write, hidden_read = _hidden_operands(role, sources, has_control)
     operands = np.where((pipe <= PIPES.index("fp64"))[:, None], sources[:, :_SOURCES], -1)
@@ -90,23 +101,23 @@ def decode(table: pa.RecordBatch) -> Code:
         space=space,
         width=column(table, "width").astype(np.int64),
         immediate=column(table, "immediate"),
-        known=np.asarray(facts.known),
+        known=facts.known,
         pipe=pipe,
         slots=np.asarray(facts.slots, float),
-        variant=np.asarray(facts.variant),
+        variant=facts.variant,
         role=role,
         access=access,
         accessor=np.cumsum(access >= 0) - 1,
         is_awaited=~is_store(access) & ((access != Access.ATOMIC) | (results[:, 0] >= 0)),
-        read_only=np.asarray(facts.read_only),
-        double_atomic=np.asarray(facts.double_atomic),
-        float_atomic=np.asarray(facts.float_atomic),
-        is_texture=np.asarray(facts.is_texture),
-        multicast=np.asarray(facts.multicast),
-        spans_subcores=np.asarray(facts.spans_subcores),
-        operand_wavefronts=np.asarray(facts.right_wavefronts) + left_in_shared * np.asarray(facts.left_wavefronts),
+        read_only=facts.read_only,
+        double_atomic=facts.double_atomic,
+        float_atomic=facts.float_atomic,
+        is_texture=facts.is_texture,
+        multicast=facts.multicast,
+        spans_subcores=facts.spans_subcores,
+        operand_wavefronts=facts.right_wavefronts + left_in_shared * facts.left_wavefronts,
         barrier_threads=column(table, "barrier_threads" if has_control else "immediate"),
-        serial_lanes=np.asarray(facts.serial_lanes),
+        serial_lanes=facts.serial_lanes,
         writes=np.column_stack(
             [np.where((first >= 0) & (word < wide), first + word, -1), results[:, 1:], hidden_write]
         ),
@@ -117,11 +128,9 @@ def decode(table: pa.RecordBatch) -> Code:
 
 
 def _matrix(lists: pa.ListArray, width: int) -> NDArray:
-    lengths = to_numpy(lists.value_lengths())
-    kept = np.minimum(lengths, width)
-    matrix = np.full((len(lists), width), -1)
-    matrix[np.arange(width) < kept[:, None]] = to_numpy(lists.flatten())[ranges(offsets(lengths), kept)]
-    return matrix
+    edges, values = to_numpy(lists.offsets), to_numpy(lists.values)
+    places = edges[:-1, None] + np.arange(width)
+    return np.append(values, -1)[np.where(places < edges[1:, None], places, -1)]
 
 
 def _hidden_operands(role: NDArray, sources: NDArray, lists_predicates: bool) -> tuple[NDArray, NDArray]:
@@ -146,7 +155,7 @@ def _bank_conflicts(pc: NDArray, sources: NDArray, keeps_operands: NDArray) -> N
     cached = np.roll(np.where(keeps_operands[order, None], sources, -1), 1, axis=0)
     fetched = np.sort(np.where((sources != cached) & (sources < UNIFORM_REGISTER), sources, -1))
     counted = (fetched >= 0) & (np.diff(fetched, axis=1, prepend=-1) != 0)
-    reads = [(counted & (fetched % REGISTER_BANKS == bank)).sum(axis=1) for bank in range(REGISTER_BANKS)]
+    reads = (counted & (fetched % REGISTER_BANKS == np.arange(REGISTER_BANKS)[:, None, None])).sum(axis=2)
     busiest = np.max(
         [np.convolve(bank, np.ones(FETCHED_TOGETHER) / FETCHED_TOGETHER)[: len(pc)] for bank in reads], axis=0
     )

@@ -5,8 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import concatenate, encode, offsets, run_starts, take
-from jaxmodel.profiles.demand.blocks import warps_of
+from jaxmodel.profiles.arrays import concatenate, offsets, run_starts, take
 from jaxmodel.profiles.demand.coalescing import SECTOR, SECTORS
 from jaxmodel.profiles.demand.requests import STACK_SPAN
 from jaxmodel.profiles.isa.code import Code
@@ -17,6 +16,8 @@ from jaxmodel.profiles.reuse.l1 import BUDGET, SampledSms, place
 from jaxmodel.profiles.reuse.sampling import HASHED_BUDGET, sampled_rows
 from jaxmodel.profiles.schema import TODAYS_ANCHOR
 from jaxmodel.traces.arrays import ranges, stable_order
+from jaxmodel.traces.hashing import factorize
+from jaxmodel.traces.launches import warps_per_block
 from jaxmodel.traces.schema import Launch, Space
 
 _WAVES = 3  # at least are copied: later blocks meet L2 as the last of those do
@@ -73,13 +74,13 @@ class LatticeCollector(ReuseCollector):
         """Shifts are rounded to whole sectors. Local memory moves with the slot that a block takes."""
         launch, lattice = self._launch, self._lattice
         steps = coordinates(blocks, launch) - lattice.origin
-        stacks = blocks % self._slots * (warps_of(launch) * STACK_SPAN)
-        rows, row = encode(template.code)
+        stacks = blocks % self._slots * (warps_per_block(launch) * STACK_SPAN)
+        rows, row = factorize(template.code)
         motions = np.column_stack([lattice.strides[rows], code.space[rows] == Space.LOCAL])
         motions, motion = np.unique(motions, axis=0, return_inverse=True)
         template = template._replace(block=np.arange(len(row)))  # for `_copied`, which restores their order by it
         return [
-            _Family(take(template, motion[row] == index), *encode((steps @ strides + is_local * stacks) // SECTOR))
+            _Family(take(template, motion[row] == index), *factorize((steps @ strides + is_local * stacks) // SECTOR))
             for index, (*strides, is_local) in enumerate(motions)
         ]
 
@@ -115,7 +116,7 @@ def _once_a_tick(block: Accesses, code: Code) -> Accesses:
     """For L2, a block's warps that touch one line in the same tick, and in the same way, are one access."""
     if not len(block.line):
         return block
-    key = (encode(block.line)[1] << 32 | block.tick) << 3 | code.access[block.code]
+    key = (factorize(block.line)[1].astype(np.int64) << 32 | block.tick) << 3 | code.access[block.code]
     order = stable_order(key)
     first = np.flatnonzero(run_starts(key[order]))
     joined = take(block, order[first])._replace(

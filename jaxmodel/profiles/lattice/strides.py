@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import GOLDEN, column, encode, run_starts
+from jaxmodel.profiles.arrays import column, run_starts
 from jaxmodel.traces.arrays import bounds, to_numpy
+from jaxmodel.traces.hashing import GOLDEN, factorize
 from jaxmodel.traces.schema import LANES, Chunk, Launch, Space, Trace
 
 MOST_BLOCKS = 64  # a larger sample shows its reuse by itself
@@ -91,14 +92,14 @@ def _strides(
 
     `steps` holds each block's coordinates less the template's.
     """
-    sites, site = encode(requests.site)
+    sites, site = factorize(requests.site)
     sums = np.zeros((3, len(steps) * len(sites)), np.int64)
     for total, values in zip(sums, (np.ones_like(site), requests.base, requests.pattern), strict=True):
         np.add.at(total, requests.block * len(sites) + site, values)
     count, base, pattern = sums.reshape(3, len(steps), -1)
     alike = ((count == count[template]) & (pattern == pattern[template]) & (count > 0))[inside]
     shift = ((base - base[template]) / np.maximum(count, 1))[inside] * alike
-    used, row = encode(sites >> 6)
+    used, row = factorize(sites >> 6)
 
     def by_row(values: NDArray) -> NDArray:
         total = np.zeros((len(used), *values.shape[1:]))

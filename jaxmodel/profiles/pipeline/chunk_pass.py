@@ -15,7 +15,7 @@ from jaxmodel.profiles.critical_path.meetings import is_coupled, meetings_of
 from jaxmodel.profiles.critical_path.paths import PathSampler
 from jaxmodel.profiles.critical_path.phases import critical_share, stage_shares
 from jaxmodel.profiles.demand.atomics import AtomicCounter
-from jaxmodel.profiles.demand.blocks import roomy_occupancy, spread_of_work, warps_of
+from jaxmodel.profiles.demand.blocks import roomy_occupancy, spread_of_work
 from jaxmodel.profiles.demand.counts import DemandCounter, active_lanes
 from jaxmodel.profiles.demand.requests import STACK_OWNERS, forms_of, requests_of
 from jaxmodel.profiles.demand.stores import stores_of
@@ -31,6 +31,7 @@ from jaxmodel.profiles.reuse.warm import Touches
 from jaxmodel.profiles.schema import HOTSPOTS, Arrays, Hotspots
 from jaxmodel.profiles.waste import Waste, waste
 from jaxmodel.traces.arrays import bounds
+from jaxmodel.traces.launches import warps_per_block
 from jaxmodel.traces.schema import Chunk, Trace
 
 
@@ -83,16 +84,16 @@ class _Builder:
         edges, new_block = bounds(lengths), run_starts(column(chunk.warps, "block"))
         first_warps, block = np.flatnonzero(new_block), np.cumsum(new_block) - 1 + self._blocks
 
-        stacks = block % (STACK_OWNERS * roomy_occupancy(launch)) * warps_of(launch) + slot
+        stacks = block % (STACK_OWNERS * roomy_occupancy(launch)) * warps_per_block(launch) + slot
         requests = requests_of(chunk, self._forms, edges[1:], stacks)
         meetings = meetings_of(chunk, code) if self._is_coupled else None
         self._demand.add(code, steps, masks, requests, meetings)
         self._atomics.add(code, requests)
 
         longest, block_warps = np.maximum.reduceat(lengths, first_warps), np.append(first_warps, len(lengths))
-        for key, index in self._paths.wanted(longest).items():
+        for index, keys in self._paths.wanted(longest).items():
             warps = slice(block_warps[index], block_warps[index + 1] + 1)
-            self._paths.keep(key, code, edges[warps], steps, masks, requests.of_warps(warps), meetings)
+            self._paths.keep(keys, code, edges[warps], steps, masks, requests.of_warps(warps), meetings)
 
         accesses, ticks = self._clock.accesses(requests, Warps(edges[1:], block, slot), steps, code)
         numbers = np.arange(self._blocks, self._blocks + len(block_warps), dtype=accesses.block.dtype)
@@ -129,7 +130,7 @@ class _Builder:
             sampled=1 / scale,
             unknown_opcodes=unknown,
             hotspots=[(int(code.pc[row]), opcodes[row].as_py(), int(line_numbers[row])) for row in rows.tolist()],
-            silent_warps=1 - self._warps / warps_of(trace.launch) / (self._blocks if trace.sampled else blocks),
+            silent_warps=1 - self._warps / warps_per_block(trace.launch) / (self._blocks if trace.sampled else blocks),
             build=_build(code) if code.control else "",
             lines=source_lines(self._table, code, counts, stalls, reuse),
             waste=waste(code, counts, stalls, reuse),

@@ -6,12 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.native.loops import native
-from jaxmodel.profiles.arrays import grown, slot_of
+from jaxmodel.profiles.arrays import grown
 from jaxmodel.profiles.constants import LARGEST_BURST
 from jaxmodel.profiles.demand.coalescing import partial_sectors
 from jaxmodel.profiles.demand.requests import Requests
 from jaxmodel.profiles.isa.code import LAST_COPY, Code
 from jaxmodel.profiles.isa.opcodes import Role, is_store
+from jaxmodel.traces.hashing import slot_of
 from jaxmodel.traces.schema import LANES
 
 _LOOK_AHEAD = 256  # instructions searched for the first use of a load

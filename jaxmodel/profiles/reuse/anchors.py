@@ -21,18 +21,16 @@ from jaxmodel.profiles.schema import (
     ANCHORS,
     BINS,
     BINS_AN_OCTAVE,
-    CARRIED_FIELDS,
-    L1_FIELDS,
-    L2_FIELDS,
-    LINE_SIZES,
+    OCTAVES,
     TODAYS_ANCHOR,
-    WAIT_FIELDS,
     Reuse,
+    zeros,
 )
 from jaxmodel.traces.schema import Launch
 
 _FEW_SMS, _MANY_SMS, _MOST_SMS = 16, 144, 1024
 _RESIDENT_SHARES = np.array([1 / 8, 1 / 2, 1, 2])  # of what the roomiest SM holds
+_BLANK = zeros().reuse
 
 Dealer = Callable[[int, int], SampledSms]  # samples so many SMs, with at least so many rounds of blocks
 
@@ -75,26 +73,10 @@ class ReuseCollector:
         """`ticks` is each traced block's length, and `sectors` are the whole grid's, by row of `code`."""
         sms, resident = self._sms, self._resident
         in_flight = np.minimum(sms * np.maximum(resident, resident[TODAYS_ANCHOR]), self._launch.blocks)
-        reuse = Reuse(
-            sms=sms,
-            resident=resident,
-            in_flight=in_flight,
-            l1=np.zeros((ANCHORS, ANCHORS, BINS, len(L1_FIELDS))),
-            l2=np.zeros((ANCHORS, 2, BINS, len(L2_FIELDS))),
-            waits=np.zeros((ANCHORS, ANCHORS, BINS, len(WAIT_FIELDS))),
-            wait_lines=0,
-            joined=np.zeros(ANCHORS),
-            page_openings=0,
-            worst_misses=1,
-            worst_first_misses=0,
-            footprint=np.zeros(len(LINE_SIZES)),
-            partial_sectors=0,
-            warm=np.ones(BINS),
-            left_dirty=np.zeros(BINS),
-            carried=np.zeros((BINS, len(CARRIED_FIELDS))),
-            uncopied=np.zeros((BINS, 1 + len(CARRIED_FIELDS))),
+        reuse = Reuse(*(np.zeros(np.shape(like)) for like in _BLANK))._replace(
+            sms=sms, resident=resident, in_flight=in_flight, worst_misses=1, warm=np.ones(BINS)
         )
-        l1_by_code, l2_by_code = np.zeros((2, len(code.pc), BINS // BINS_AN_OCTAVE))
+        l1_by_code, l2_by_code = np.zeros((2, len(code.pc), OCTAVES))
         if not sectors.any():
             return ReuseResult(reuse, l1_by_code, l2_by_code, NO_TOUCHES)
 

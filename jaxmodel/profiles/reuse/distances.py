@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxmodel.errors import InputError
 from jaxmodel.native.loops import native
-from jaxmodel.traces.arrays import factorize
+from jaxmodel.traces.hashing import factorize
 
 _WORD = 64
 

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.native.loops import native
-from jaxmodel.profiles.arrays import encode, offsets, run_starts, scatter, take
+from jaxmodel.profiles.arrays import offsets, run_starts, scatter, take
 from jaxmodel.profiles.constants import CRITICAL_WARP_POWER
 from jaxmodel.profiles.demand.coalescing import SECTORS
 from jaxmodel.profiles.isa.code import Code
@@ -16,6 +16,7 @@ from jaxmodel.profiles.reuse.sampling import LINES_A_GRANULE
 from jaxmodel.profiles.reuse.stack import COLD, Replay, Timeline, capacity_tables, start_ticks, touch
 from jaxmodel.profiles.schema import BINS
 from jaxmodel.traces.arrays import ranges, stable_order
+from jaxmodel.traces.hashing import factorize
 
 BUDGET = 40_000  # accesses replayed for one anchor
 _CANDIDATES = 12
@@ -89,7 +90,7 @@ class SampledSms:
         self._sectors = np.bincount(code.accessor[sample.code], np.bitwise_count(sample.sectors), code.accessor[-1] + 1)
         kinds = code.access[code.access >= 0] == np.arange(len(Access))[:, None]
         self._shares = kinds / np.maximum((kinds * self._sectors).sum(axis=1, keepdims=True), 1)
-        line = encode(sample.line * len(blocks) + cell // blocks.shape[1])[1]
+        line = factorize(sample.line * len(blocks) + cell // blocks.shape[1])[1]
         self._timeline = Timeline(np.flatnonzero((code.access < Access.BYPASS)[sample.code]), line, cell, sample.tick)
 
         self._wait, waiter, waiter_cell = np.empty((3, len(cell)), np.int32)

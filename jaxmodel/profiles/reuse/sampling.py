@@ -7,9 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.native.loops import native
-from jaxmodel.profiles.arrays import GOLDEN, concatenate, encode, offsets, take
+from jaxmodel.profiles.arrays import concatenate, offsets, take
 from jaxmodel.profiles.reuse.accesses import Accesses
 from jaxmodel.traces.arrays import bounds
+from jaxmodel.traces.hashing import GOLDEN, factorize
 
 LINES_A_GRANULE = 4  # hashed together, so that the sample shows how lines of up to 512 bytes would fill
 HASHED_BUDGET = 150_000  # accesses
@@ -52,7 +53,7 @@ class AddressSample:
 
 def _has_granules(line: NDArray, count: int) -> bool:
     """Whether these lines lie in so many. The first few mostly settle it."""
-    return not count or any(len(encode(some // LINES_A_GRANULE)[0]) >= count for some in (line[: 64 * count], line))
+    return not count or any(len(factorize(some // LINES_A_GRANULE)[0]) >= count for some in (line[: 64 * count], line))
 
 
 def sampled_rows(line: NDArray, rate: float) -> NDArray:
@@ -68,6 +69,15 @@ def _sample(line: NDArray, below: int, rows: NDArray) -> int:
         rows[count] = row
         count += (line[row] // LINES_A_GRANULE * GOLDEN >> 64 - _HASH_BITS) % (1 << _HASH_BITS) < below
     return count
+
+
+def _with_long_blocks_cut(accesses: Accesses, counts: NDArray) -> tuple[Accesses, NDArray]:
+    edges, long, counts = bounds(counts), np.flatnonzero(counts > _LONGEST_BLOCK), counts.copy()
+    cuts = [0, *edges[np.column_stack([long, long + 1])].ravel(), edges[-1]]
+    parts = [take(accesses, slice(*ends)) for ends in pairwise(cuts)]
+    parts[1::2] = map(_shortened, parts[1::2])
+    counts[long] = [len(part.line) for part in parts[1::2]]
+    return concatenate(parts), counts
 
 
 def _shortened(block: Accesses) -> Accesses:
@@ -88,12 +98,7 @@ class BlockSample:
     def add(self, accesses: Accesses, counts: NDArray) -> None:
         """`counts` holds each block's accesses."""
         if counts.max() > _LONGEST_BLOCK and not self._whole:
-            edges, long = bounds(counts), np.flatnonzero(counts > _LONGEST_BLOCK)
-            cuts = [0, *edges[long[:, None] + [0, 1]].ravel(), edges[-1]]
-            parts = [take(accesses, slice(*ends)) for ends in pairwise(cuts)]
-            parts[1::2] = map(_shortened, parts[1::2])
-            accesses, counts = concatenate(parts), counts.copy()
-            counts[long] = [len(part.line) for part in parts[1::2]]
+            accesses, counts = _with_long_blocks_cut(accesses, counts)
         first = offsets(counts[counts > 0])
         runs, cuts = np.unique((self._seen + first) // _RUN, return_index=True)
         self._seen += len(accesses.block)

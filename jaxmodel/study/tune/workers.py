@@ -11,7 +11,7 @@ import loky
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.profiles.pipeline.many_traces import process_pool
+from jaxmodel.profiles.pipeline.workers import process_pool
 from jaxmodel.study.explore.cluster import workers
 from jaxmodel.study.tune.trial import Outcome, Setting, outcome_of
 from jaxmodel.tracer.preparing import Call, compiled

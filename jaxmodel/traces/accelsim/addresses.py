@@ -7,7 +7,8 @@ from jaxmodel.native.arrays import same_bytes
 from jaxmodel.native.loops import native
 from jaxmodel.traces.accelsim.instruction import DELTAS, LISTED, STRIDED
 from jaxmodel.traces.accelsim.scanner import Scanned, after_blanks, integer
-from jaxmodel.traces.arrays import factorize, with_room
+from jaxmodel.traces.arrays import with_room
+from jaxmodel.traces.hashing import factorize
 from jaxmodel.traces.rows import Steps
 from jaxmodel.traces.schema import LANES
 from jaxmodel.traces.spans import NEWLINE, SPACE

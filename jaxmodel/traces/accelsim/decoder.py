@@ -19,7 +19,7 @@ from jaxmodel.traces.accelsim.instruction import (
 )
 from jaxmodel.traces.accelsim.scanner import INSTRUCTION, Scanned, Scanner
 from jaxmodel.traces.accelsim.transfers import barrier_of, transfers
-from jaxmodel.traces.arrays import factorize
+from jaxmodel.traces.hashing import factorize
 from jaxmodel.traces.rows import ADDRESSES_ROW_BYTES, Code, Runs, Steps, check_rows
 from jaxmodel.traces.schema import Space
 from jaxmodel.traces.spans import Text
