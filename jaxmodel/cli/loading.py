@@ -6,7 +6,7 @@ from functools import cache
 from typing import TYPE_CHECKING
 
 import jaxmodel as jm
-from jaxmodel.cli.options import Hardware, Traces, changes_in
+from jaxmodel.cli.options import Hardware, Traces
 from jaxmodel.cli.output import closing_notes, warn
 
 if TYPE_CHECKING:
@@ -53,7 +53,6 @@ def load(
     if hardware.gpu is None and measured and all(row.configured for row in measured):
         hardware = replace(hardware, gpu=measured[0].file)
         warn(f"using the configuration that {measured[0].file} echoes; choose another with --gpu")
-    changes_in(hardware.settings, "--set")  # wrong usage comes before any other fault
     chosen = cache(hardware.load)
 
     def meanwhile() -> None:
@@ -66,7 +65,11 @@ def load(
 
     if warm is None:
         warm = any(row.warm for row in measured or ())
-    profile, gpu = traces.profile(executor, warm, meanwhile), chosen()
+    try:
+        profile, gpu = traces.profile(executor, warm, meanwhile), chosen()
+    except jm.InputError:
+        chosen()  # its fault comes first
+        raise
     from jaxmodel.hardware.configs.accelsim import DESCRIPTION as SIMULATOR
     from jaxmodel.reports.caveats import generation_caveats
 
