@@ -1,4 +1,4 @@
-"""Remakes the README's output and picture. Run it after changing the model, the A100's spec or `predict`'s table."""
+"""Remakes the README's output and the tornado. Run it after changing the model, the A100's spec or the table."""
 
 import re
 import subprocess

@@ -82,12 +82,9 @@ def write_spec(
     sources, inherited = gpu.sources, start.sources if start else {}
     for name, key in KEYS.items():
         value = parse_value(key, float(gpu[name]), 0)
-        if (
-            start
-            and start[name] == value
-            and inherited[name] == sources[name]
-            and not name.startswith(("reference_l2", "l2.clock"))
-        ):
+        # Reading works these out anew where a file leaves them out: see `with_own_references`.
+        is_derived = name.startswith(("reference_l2", "l2.clock"))
+        if start and (start[name], inherited[name]) == (value, sources[name]) and not is_derived:
             continue
         text = format_value(key, value, digits=15)
         text = text if text[-1].isdigit() else _quoted(text)
@@ -154,12 +151,12 @@ def _parse_toml(text: str, path: Path) -> dict[str, Any]:
 def _from_config(config: Reading, path: Path) -> Gpu:
     """The file's figures, over those of the nearest shipped GPU."""
     result = nearest_gpu(config.capability)
-    notes = {
-        f"absent, so as on {result.name}: {first_few(list(config.absent), 12)}": config.absent,
-        f"ignored, though they change its timing: {first_few(list(config.ignored), 40)}": config.ignored,
-        config.remark: config.remark,
-    }
-    for note in filter(notes.get, notes):
+    notes = [
+        config.absent and f"absent, so as on {result.name}: {first_few(list(config.absent), 12)}",
+        config.ignored and f"ignored, though they change its timing: {first_few(list(config.ignored), 40)}",
+        config.remark,
+    ]
+    for note in filter(None, notes):
         logging.getLogger("jaxmodel").warning(plain(f"{path}: {note}"))
     result = replace(result, _sources=dict.fromkeys(KEYS, f"assumed: as on {result.name}"))
     # Such a file states its figures for one clock, and nothing was fitted to its card.

@@ -22,7 +22,7 @@ from jaxmodel.reports.energy import power_notes
 from jaxmodel.reports.wording import advice, verdict
 from jaxmodel.study.launches import Builds, Record, builds_of, identity, ranked
 from jaxmodel.study.refusals import require_launch
-from jaxmodel.text import quantity
+from jaxmodel.text import counted, quantity
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -140,13 +140,15 @@ class Summary:
         return pa.Table.from_pylist(rows).flatten()
 
     def __repr__(self) -> str:
-        return f"<Summary of {len(self.launches):,} launches on {self.gpu}: {quantity(self.seconds, 's')}>"
+        return f"<Summary of {counted(len(self.launches), 'launch')} on {self.gpu}: {quantity(self.seconds, 's')}>"
 
     def _repr_html_(self) -> str:
         shown = list(self.records(range(min(len(self.launches), MOST_ROWS))))
         names = ("cycles", "seconds", "ipc", "achieved_occupancy", "l1_hit_rate", "l2_hit_rate", "bottleneck")
         columns = {name: [record[name] for record in shown] for name in ("id", "short_name", *names)}
-        return html_table(columns, f"{self.gpu}, {len(self.launches):,} launches: {quantity(self.seconds, 's')}")
+        return html_table(
+            columns, f"{self.gpu}, {counted(len(self.launches), 'launch')}: {quantity(self.seconds, 's')}"
+        )
 
 
 def summarize(

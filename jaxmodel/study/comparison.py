@@ -21,6 +21,7 @@ from jaxmodel.profiles.profile import Profile
 from jaxmodel.study.explore.cautions import Cautions, amounts_of
 from jaxmodel.study.launches import Record, identity
 from jaxmodel.study.refusals import require_launch
+from jaxmodel.text import counted
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,7 @@ class Comparison:
         return {"model": self.model, "warm": self.warm, **self.whole, "geomean_speedup": self.geomean_speedup, **lists}
 
     def __repr__(self) -> str:
-        return f"<Comparison of {len(self.kernels):,} launches: a speed-up of {self.speedup:.3g}>"
+        return f"<Comparison of {counted(len(self.kernels), 'launch')}: a speed-up of {self.speedup:.3g}>"
 
     def _repr_html_(self) -> str:
         columns = {"kernel": [kernel["before"]["short_name"] for kernel in self.kernels]}

@@ -28,6 +28,7 @@ from jaxmodel.study.caches.figures import FIGURES
 from jaxmodel.study.caches.instructions import ranked_instructions
 from jaxmodel.study.launches import Record, identity
 from jaxmodel.study.refusals import require_launch
+from jaxmodel.text import counted
 from jaxmodel.traces import open_traces
 from jaxmodel.traces.schema import Trace
 
@@ -100,7 +101,7 @@ class CacheAnalysis:
         return pa.Table.from_pylist(self.rows())
 
     def __repr__(self) -> str:
-        return f"<CacheAnalysis of {len(self.profile):,} launches on {self.gpu.name}>"
+        return f"<CacheAnalysis of {counted(len(self.profile), 'launch')} on {self.gpu.name}>"
 
     def _repr_html_(self) -> str:
         fields = "id", "short_name", "l1_hit_rate", "l2_hit_rate", "dram_read_sectors", "footprint"

@@ -17,7 +17,7 @@ from jaxmodel.study.calibrate.measurements import COUNTERS
 from jaxmodel.study.calibrate.paired import MOST_CASES, Observed, Paired, pair_with
 from jaxmodel.study.launches import Record, identity
 from jaxmodel.study.refusals import require_launch
-from jaxmodel.text import percent
+from jaxmodel.text import counted, percent
 
 # With less traffic than this, a counter mostly sees instruction fetches and the profiler itself.
 FEWEST_SECTORS = 1000
@@ -91,7 +91,8 @@ class Validation:
         return {name: getattr(self, name) for name in figures + ("watts_mape", "power") * bool(self.power) + lists}
 
     def __repr__(self) -> str:
-        return f"<Validation of {len(self.kernels):,} launches on {self.gpu}: mean error {percent(self.mape, 1)}>"
+        launches = counted(len(self.kernels), "launch")
+        return f"<Validation of {launches} on {self.gpu}: mean error {percent(self.mape, 1)}>"
 
     def _repr_html_(self) -> str:
         names = ("workload", "short_name", "measured_cycles", "predicted_cycles", "error", "bottleneck")
