@@ -1,6 +1,6 @@
 """The tracer: its speed in CPU seconds on one core, and its agreement with the corpus.
 
-python bench/tracing.py [engine] [corpus] [large] [--traces FOLDER] [--only REGEX]
+python bench/tracing.py [engine] [corpus] [large] [run] [--traces FOLDER] [--only REGEX]
 """
 
 import argparse
@@ -21,6 +21,7 @@ import jaxmodel as jm
 from jaxmodel.tracer import values
 from jaxmodel.tracer.compile import compiler
 from jaxmodel.tracer.engine import Execution
+from jaxmodel.tracer.runtime import building
 from jaxmodel.traces.architectures import ARCHITECTURES
 
 HERE = Path(__file__).resolve().parent
@@ -34,6 +35,24 @@ WIDE = [  # grids of some tens of millions of warp instructions
     "irregular mandelbrot 80,120 16,8 0 zeros:int:960x1280 1280 0.00234375 256",
 ]
 ONE_WARP = "linear_algebra gemv_thread_per_row 1 32 0 ones:float:32x1048576 ones:float:1048576 zeros:float:32 1048576"
+PROGRAM = """
+#include <stdlib.h>
+__global__ void twice(const float* x, float* y) { y[threadIdx.x] = 2 * x[threadIdx.x]; }
+__global__ void product(const float* a, const float* b, float* c, int n) {
+  int x = blockIdx.x * 32 + threadIdx.x, y = blockIdx.y * 8 + threadIdx.y;
+  for (int k = 0; k < n; k++) c[y * n + x] += a[y * n + k] * b[k * n + x];
+}
+float* array(size_t count) { float* x; cudaMalloc(&x, 4 * count); return x; }
+__global__ void count(float* x) { x[threadIdx.x]++; }
+int main(int, char** words) {
+  int n = atoi(words[2]);
+  float *x = array(1024), *y = array(1024);
+  for (int i = 0; i < n && *words[1] == 's'; i++) twice<<<1, 1024>>>(x, y);
+  for (int i = 0; i < n && *words[1] == 'c'; i++) count<<<1, 1024>>>(x);
+  for (int i = 0; i < n && *words[1] == 'm'; i++) count<<<1, 1024>>>(array(1024));
+  if (*words[1] == 'p') product<<<dim3(n / 32, n / 8), dim3(32, 8)>>>(array(n * n), array(n * n), array(n * n), n);
+}
+"""
 
 
 @cache
@@ -117,19 +136,35 @@ def large(options):
             ["trace", HERE / "workloads/linear_algebra.cu", *launch, "-o", "gemm"],
             ["predict", "gemm", "--gpu", "h100", "--json"],
         ):
-            with subprocess.Popen(
-                [sys.executable, "-m", "jaxmodel", *command],
-                cwd=folder,
-                env=os.environ | {"JAXMODEL_CACHE": folder},
-                stdout=subprocess.PIPE,
-            ) as process:
-                output, (_, _, usage) = process.stdout.read(), os.wait4(process.pid, 0)
-            print(f"4096 x 4096 {command[0]}: {usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss >> 10} MB")
+            output = timed_command(f"4096 x 4096 {command[0]}", command, folder, JAXMODEL_CACHE=folder)
         print(f"predicted {json.loads(output)['seconds'] * 1e3:.1f} ms")
 
 
+def run(options):
+    """A program's launches: the same again, on an array that changes, and on ever more arrays. Then a large one."""
+    with tempfile.TemporaryDirectory() as folder:
+        (source := Path(folder, "program.cu")).write_text(PROGRAM)
+        program = building.from_sources([str(source)], "", ARCHITECTURES[90], Path(folder))
+        for kind in ("same", "changing", "moving"):
+            jm.run([program, kind, "2"])
+            for count in (300, 3000):
+                start = sum(os.times()[:4])
+                jm.run([program, kind, str(count)])
+                print(f"{count} launches, {kind}: {(sum(os.times()[:4]) - start) / count * 1e3:.2f} ms each")
+        output = timed_command("a plain product of 2048 x 2048", ["run", "--json", program, "product", "2048"], folder)
+        print(f"{json.loads(output)['kernels'][0]['warp_instructions']:,} warp instructions")
+
+
+def timed_command(title, command, folder, **variables):
+    words, environment = [sys.executable, "-m", "jaxmodel", *command], os.environ | variables
+    with subprocess.Popen(words, cwd=folder, env=environment, stdout=subprocess.PIPE) as process:
+        output, (_, _, usage) = process.stdout.read(), os.wait4(process.pid, 0)
+    print(f"{title}: {usage.ru_utime + usage.ru_stime:.1f} s, {usage.ru_maxrss >> 10} MB")
+    return output
+
+
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (engine, corpus, large)}
+    parts = {part.__name__: part for part in (engine, corpus, large, run)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--traces", type=Path, default=HERE.parents[1] / "shared/corpus/traces")
