@@ -105,7 +105,8 @@ class BlockSample:
         edges = np.append(first[cuts], len(accesses.block))
         for run, start, end in zip(runs.tolist(), edges[:-1], edges[1:], strict=True):
             if run % self._stride == 0:
-                self._runs.setdefault(run, []).append(take(accesses, slice(start, end)))
+                kept = Accesses(*(values[start:end].copy() for values in accesses))  # a view would keep the chunk's
+                self._runs.setdefault(run, []).append(kept)
             while len(self._runs) > _MOST_RUNS and not self._whole:
                 self._stride *= 2
                 self._runs = {run: parts for run, parts in self._runs.items() if run % self._stride == 0}
@@ -116,6 +117,11 @@ class BlockSample:
 
     def finish(self, blocks: int) -> tuple[Accesses, NDArray]:
         """With the accesses that it holds of each of so many blocks."""
-        accesses = concatenate([part for parts in self._runs.values() for part in parts])
+        parts = [part for parts in self._runs.values() for part in parts]
         self._runs.clear()
+        edges = bounds(np.array([len(part.line) for part in parts]))
+        accesses = Accesses(*(np.empty(edges[-1], values.dtype) for values in parts[0]))
+        for start, end in pairwise(edges):  # each part is freed as it is copied
+            for values, part in zip(accesses, parts.pop(0), strict=True):
+                values[start:end] = part
         return accesses, np.diff(np.searchsorted(accesses.block, np.arange(blocks + 1, dtype=accesses.block.dtype)))
