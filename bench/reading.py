@@ -4,16 +4,14 @@ python bench/reading.py [CORPUS]
 """
 
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import generate
+from speed import apart
 
 import jaxmodel as jm
 
@@ -21,11 +19,11 @@ TWINS = ("gemm_tiled", "saxpy", "hash_probe")
 
 
 def read(paths):
-    """CPU seconds, warp instructions and peak MB."""
-    list(jm.open_traces("example:bfs_frontier")[0].chunks())  # imports are not reading
+    """CPU seconds and warp instructions."""
+    list(jm.open_traces("example:bfs_frontier")[0].chunks())  # imports and compiling are not reading
     start = time.process_time()
     steps = sum(len(chunk.steps) for trace in jm.open_traces(paths) for chunk in trace.chunks())
-    return time.process_time() - start, steps, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss >> 10
+    return time.process_time() - start, steps
 
 
 def yardstick(files):
@@ -34,19 +32,13 @@ def yardstick(files):
     return sum(os.times()[2:4]) - sum(before[2:4])
 
 
-def apart(function, *arguments):
-    """In a new process, so that memory and caches start afresh."""
-    with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-        return pool.submit(function, *arguments).result()
-
-
 def row(name, folders):
-    seconds, steps, peak = apart(read, folders)
+    (seconds, steps), peak = apart(read, folders)
     files = [file for folder in folders for file in folder.iterdir()]
     packed = [file for file in files if file.suffix == ".xz"]
     xz = f"{yardstick(packed):.2f}" if packed else "-"
     size = sum(file.stat().st_size for file in files) / 1e6
-    print(f"{name:28}{size:9.2f}{steps:14,}{seconds:8.2f}{xz:>8}{steps / seconds / 1e6:8.1f}{peak:9}", flush=True)
+    print(f"{name:28}{size:9.2f}{steps:14,}{seconds:8.2f}{xz:>8}{steps / seconds / 1e6:8.1f}{peak >> 20:9}", flush=True)
 
 
 def main(corpus):
@@ -59,12 +51,12 @@ def main(corpus):
         for name in TWINS:
             file = traces / name / "kernel-1.traceg.xz"
             row(name, [traces / name])
-            row("  raw", [apart(generate.raw_twin, scratch / f"raw_{name}", file)])
-            row("  every address listed", [apart(generate.listed_twin, scratch / f"listed_{name}", file)])
-            row("  converted", [apart(jm.convert, traces / name, scratch / f"converted_{name}")])
+            row("  raw", [apart(generate.raw_twin, scratch / f"raw_{name}", file)[0]])
+            row("  every address listed", [apart(generate.listed_twin, scratch / f"listed_{name}", file)[0]])
+            row("  converted", [apart(jm.convert, traces / name, scratch / f"converted_{name}")[0]])
         for make in (generate.one_long_warp, generate.different_paths, generate.huge_footprint, generate.many_launches):
-            row(make.__name__.replace("_", " "), [apart(make, scratch / make.__name__)])
-        row("  converted", [apart(jm.convert, scratch / "many_launches", scratch / "converted")])
+            row(make.__name__.replace("_", " "), [apart(make, scratch / make.__name__)[0]])
+        row("  converted", [apart(jm.convert, scratch / "many_launches", scratch / "converted")[0]])
 
 
 if __name__ == "__main__":
