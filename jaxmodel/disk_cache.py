@@ -22,7 +22,12 @@ _CHECKSUM_BYTES = 16
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("JAXMODEL_CACHE") or platformdirs.user_cache_dir("jaxmodel")).expanduser()
+    return _folder(os.environ.get("JAXMODEL_CACHE"))
+
+
+@cache  # since each of many thousand entries asks
+def _folder(chosen: str | None) -> Path:
+    return Path(chosen or platformdirs.user_cache_dir("jaxmodel")).expanduser()
 
 
 def key_of(*parts: object) -> str:
@@ -49,7 +54,7 @@ class Shelf:
     def load(self, key: str) -> bytes | None:
         path = self._path(key)
         try:
-            with path.open("rb") as file:
+            with open(path, "rb", buffering=0) as file:
                 if self.programs and not _is_private(os.fstat(file.fileno())):
                     return None
                 checksum, content = file.read(_CHECKSUM_BYTES), file.read()
@@ -63,7 +68,7 @@ class Shelf:
 
     def save(self, key: str, content: bytes) -> None:
         """Call `trim` after the last of a batch."""
-        scratch = self._path(f"{key}-{secrets.token_hex(8)}")
+        scratch = Path(self._path(f"{key}-{secrets.token_hex(8)}"))
         mode = 0o600 if self.programs else 0o666
         with suppress(OSError):
             scratch.parent.mkdir(parents=True, exist_ok=True)
@@ -83,8 +88,8 @@ class Shelf:
                 with suppress(OSError):
                     path.unlink()
 
-    def _path(self, key: str) -> Path:
-        return cache_folder() / self.name / (key + _SUFFIX)
+    def _path(self, key: str) -> str:
+        return os.path.join(cache_folder(), self.name, key + _SUFFIX)
 
 
 def clear() -> int:
