@@ -64,6 +64,7 @@ WELL_KNOWN = (
 )
 ONLY_ON = {
     "pipes.tensor.efficiency": FAMILIES[0],
+    "pipes.fp64.efficiency": FAMILIES[2],  # the cards with two such lanes an SM
     "launch.off_chip_share": ("h200", "h100"),  # the other cards' launches take as many cycles at any clock
 }
 
@@ -97,6 +98,7 @@ def joint_fit(runs):
     for name in CARDS:
         values = {key: KEYS[key].default for key in fitted} | dict(zip(_STARTING_KEYS, _STARTS[name], strict=True))
         values["host.bandwidth"] = 12e9 if name == "v100" else values["host.bandwidth"]  # PCIe 3, not 4
+        values["pipes.fp64.efficiency"] = 0.9 if name in ONLY_ON["pipes.fp64.efficiency"] else 1
         values |= {"l2.clock_ratio": 1.1, "reference_l2_latency": values["l2.latency"]}
         starts[name] = _with_own_l2(shipped_gpu(name).set(values, "assumed: a starting value that no row bears on"))
     factors = [(key, ONLY_ON.get(key, CARDS), SHARED_WIDTH) for key in fitted]

@@ -6,7 +6,6 @@ The loss is about the mean absolute error. Priors keep `own` small, so a card wi
 """
 
 import numpy as np
-from scipy.optimize import least_squares
 from scipy.special import expit
 from threadpoolctl import threadpool_limits
 
@@ -15,7 +14,9 @@ from jaxmodel.hardware.values import is_whole
 
 SMALL_ERROR = 0.03  # below this the loss is quadratic, and above it linear
 SHARPNESS = 100  # a value starts to bend about 1% from its bound
-STEPS = 15
+STEPS = 80
+DAMPING = 1, 30  # of the first step and of the last, in priors
+LONGEST_STEP = 0.2  # in the logarithm
 NOISE = 0.07  # the error that weighs as much as a factor that is one prior's width from its start
 
 
@@ -60,35 +61,20 @@ class JointFit:
         return self._last[1:]
 
     @threadpool_limits.wrap(limits=1, user_api="blas")
-    def solve(self, weights, x=None, restarts=4):
-        """The x that best fits the rows, each with its weight."""
+    def solve(self, weights, x=None, steps=STEPS):
+        """The x that best fits the rows, each with its weight, by reweighted Gauss-Newton steps that shrink.
 
-        def softened(x):
-            """Residuals whose squares are the soft absolute errors, and their slopes to the errors."""
-            errors = self.linearize(x)[0]
-            root = np.sqrt(1 + (errors / SMALL_ERROR) ** 2)
-            scale = np.sqrt(2 * weights / (root + 1)) / NOISE
-            return errors * scale, scale * (root + 1) / (2 * root)
-
-        def residuals(x):
-            return np.append(softened(x)[0], x / self.widths)
-
-        def slopes(x):
-            return np.vstack([softened(x)[1][:, None] * self.linearize(x)[1], np.diag(1 / self.widths)])
-
-        # The model has kinks, at which a trust region shrinks for good. Each restart opens it again.
+        Every step is taken, even one that does not gain: the model has kinks, at which a trust region closes for good.
+        """
         x, self.cost = np.zeros(len(self.factors)) if x is None else x, np.inf
-        for _ in range(restarts):
-            start, before = x, self.cost
-            result = least_squares(
-                lambda step, start=start: residuals(start + step),
-                np.zeros(len(x)),
-                lambda step, start=start: slopes(start + step),
-                x_scale=self.widths * 2,
-                ftol=1e-4,
-                max_nfev=STEPS,
-            )
-            x, self.cost = start + result.x, result.cost
-            if self.cost > before * (1 - 3e-4):
-                break
-        return x
+        prior = 1 / self.widths**2
+        for damping in np.geomspace(*DAMPING, steps):
+            errors, slopes = self.linearize(x)
+            root = np.sqrt(1 + (errors / SMALL_ERROR) ** 2)
+            cost = weights @ (errors**2 / (root + 1)) / NOISE**2 + prior @ x**2 / 2
+            if cost < self.cost:
+                self.cost, best = cost, x
+            weighted = slopes.T * (weights / root / NOISE**2)
+            step = np.linalg.solve(weighted @ slopes + np.diag(prior * (1 + damping)), weighted @ errors + prior * x)
+            x = x - np.clip(step, -LONGEST_STEP, LONGEST_STEP)
+        return best

@@ -118,6 +118,7 @@ _TABLE = [
     *_pipe("fp16", 128, 6, "pairs of halves"),
     _rate("pipes.fp16.bf16_rate", 1, "Rate of bfloat16 arithmetic, over that of half precision."),
     *_pipe("fp64", 64, 8, "double precision"),
+    _fraction("pipes.fp64.efficiency", 1, "Share of the lanes' rate that is reached. A narrow unit idles.", low=0.05),
     _rate("pipes.fp64.tensor_rate", 2, "Rate of double-precision matrix products, over that of the lanes."),
     Key(
         "pipes.fp64.conversion_slots",

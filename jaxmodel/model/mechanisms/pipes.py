@@ -47,7 +47,7 @@ def terms(context: Context) -> Iterator[Term]:
     """A scheduler issues `issue_width` instructions a cycle, and each sub-core has an equal part of every pipe:
 
     scheduler busy = (instructions + bank_conflict x conflicts + dispatch x xu slots) / (subcores x issue_width)
-    pipe busy = slots x slot_cycles   [cycles]
+    pipe busy = slots x slot_cycles / efficiency   [cycles]
     """
     gpu, demand, blocks = context.gpu, context.kernel.demand, context.kernel.grid.blocks
     subcores, issue_slots = gpu["sm.subcores"], gpu["sm.subcores"] * gpu["sm.issue_width"]
@@ -73,6 +73,8 @@ def terms(context: Context) -> Iterator[Term]:
         lanes, latency, cycles = f"pipes.{pipe}.lanes", f"pipes.{pipe}.latency", slot_cycles(gpu, pipe)
         if pipe == "tensor":
             cycles *= 1 + synchronous * (1 / gpu["pipes.tensor.efficiency"] - 1)
+        if pipe == "fp64":
+            cycles /= gpu["pipes.fp64.efficiency"]
         yield Delay(gpu[latency], latency, f"the latency of {work}", event=f"{pipe}.latency", stack="compute_data")
         interval = cycles * subcores
         if pipe in _VARIANT_RATES:  # a path's slots are taken to be the grid's mix
