@@ -1,4 +1,4 @@
-"""Terms side by side, as arrays. An equation over a column compiles once, and not once for each term."""
+"""Terms side by side, as arrays. An equation over a column is traced once, and not once for each term."""
 
 from collections.abc import Hashable, Iterable, Sequence
 from typing import TypeVar
@@ -27,14 +27,8 @@ def of_kind(kind: type[Kind], terms: Sequence[Term], values: Array) -> tuple[lis
 
 
 def column(values: Iterable[ArrayLike]) -> Array:
-    """The values along a new first axis. One that is given several times enters the compiled code once."""
-    values = list(values)
-    distinct = {id(value): value for value in values}
-    stacked = jnp.array(list(distinct.values()), float)
-    if len(distinct) == len(values):
-        return stacked
-    rows = np.array([list(distinct).index(id(value)) for value in values])
-    return stacked.at[rows].get(mode="promise_in_bounds", wrap_negative_indices=False)
+    """The values along a new first axis."""
+    return jnp.array(list(values), float)
 
 
 def membership(labels: Iterable[Hashable], groups: Iterable[Hashable]) -> np.ndarray:

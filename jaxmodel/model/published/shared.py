@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxmodel.hardware.gpu import Gpu
+from jaxmodel.model import smooth
 from jaxmodel.model.latencies import dram_latency, l2_cycle, l2_latency, launch_latency
 from jaxmodel.model.mechanisms import control, l1, pipes
 from jaxmodel.model.mechanisms.pipes import ARITHMETIC, pipe_slots, slot_cycles
@@ -121,7 +122,7 @@ def waves(kernel: Arrays, gpu: Gpu, fit: Occupancy) -> tuple[Array, Array]:
 
 
 def total(costs: list[Cost]) -> Array:
-    return sum((cost.cycles for cost in costs), jnp.zeros(()))
+    return smooth.total(cost.cycles for cost in costs)
 
 
 def scaled(costs: list[Cost], factor: Array) -> list[Cost]:
