@@ -213,7 +213,8 @@ def sweep(cached):
         twice(cached, label, *command, pairs=designs * len(traces))
 
 
-def compile_gradient():
+def compile_gradient(cache_folder=None):
+    os.environ["JAXMODEL_CACHE"] = str(cache_folder or os.environ["JAXMODEL_CACHE"])
     import jax
 
     import jaxmodel as jm
@@ -226,6 +227,8 @@ def compile_gradient():
 
 def grad(cached):
     row("a first call of `jit(grad(...))` of `predict`, cold", apart(compile_gradient))
+    apart(compile_gradient, cached)
+    row("the same, in a later process", apart(compile_gradient, cached))
 
 
 def studies(cached):

@@ -1,21 +1,14 @@
 """Sweeps, sensitivity and optimize against their targets.
 
-python bench/studies.py [speed] [slopes] [optimum] [intervals] [--corpus FOLDER]
+python bench/studies.py [slopes] [optimum] [intervals] [--corpus FOLDER]
 """
 
 import argparse
 import csv
-import os
-import subprocess
-import sys
-import tempfile
 import time
-import timeit
 from pathlib import Path
 
-import jax
 import numpy as np
-from reading import yardstick
 
 import jaxmodel as jm
 from jaxmodel.hardware.keys import KEYS
@@ -36,53 +29,15 @@ MIXES = {  # kernels, mm2, watts, and whether by the geometric mean
 }
 
 
-def timed_sweep(label, traces, designs):
-    """A whole command, with its file written."""
-    with tempfile.TemporaryDirectory() as scratch:
-        command = [sys.executable, "-m", "jaxmodel", "sweep", *traces, "--gpu", "h200", "--samples", str(designs)]
-        command += ["-o", f"{scratch}/out.parquet", "--vary", *(f"{key}={ends}" for key, ends in RANGES.items())]
-        start = time.perf_counter()
-        _, status, usage = os.wait4(subprocess.Popen(command, stdout=subprocess.DEVNULL).pid, 0)
-        wall, cpu = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-    assert status == 0
-    rate = designs * len(traces) / wall
-    print(f"{label:42}{wall:8.1f}{cpu:8.1f}{rate:14,.0f}{usage.ru_maxrss >> 10:9}", flush=True)
-
-
-def speed(applications):
-    profile, gpu = jm.profile(applications), jm.gpu("h200")
-    print(f"xz yardstick: {yardstick([file for folder in applications for file in folder.glob('*.xz')]):.1f} s")
-    print(f"{'sweep of six keys':42}{'wall s':>8}{'CPU s':>8}{'pairs a s':>14}{'peak MB':>9}")
-    kernel = [folder for folder in applications if folder.name == "gemm_tiled"]
-    for label, traces, designs in [
-        ("1,000 designs, 1 kernel", kernel, 10**3),
-        ("1 million designs, 1 kernel", kernel, 10**6),
-        ("10 million designs, 1 kernel", kernel, 10**7),
-        (f"200,000 designs, {len(applications)} kernels", applications, 200_000),
-    ]:
-        timed_sweep(label, traces, designs)
-        timed_sweep("  again, with the model in the cache", traces, designs)
-
-    def total(gpu, arrays):
-        return jm.predict(jm.Profile(arrays, ()), gpu).seconds.sum()
-
-    inputs = jax.device_put((gpu, profile.arrays))
-    forward, backward = (
-        min(timeit.repeat(lambda f=f: jax.block_until_ready(f(*inputs)), number=20, repeat=5)) / 20
-        for f in (jax.jit(total), jax.jit(jax.grad(total)))
-    )
-    print(f"gradient to all keys: {backward * 1e3:.2f} ms, {backward / forward:.1f} predictions")
-
-
 def slopes(applications, step=0.002):
     """How far each elasticity of a continuous key lies outside its two one-sided differences."""
     profile, gpu = jm.profile(applications), jm.gpu("h200")
-    table = jm.sensitivity(profile, gpu, per_kernel=True).slice(len(KEYS))
-    rows = table.to_pylist()
+    table = jm.sensitivity(profile, gpu, per_kernel=True, constants=True)
+    rows = [row for row in table.to_pylist() if row["kernel"] is not None]
     assert all(row["elasticity"] is not None for row in rows)
     own, gaps = np.float64(jm.predict(profile, gpu).seconds), []
     for name, key in KEYS.items():
-        if not is_whole(key):
+        if not is_whole(key) and gpu[name] and name in {row["key"] for row in rows}:
             sides = [
                 np.log(np.float64(jm.predict(profile, gpu.set({name: np.array(gpu[name] * f)})).seconds) / own)
                 / np.log(f)
@@ -92,14 +47,6 @@ def slopes(applications, step=0.002):
             outside = np.maximum(np.min(sides, 0) - slope, slope - np.max(sides, 0)).clip(0)
             gaps.append((outside.max(), name, applications[outside.argmax()].name))
     print("furthest elasticity outside its one-sided differences: {:.4f} ({}, {})".format(*max(gaps)))
-    flat = [
-        row
-        for row in rows
-        if KEYS[row["key"]].unit == "count"
-        and row["elasticity"] == 0
-        and any(abs((row[change] or 1) - 1) > 0.001 for change in ("halved", "doubled"))
-    ]
-    print(f"counts that change the time, with an elasticity of 0: {len(flat)}")
 
 
 def optimum(applications):
@@ -140,7 +87,7 @@ def intervals(applications):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (speed, slopes, optimum, intervals)}
+    parts = {part.__name__: part for part in (slopes, optimum, intervals)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=list(parts))
     parser.add_argument("--corpus", type=Path, default=Path(__file__).resolve().parents[2] / "shared" / "corpus")

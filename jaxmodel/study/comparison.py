@@ -23,6 +23,9 @@ from jaxmodel.study.launches import Record, identity
 from jaxmodel.study.refusals import require_launch
 from jaxmodel.text import counted
 
+# Four of five ratios of two runs of one kernel lie within this: on our H200 a run is 0.8% from the median.
+RUN_TO_RUN = 0.02
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -100,7 +103,8 @@ def compare(
 
     first, second = _pairs(profile, other)
     same_code = _same_code(profile.take(first), other.take(second))
-    time_errors, energy_errors = _half_widths(before.take(first), after.take(second), same_code)
+    same_gpu = gpu.parameters == other_gpu.parameters
+    time_errors, energy_errors = _half_widths(before.take(first), after.take(second), same_code, same_gpu)
     kernels = _records(before.take(first), after.take(second), time_errors, energy_errors)
     for kernel, one, another in zip(kernels, first, second, strict=True):
         kernel["before"] |= before_labels[one]
@@ -110,7 +114,7 @@ def compare(
         share = before.seconds[first] / before.seconds.sum() + after.seconds[second] / after.seconds.sum()
         whole_errors = [np.average(errors, weights=share, keepdims=True) for errors in (time_errors, energy_errors)]
     else:
-        whole_errors = [*_half_widths(before.summed(), after.summed(), np.array([False]))]
+        whole_errors = [*_half_widths(before.summed(), after.summed(), np.array([False]), same_gpu)]
     (whole,) = _records(before.summed(), after.summed(), *whole_errors)
     for side, design in (("before", gpu), ("after", other_gpu)):
         whole[side] |= {"gpu": design.name, "area": float(area(design)), "power_is_estimate": power_is_estimate(design)}
@@ -170,13 +174,13 @@ def _same_code(profile: Profile, other: Profile) -> np.ndarray:
     return np.all(same, axis=0)
 
 
-def _half_widths(before: _Side, after: _Side, same_code: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _half_widths(before: _Side, after: _Side, same_code: np.ndarray, same_gpu: bool) -> tuple[np.ndarray, np.ndarray]:
     """Of the logarithms of the speed-up and of the energy's gain.
 
     What stays the same on both sides is wrong alike, and cancels. With a and b the two sides' own half-widths, and
     `moved` the share of their time that does not stay with its key, or 1 for other code:
 
-    time's   = sqrt((a - b)^2 + 2 a b x moved)
+    time's   = sqrt((a - b)^2 + 2 a b x moved + RUN_TO_RUN^2, unless nothing at all differs)
     energy's = sqrt(time's^2 + 2 x POWER_HALF_WIDTH^2 x the same share of the joules)
     """
 
@@ -185,6 +189,7 @@ def _half_widths(before: _Side, after: _Side, same_code: np.ndarray) -> tuple[np
 
     a, b = before.half_width, after.half_width
     of_time = (a - b) ** 2 + 2 * a * b * moved(before.by_key, after.by_key)
+    of_time += RUN_TO_RUN**2 * ~(same_code & same_gpu)
     return np.sqrt(of_time), np.sqrt(of_time + 2 * POWER_HALF_WIDTH**2 * moved(before.energy, after.energy))
 
 
