@@ -145,7 +145,7 @@ def _anchors(blocks: int, most_resident: int, fidelity: Fidelity) -> tuple[NDArr
 def _replays(sampled: SampledSms, resident: NDArray, l2: L2Reuse, nearest: NearestSampled) -> list[L1Reuse]:
     """One for each number of resident blocks. An access fares in L2 as the most like it of L2's sample does."""
     like = nearest.find(sampled.accesses) if len(l2.late) else None
-    in_l2 = None if like is None else InL2(l2.late[like], l2.joined(like))
+    in_l2 = None if like is None else InL2(l2.late.take(like), l2.joined(like))
     slots = np.minimum(resident, sampled.rounds).tolist()
     replays = {count: sampled.replay(count, in_l2) for count in set(slots)}
     return [replays[count] for count in slots]

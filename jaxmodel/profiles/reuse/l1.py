@@ -87,11 +87,15 @@ class SampledSms:
         self.accesses = sample = take(accesses, ranges(offsets(counts)[chosen], counts[chosen]))
         cell, self._code = np.repeat(present.astype(np.int32), counts[chosen]), code
         self._lengths, self.rounds = np.where(blocks >= 0, ticks[blocks], 0), blocks.shape[1]
-        self._sectors = np.bincount(code.accessor[sample.code], np.bitwise_count(sample.sectors), code.accessor[-1] + 1)
+        self._sectors = np.bincount(
+            code.accessor.take(sample.code), np.bitwise_count(sample.sectors), code.accessor[-1] + 1
+        )
         kinds = code.access[code.access >= 0] == np.arange(len(Access))[:, None]
         self._shares = kinds / np.maximum((kinds * self._sectors).sum(axis=1, keepdims=True), 1)
         line = factorize(sample.line * len(blocks) + cell // blocks.shape[1])[1]
-        self._timeline = Timeline(np.flatnonzero((code.access < Access.BYPASS)[sample.code]), line, cell, sample.tick)
+        self._timeline = Timeline(
+            np.flatnonzero((code.access < Access.BYPASS).take(sample.code)), line, cell, sample.tick
+        )
 
         self._wait, waiter, waiter_cell = np.empty((3, len(cell)), np.int32)
         latest = np.full(self._lengths.max() + 1, -1, np.int32)
@@ -210,19 +214,20 @@ class NearestSampled:
     one by the same instruction, at the same tick, in a nearby warp."""
 
     def __init__(self, sample: Accesses) -> None:
-        keys = self._keys(sample)
+        keys = _keys(sample)
         self._order = np.argsort(keys)
-        self._sorted = keys[self._order]
+        self._sorted = keys.take(self._order)
 
     def find(self, accesses: Accesses) -> NDArray:
-        keys = self._keys(accesses)
-        above = np.minimum(np.searchsorted(self._sorted, keys), len(self._sorted) - 1)
-        below = np.maximum(above - 1, 0)
-        return self._order[np.where((self._sorted[below] ^ keys) < (self._sorted[above] ^ keys), below, above)]
+        keys = _keys(accesses)
+        above = np.minimum(self._sorted.searchsorted(keys), len(self._sorted) - 1)
+        is_below = (self._sorted.take(above - 1, mode="clip") ^ keys) < (self._sorted.take(above) ^ keys)
+        return self._order.take(above - is_below)
 
-    @staticmethod
-    def _keys(accesses: Accesses) -> NDArray:
-        keys = accesses.code.astype(np.int64) & 0x3FFF
-        for values, bits in ((accesses.tick, 16), (accesses.block, 20), (accesses.warp, 5), (accesses.line, 8)):
-            keys = keys << bits | values.astype(np.int64) & (1 << bits) - 1
-        return keys
+
+def _keys(accesses: Accesses) -> NDArray:
+    keys = accesses.code.astype(np.int64) & 0x3FFF
+    for values, bits in ((accesses.tick, 16), (accesses.block, 20), (accesses.warp, 5), (accesses.line, 8)):
+        keys <<= bits
+        keys |= values & (1 << bits) - 1
+    return keys

@@ -27,7 +27,8 @@ _LINE = np.dtype(
     [
         ("deepest", "u1", SECTORS),  # see `touch`
         ("deepest_since_stored", "u1", SECTORS),
-        *((name, "i4") for name in ("first", "last", "block", "fetch")),  # `fetch` is its first access in this tick
+        *((name, "i4") for name in ("first", "last", "block", "tick")),  # its accesses, and the last one's
+        ("fetch", "i4"),  # its first access in that tick
         ("late", "u1"),
         ("stored", "u1"),  # a bit a sector
         ("cold_reads", "u2"),
@@ -63,7 +64,7 @@ class L2Reuse(NamedTuple):
 
     def joined(self, rows: NDArray) -> NDArray:
         """For some sampled accesses, the share of the blocks that await their line and did not ask first."""
-        fetches = self.fetches[self.fetch[rows]]
+        fetches = self.fetches.take(self.fetch.take(rows))
         return (1 - fetches["first"] / np.maximum(fetches["waiting"], 1)).astype(np.float32)
 
 
@@ -143,43 +144,43 @@ def _replay(
     visits = distant = 0
     for now in range(len(replay.row)):
         row, line, line_bin = replay.row[now], reuse.lines[replay.line[now]], replay.bins[replay.distance[now] + 1]
-        block, sectors, kind = sample.block[row], sample.sectors[row], kinds[sample.code[row]]
-        weight, is_read, is_first = weights[block], not is_store(kind), replay.distance[now] < 0
-        is_same_block = line.block == block and not is_first
+        block, sectors, code = sample.block[row], sample.sectors[row], sample.code[row]
+        weight, kind, tick, is_first = weights[block], kinds[code], replay.tick[now], line_bin == COLD
+        is_read, is_same_block = not is_store(kind), line.block == block and not is_first
         other = _STORE if not is_read else _ATOMIC if kind == Access.ATOMIC else _OTHER
         own = _OWN if other == _OTHER and is_same_block and kind != Access.BYPASS else other
-        slowest = pairs = 0
+        slowest = pairs = cold = 0
         for pair in range(2):
-            count, pair_bin = (
-                (sectors >> 2 * pair & 3).bit_count(),
-                max(min(line.deepest[2 * pair], line.deepest[2 * pair + 1]), line_bin),
-            )
+            count = (sectors >> 2 * pair & 3).bit_count()
             if count:
+                pair_bin = max(min(line.deepest[2 * pair], line.deepest[2 * pair + 1]), line_bin)
                 group = own if pair_bin < COLD else other
                 reuse.counts[_PAIRS, group, pair_bin] += weight
                 reuse.counts[_ASKED, group, pair_bin] += weight * count
-                reuse.by_code[accessor[sample.code[row]], pair_bin] += weight * count * is_read
+                reuse.by_code[accessor[code], pair_bin] += weight * count * is_read
                 slowest, pairs = max(slowest, pair_bin * is_read), pairs + (pair_bin > _DISTANT)
-        stored = sectors * (other != _OTHER)
         for sector in range(SECTORS):
             sector_bin = touch(line.deepest, sector, sectors, line_bin)
             if sector_bin:
                 reuse.counts[_SINGLE, own if sector_bin < COLD else other, sector_bin] += weight
-                line.cold_reads += (sector_bin == COLD) & is_read
-            sector_bin = touch(line.deepest_since_stored, sector, stored, line_bin)
-            if sector_bin:
+                cold += sector_bin == COLD
+        line.cold_reads += cold * is_read
+        stored = sectors * (other != _OTHER)
+        if stored or line.stored:
+            for sector in range(SECTORS):
+                sector_bin = touch(line.deepest_since_stored, sector, stored, line_bin if line.stored else COLD)
                 reuse.counts[_DIRTIED, 0, sector_bin] += weight
 
         if is_first:
             line.first = now
-        if is_first or replay.tick[line.fetch] != replay.tick[now]:
-            line.fetch, line.late, is_same_block = now, 0, False
+        if is_first or line.tick != tick:
+            line.fetch, line.tick, line.late, is_same_block = now, tick, 0, False
         line.last, line.block, line.late, line.stored = now, block, max(line.late, slowest), line.stored | stored
         reuse.late[row], reuse.fetch[row] = line.late, line.fetch
         if not is_same_block:
             reuse.fetches[line.fetch].first += slowest == COLD
             reuse.fetches[line.fetch].waiting += line.late == COLD
         if pairs:
-            granule, period = granules[replay.line[now]], replay.tick[now] // OPEN_PAGE_WAITS
+            granule, period = granules[replay.line[now]], tick // OPEN_PAGE_WAITS
             visits, distant, opened[granule] = visits + (opened[granule] != period), distant + pairs, period
     return visits, distant

@@ -9,7 +9,7 @@ from jaxmodel.native.loops import native
 from jaxmodel.profiles.arrays import run_starts
 from jaxmodel.profiles.reuse.distances import distances_of
 from jaxmodel.profiles.schema import BINS, BINS_AN_OCTAVE
-from jaxmodel.traces.arrays import stable_order
+from jaxmodel.traces.arrays import sorted_with_positions, stable_order
 
 COLD = BINS  # the bin of a first touch. An access in bin b misses at the capacities with an index below b.
 _PHASES = 16  # times within a tick that are told apart
@@ -39,16 +39,18 @@ class Timeline:
 
     def __init__(self, rows: NDArray, line: NDArray, block: NDArray, tick: NDArray, rate: float = 1.0) -> None:
         self.lines = int(line.max(initial=-1)) + 1
-        order = stable_order((block * np.int64(tick.max(initial=0) + 1) + tick)[rows])
-        self._rows = rows = rows[order].astype(np.int32)
-        self._line, block, tick = line[rows].astype(np.int32), block[rows], tick[rows]
-        firsts = np.flatnonzero(run_starts(block, tick))
-        self._block, self._tick, self._edges = block[firsts], tick[firsts], np.append(firsts, len(rows))
+        span = np.int64(tick.max(initial=0)) + 1
+        packed, bits = sorted_with_positions((block * span + tick).take(rows))
+        rows, groups = rows.take(packed & (1 << bits) - 1), packed >> bits
+        self._rows, self._line = rows.astype(np.int32), line.take(rows)
+        self._edges = np.append(run_starts(groups).nonzero()[0], len(rows))
+        firsts = rows.take(self._edges[:-1])
+        self._block, self._tick = block.take(firsts).astype(np.intp), tick.take(firsts)
         self._bins = np.append(np.uint8(COLD), to_bins(np.arange(self.lines) / rate + 1))
 
     def replay(self, starts: NDArray) -> Replay:
         """By tick, and in the order given where equal."""
-        times = ((starts[self._block] + self._tick) * _PHASES).astype(np.int64)
+        times = ((starts.take(self._block) + self._tick) * _PHASES).astype(np.int64)
         row, line, tick = np.empty((3, len(self._rows)), np.int32)
         _lay_out(stable_order(times), times, self._edges, self._rows, self._line, row, line, tick)
         return Replay(row, line, tick, distances_of(line, self.lines), self._bins)

@@ -21,8 +21,16 @@ _ZERO, _MINUS, _X, _LOWER_A = b"0-xa"
 _V, _L = b"Vl"
 _SHORTEST_INSTRUCTION, _SHORTEST_MARK = 12, 3  # bytes
 
-# `start` is in the scanner's own text. The next four count from there: `size` takes in a "0x" or "Val" after the `cut`.
-_HEAD = np.dtype([(name, "i4") for name in ("start", "mask", "after_mask", "cut", "size", "follower", "collision")])
+_HEAD = np.dtype(
+    [
+        ("compared", "i8"),  # a bit for each of its bytes outside the mask, if they can be compared at once; else 0
+        ("start", "i4"),  # in the scanner's own text; the next four count from there
+        *((name, "i4") for name in ("mask", "after_mask", "cut", "size")),  # `size` takes in a "0x" or "Val"
+        ("follower", "i4"),  # the head that came next last time
+        ("collision", "i4"),  # the next in its bucket
+    ],
+    align=True,
+)
 _LINE = np.dtype([("head", "i4"), ("mask", "u4"), ("prefix", "i4"), ("start", "i4"), ("end", "i4")])
 _MARK = np.dtype([(name, "i4") for name in ("kind", "start", "line", "instructions")])
 _AT_ONCE = 64  # bytes that are compared
@@ -68,7 +76,7 @@ class Scanner:
     def head_texts(self, first: int) -> list[bytes]:
         """From this number on, each with 0 for a mask."""
         text, heads = self._heads.text.data, self._heads.each[first : self.known].tolist()
-        return [b"0".join((text[at : at + mask], text[at + after : at + cut])) for at, mask, after, cut, *_ in heads]
+        return [b"0".join((text[at : at + mask], text[at + after : at + cut])) for _, at, mask, after, cut, *_ in heads]
 
 
 @native
@@ -85,38 +93,39 @@ def _scan(
 ) -> tuple[int, int, int, int]:
     at = lines = count = marked = previous = mask = digits = 0
     while at < len(text):
-        at = after_blanks(text, at)
-        lines += 1
-        kind = BLANK if text[at] == NEWLINE else kinds[text[at], text[at + 1]]
-        if kind != INSTRUCTION:
-            if kind != BLANK:
-                mark = marks[marked]
-                mark.kind, mark.start, mark.line, mark.instructions = kind, at, lines - 1, count
-                marked += 1
-            at = find(text, NEWLINE, at) + 1
-            continue
-        line = instructions[count]
-        line.prefix = at
-        for _ in range(prefix):
-            at = next_word(text, at)
-        number = heads.each[previous].follower
-        if number == 0 or not _has_head(text, at, heads.text, heads.each[number]):
-            number = heads.each[previous].follower = _look_up(text, at, lineinfo, has_values, heads, known)
-            known += number == known
+        lines, opening, number = lines + 1, at, heads.each[previous].follower
+        if prefix or not _has_short_head(text, at, heads.text, heads.each[number]):
+            opening = at = after_blanks(text, at)
+            kind = BLANK if text[at] == NEWLINE else kinds[text[at], text[at + 1]]
+            if kind != INSTRUCTION:
+                if kind != BLANK:
+                    mark = marks[marked]
+                    mark.kind, mark.start, mark.line, mark.instructions = kind, at, lines - 1, count
+                    marked += 1
+                at = find(text, NEWLINE, at) + 1
+                continue
+            for _ in range(prefix):
+                at = next_word(text, at)
+            if number == 0 or not _has_head(text, at, heads.text, heads.each[number]):
+                number = heads.each[previous].follower = _look_up(text, at, lineinfo, has_values, heads, known)
+                known += number == known
         head = heads.each[number]
         if head.after_mask - head.mask != 8 or eight_bytes(text, at + head.mask) != digits or not digits:
             mask = _mask(text, at + head.mask, at + head.after_mask)
             digits = eight_bytes(text, at + head.mask) if head.after_mask - head.mask == 8 else 0
         end = at + head.size if head.size == head.cut else find(text, NEWLINE, at + head.size) + 1
-        line.head, line.mask, line.start, line.end = number, mask, at, end
+        line = instructions[count]
+        line.head, line.mask, line.prefix, line.start, line.end = number, mask, opening, at, end
         at, previous, count = end, number, count + 1
     return known, count, marked, lines
 
 
+def _has_short_head(text: NDArray, at: int, own: NDArray, head: np.record) -> bool:
+    """The quick test, which misses a long head, and any at the very end of the text."""
+    return head.compared and at + _AT_ONCE <= len(text) and not differences(text, at, own, head.start) & head.compared
+
+
 def _has_head(text: NDArray, at: int, own: NDArray, head: np.record) -> bool:
-    if head.size < _AT_ONCE <= len(text) - at:
-        compared = (1 << head.size) - (1 << head.after_mask) + (1 << head.mask) - 1
-        return not differences(text, at, own, head.start) & compared
     return (
         at + head.size <= len(text)
         and same_bytes(text, at, own, head.start, head.mask)
@@ -152,12 +161,9 @@ def _look_up(text: NDArray, start: int, lineinfo: bool, has_values: bool, heads:
         number = head.collision
     new, last = heads.each[known], heads.each[known - 1]
     new.start, new.mask, new.after_mask, new.cut = last.start + last.size, mask - start, after_mask - start, cut - start
-    new.size, new.follower, new.collision, heads.buckets[bucket] = (
-        cut + opening - start,
-        0,
-        heads.buckets[bucket],
-        known,
-    )
+    new.size, new.follower, new.collision = cut + opening - start, 0, heads.buckets[bucket]
+    new.compared = ((1 << new.size) - (1 << new.after_mask) + (1 << new.mask) - 1) * (new.size < _AT_ONCE)
+    heads.buckets[bucket] = known
     for at in range(new.size):
         heads.text[new.start + at] = text[start + at]
     return known
