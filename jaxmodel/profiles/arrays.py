@@ -28,6 +28,11 @@ def run_starts(*keys: NDArray) -> NDArray:
     return starts
 
 
+def run_edges(*keys: NDArray) -> NDArray:
+    """Where each run of equal elements starts, and then where the last ends."""
+    return np.append(run_starts(*keys).nonzero()[0], len(keys[0]))
+
+
 def offsets(counts: NDArray) -> NDArray:
     """Where each of consecutive runs of these lengths starts."""
     return np.cumsum(counts) - counts

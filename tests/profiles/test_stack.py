@@ -22,7 +22,7 @@ def loads(lines, sectors, ticks):
     zeros, length = np.zeros(len(lines), np.int32), np.array([max(ticks) + 1])
     sectors, warp = np.uint8(sectors), zeros.astype(np.int16)
     accesses = Accesses(np.array(lines), sectors, sectors, zeros, zeros, warp, np.int32(ticks))
-    l1 = SampledSms(accesses, np.array([len(lines)]), length, np.zeros((1, 1), int), LOAD)
+    l1 = SampledSms([accesses], np.array([len(lines)]), length, np.zeros((1, 1), int), LOAD)
     return l1.replay(1), SampledL2(accesses, 1, LOAD, length, np.ones(1)).replay(1)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.native.loops import native
-from jaxmodel.profiles.arrays import concatenate, take
+from jaxmodel.profiles.arrays import concatenate, run_edges, take
 from jaxmodel.profiles.critical_path.dependences import FREE, PATH_EVENTS, Edges, Steps, edges_of, within_warps
 from jaxmodel.profiles.critical_path.longest import Graph
 from jaxmodel.profiles.isa.code import Code
@@ -56,7 +56,7 @@ def _sum_by(kind: NDArray, rows: NDArray) -> NDArray:
 
 def _longest_warp(block: Steps) -> Steps:
     """A block lasts as long as its longest warp. Of a very long one, evenly spaced windows stand for the whole."""
-    edges = np.searchsorted(block.warp, np.arange(block.warp[0], block.warp[-1] + 2, dtype=block.warp.dtype))
+    edges = run_edges(block.warp)
     longest = np.diff(edges).argmax()
     start, length = edges[longest], edges[longest + 1] - edges[longest]
     if length <= _WINDOWS * _WINDOW:

@@ -7,7 +7,8 @@ latencies. The path found at each corner of latency space gives one of the piece
 import numpy as np
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.arrays import concatenate, is_among, latest, offsets, run_starts, scatter, take
+from jaxmodel.native.loops import native
+from jaxmodel.profiles.arrays import concatenate, is_among, latest, offsets, run_edges, run_starts, take
 from jaxmodel.profiles.constants import GROUP_WARPS
 from jaxmodel.profiles.critical_path.coupled import coupled_paths
 from jaxmodel.profiles.critical_path.dependences import (
@@ -27,6 +28,7 @@ from jaxmodel.profiles.demand.requests import Requests
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.profiles.schema import Paths
+from jaxmodel.traces.hashing import GOLDEN
 
 _CLASSES_AN_OCTAVE = 4  # of a block's longest warp
 _MOST_CLASSES = 8
@@ -116,7 +118,7 @@ class PathSampler:
             lines = np.bincount(step, requests.total("lines"), size)
             steps = steps._replace(meeting=meetings.by_step(len(rows))[own], lines=lines)
             steps = steps._replace(meeting=completed(steps, code))
-        self._blocks |= dict.fromkeys(keys, (int(lengths.max()), _distinct_warps(steps, code)))
+        self._blocks |= dict.fromkeys(keys, (int(lengths.max()), _distinct_warps(steps, code, bool(meetings))))
 
     def typical(self, longest: NDArray) -> Steps:
         """The distinct warps of a block of median length."""
@@ -201,17 +203,14 @@ def _count(path: Edges, block: NDArray, blocks: int) -> NDArray:
     return counts.reshape(blocks, -1)[:, :FREE]
 
 
-def _distinct_warps(steps: Steps, code: Code) -> Steps:
+def _distinct_warps(steps: Steps, code: Code, are_coupled: bool) -> Steps:
     """One block, less the warps that repeat an earlier one's instructions and meetings.
 
     Warps that share the first tensor core all stay, since they take turns on it.
     """
     starts = np.flatnonzero(run_starts(steps.warp))
-    marks = scatter(np.arange(1, len(code.pc) + 1) ** 2)[steps.code] * (np.float32(1) + (steps.mask > 0))
-    if len(meets := np.flatnonzero(steps.meeting != NO_MEETING)):
-        marks[meets] += scatter(steps.meeting[meets] ^ steps.meeting[meets] >> 13)
-    position = np.arange(len(marks)) - starts[steps.warp]
-    fingerprint = np.add.reduceat(marks * scatter(position + 1), starts, dtype=float)
+    fingerprint = np.zeros(len(starts), np.int64)
+    _fingerprint(steps.warp, steps.code, steps.mask, steps.meeting if are_coupled else None, fingerprint)
     if (products := code.role == Role.ASYNC_MMA).any():
         warps = np.arange(len(starts))
         takes_turns = np.logical_or.reduceat(products[steps.code], starts) & (warps % GROUP_WARPS == 0)
@@ -219,8 +218,17 @@ def _distinct_warps(steps: Steps, code: Code) -> Steps:
     copies = np.zeros(len(starts), np.float32)
     _, first, count = np.unique(fingerprint, return_index=True, return_counts=True)
     copies[first] = count
-    kept = take(steps, (copies > 0)[steps.warp])
-    return kept._replace(lines=kept.lines * copies[kept.warp])
+    kept = steps if copies.all() else take(steps, (copies > 0)[steps.warp])
+    return kept._replace(lines=kept.lines * copies[kept.warp]) if are_coupled else kept
+
+
+@native
+def _fingerprint(warps: NDArray, rows: NDArray, masks: NDArray, meetings: NDArray | None, digests: NDArray) -> None:
+    for step in range(len(rows)):
+        digest = digests[warps[step]] + 2 * rows[step] + (masks[step] > 0) + 1
+        if meetings is not None:
+            digest += meetings[step] * GOLDEN
+        digests[warps[step]] = (digest ^ digest >> 29) * GOLDEN
 
 
 def _receiving(steps: Steps, code: Code, multicast_lines: float) -> Steps:
@@ -243,10 +251,18 @@ def _windows(steps: Steps, budget: int) -> tuple[Steps, float]:
     if share >= 1:
         return steps, 1.0
     if steps.phase.max() * share >= 4 * _WINDOWS:  # whole phases, so that the warps still meet at their barriers
-        progress = steps.phase / (steps.phase.max() + 1)
+        progress = np.arange(steps.phase.max() + 1) / (steps.phase.max() + 1)
+        kept = take(steps, (progress * _WINDOWS % 1 < share)[steps.phase])
     else:
-        starts = run_starts(steps.warp, steps.phase)
-        run = np.cumsum(starts) - 1
-        progress = (np.arange(len(run)) - latest(starts)) / np.bincount(run)[run]
-    kept = take(steps, progress * _WINDOWS % 1 < share)
+        edges, is_kept = run_edges(steps.warp, steps.phase), np.empty(len(steps.code), bool)
+        _mark_windows(edges, budget, is_kept)
+        kept = take(steps, is_kept)
     return kept, len(kept.code) / len(steps.code)
+
+
+@native
+def _mark_windows(edges: NDArray, budget: int, is_kept: NDArray) -> None:
+    for run in range(len(edges) - 1):
+        for step in range(edges[run], edges[run + 1]):
+            progress = (step - edges[run]) / (edges[run + 1] - edges[run]) * _WINDOWS
+            is_kept[step] = progress - int(progress) < budget / len(is_kept)

@@ -52,7 +52,9 @@ def coalesced(keys: NDArray, masks: NDArray, offsets: NDArray) -> Shapes:
     _addresses(keys, masks, offsets, lanes)
     lanes.sort()
     shapes = Shapes(np.zeros(len(keys), _SHAPE), np.empty(lanes.size, _LINE))
-    _coalesce(keys, masks, offsets, lanes, np.array(BANK_COUNTS), np.empty(1, _BANKS), shapes)
+    _coalesce(
+        keys, masks, offsets, lanes, np.array(BANK_COUNTS), np.zeros((len(BANK_COUNTS), len(keys)), _BANKS), shapes
+    )
     return shapes
 
 
@@ -88,7 +90,9 @@ def _coalesce(
         is_paired = is_shared and width > 4 and _is_paired(masks[key.pattern], offsets[key.pattern])
         for choice in range(len(banks)):
             if is_shared or banks[choice] == LANES:
-                turns = _bank_wavefronts(ordered, active, width, banks[choice], is_paired, service, scratch[0])
+                turns = _bank_wavefronts(
+                    ordered, active, width, banks[choice], is_paired, service, scratch[choice, index]
+                )
                 shape.by_banks[choice] = turns
                 shape.wavefronts += turns * (banks[choice] == LANES)
         if is_shared:
@@ -115,10 +119,6 @@ def _bank_wavefronts(
     ordered: NDArray, active: int, width: int, banks: int, is_paired: bool, service: int, scratch: np.record
 ) -> int:
     """Lanes are served in passes that could fill the banks once. A pass takes the most distinct words in one bank."""
-    for cell in range(len(scratch.words)):
-        scratch.words[cell] = 0
-    for turn in range(len(scratch.most)):
-        scratch.most[turn] = 0
     shift = 2 + (width >= 8) + (width >= 16)
     columns = 4 * banks >> shift
     lanes_a_pass = (columns - 1).bit_count() + is_paired  # its logarithm
@@ -136,24 +136,24 @@ def _bank_wavefronts(
 
 def _find_lines(ordered: NDArray, active: int, width: int, shape: np.record, lines: NDArray) -> float:
     """Append a shape's lines, and return the cycles that the tag stage takes for them."""
-    cycles, place, line = 0.0, 0, 0
+    cycles, row = 0.0, shape.first_line
+    place = line = all_sectors = all_bytes = partial_lines = all_partial = 0
     while place < active:
-        previous, line = line, ordered[place] // LANES // LINE
-        first, sectors, distinct = place, 0, 0
+        previous, address, first = line, ordered[place] // LANES, place
+        line, sectors, distinct = address // LINE, 1 << address % LINE // SECTOR, 1
+        place += 1
         while place < active and ordered[place] // LANES // LINE == line:
-            distinct += place == first or ordered[place] // LANES != ordered[place - 1] // LANES
-            sectors |= 1 << ordered[place] // LANES % LINE // SECTOR
-            place += 1
-        row, size = lines[shape.first_line + shape.lines], min(distinct * width, LINE)
-        row.line, row.sectors, row.bytes, row.repeats = line, sectors, size, place - first - distinct
-        partial, gap = partial_sectors(sectors.bit_count(), size), line - previous
-        shape.lines += 1
-        shape.sectors += sectors.bit_count()
-        shape.bytes += size
-        shape.partial_lines += partial > 0
-        shape.partial_sectors += partial
+            distinct, address = distinct + (ordered[place] // LANES != address), ordered[place] // LANES
+            sectors, place = sectors | 1 << address % LINE // SECTOR, place + 1
+        found, size, gap = lines[row], min(distinct * width, LINE), line - previous
+        found.line, found.sectors, found.bytes, found.repeats = line, sectors, size, place - first - distinct
+        partial = partial_sectors(sectors.bit_count(), size)
+        row, all_sectors, all_bytes = row + 1, all_sectors + sectors.bit_count(), all_bytes + size
+        partial_lines, all_partial = partial_lines + (partial > 0), all_partial + partial
         if first == 0 or gap == 1:
             cycles += first == 0 or line % (TAG_SPAN // LINE) == 0
         else:
             cycles += TAG_CYCLES_SCATTERED if gap & gap - 1 else TAG_CYCLES_STRIDED
+    shape.lines, shape.sectors, shape.bytes = row - shape.first_line, all_sectors, all_bytes
+    shape.partial_lines, shape.partial_sectors = partial_lines, all_partial
     return cycles

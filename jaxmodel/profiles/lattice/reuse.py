@@ -66,7 +66,7 @@ class LatticeCollector(ReuseCollector):
             accesses = _copied(self._families(template, code, chosen), rate=1.0)
             accesses = accesses._replace(block=chosen[accesses.block].astype(np.int32))
             counts = np.bincount(accesses.block, minlength=dealt)
-            return SampledSms(accesses, counts, np.full(dealt, ticks[0]), blocks, code, together)
+            return SampledSms([accesses], counts, np.full(dealt, ticks[0]), blocks, code, together)
 
         return deal, (1.0, ticks[0])
 

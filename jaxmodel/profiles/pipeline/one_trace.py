@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from itertools import chain
 
+import pyarrow as pa
+
 from jaxmodel.profiles.lattice.strides import lattice_of
 from jaxmodel.profiles.pipeline.chunk_pass import Built, one_pass
 from jaxmodel.profiles.pipeline.repeats import relocate
@@ -48,6 +50,7 @@ def _read_ahead(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
         while chunk := coming.result():
             coming = reader.submit(next, chunks, None)
             yield chunk
+        reader.submit(pa.default_memory_pool().release_unused)  # or hundreds of megabytes would stay with the process
 
 
 def _bare_exit() -> Chunk:

@@ -122,7 +122,7 @@ class ReuseCollector:
 
     def _dealer(self, code: Code, ticks: NDArray, together: bool) -> tuple[Dealer, tuple[float, float]]:
         """With the grid's `worst_misses`."""
-        accesses, counts = self._blocks.finish(len(ticks))
+        accesses, counts = self._blocks.finish(), self._blocks.counts(len(ticks))
         if not self._blocks.is_complete:
             ticks, counts = ticks[counts > 0], counts[counts > 0]
 

@@ -6,16 +6,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.native.loops import native
-from jaxmodel.profiles.arrays import offsets, run_starts, scatter, take
+from jaxmodel.profiles.arrays import run_starts, scatter
 from jaxmodel.profiles.constants import CRITICAL_WARP_POWER
 from jaxmodel.profiles.demand.coalescing import SECTORS
 from jaxmodel.profiles.isa.code import Code
 from jaxmodel.profiles.isa.opcodes import Access, is_store
 from jaxmodel.profiles.reuse.accesses import Accesses
-from jaxmodel.profiles.reuse.sampling import LINES_A_GRANULE
+from jaxmodel.profiles.reuse.sampling import LINES_A_GRANULE, blocks_of
 from jaxmodel.profiles.reuse.stack import COLD, Replay, Timeline, capacity_tables, start_ticks, touch
 from jaxmodel.profiles.schema import BINS
-from jaxmodel.traces.arrays import ranges, stable_order
+from jaxmodel.traces.arrays import stable_order
 from jaxmodel.traces.hashing import factorize
 
 BUDGET = 40_000  # accesses replayed for one anchor
@@ -80,11 +80,17 @@ class SampledSms:
     """
 
     def __init__(
-        self, accesses: Accesses, counts: NDArray, ticks: NDArray, blocks: NDArray, code: Code, together: bool = False
+        self,
+        parts: list[Accesses],
+        counts: NDArray,
+        ticks: NDArray,
+        blocks: NDArray,
+        code: Code,
+        together: bool = False,
     ) -> None:
         present = np.flatnonzero(blocks.ravel() >= 0)
         chosen = blocks.ravel()[present]
-        self.accesses = sample = take(accesses, ranges(offsets(counts)[chosen], counts[chosen]))
+        self.accesses = sample = blocks_of(parts, counts, chosen)
         cell, self._code = np.repeat(present.astype(np.int32), counts[chosen]), code
         self._lengths, self.rounds = np.where(blocks >= 0, ticks[blocks], 0), blocks.shape[1]
         self._sectors = np.bincount(
@@ -192,7 +198,7 @@ def _await(
             shares[level, each_wait[number].slowest[level]] += weights[number]
 
 
-def worst_misses(accesses: Accesses, counts: NDArray, ticks: NDArray, code: Code) -> tuple[float, float]:
+def worst_misses(parts: list[Accesses], counts: NDArray, ticks: NDArray, code: Code) -> tuple[float, float]:
     """The waits that miss L1 in the grid's worst warp: over those of a typical block's worst, and their number.
 
     The blocks with the most accesses in one warp, and some evenly spread ones, are each replayed alone.
@@ -200,12 +206,12 @@ def worst_misses(accesses: Accesses, counts: NDArray, ticks: NDArray, code: Code
     each = int(min(_CANDIDATES, BUDGET / 2 // counts.max(), len(counts)))
     if counts.min() == counts.max() or not each:
         return 1.0, ticks.max()
-    first = np.flatnonzero(run_starts(accesses.block, accesses.warp))
+    first = np.flatnonzero(np.concatenate([run_starts(part.block, part.warp) for part in parts]))
     heaviest = np.zeros(len(counts), np.int64)
     np.maximum.at(heaviest, np.searchsorted(np.cumsum(counts), first, "right"), np.diff(first, append=counts.sum()))
     typical = ((np.arange(each) + 0.5) * len(counts) / each).astype(int)
     blocks = np.append(np.argsort(counts, kind="stable")[typical], np.argsort(heaviest, kind="stable")[-each:])
-    worst = SampledSms(accesses, counts, ticks, blocks[:, None], code).worst_warps()
+    worst = SampledSms(parts, counts, ticks, blocks[:, None], code).worst_warps()
     return max(worst.max(), 1) / max(worst[:each].mean(), 1), worst.max()
 
 

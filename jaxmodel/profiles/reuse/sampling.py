@@ -1,6 +1,7 @@
 """Two bounded samples of a kernel's line accesses: whole blocks for L1, and hashed addresses for L2."""
 
 import math
+from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -8,20 +9,22 @@ from numpy.typing import NDArray
 
 from jaxmodel.native.loops import native
 from jaxmodel.profiles.arrays import concatenate, offsets, take
+from jaxmodel.profiles.demand.coalescing import SECTORS
 from jaxmodel.profiles.reuse.accesses import Accesses
-from jaxmodel.traces.arrays import bounds
+from jaxmodel.traces.arrays import bounds, ranges
 from jaxmodel.traces.hashing import GOLDEN, factorize
 
 LINES_A_GRANULE = 4  # hashed together, so that the sample shows how lines of up to 512 bytes would fill
 HASHED_BUDGET = 150_000  # accesses
 _FEWEST_GRANULES = 512  # a small footprint is sampled less, up to the hard limit
 _HASHED_LIMIT = 8 * HASHED_BUDGET
+_GLANCE = 1 << 14  # accesses whose granules are counted before the sample is whole
 _HASH_BITS = 24
 _LOWEST_RATE = 2.0**-20
 _RUN = 1 << 20  # accesses in a run of consecutive blocks
 _MOST_RUNS = 8
-# A block with more accesses is cut to so many, in a few windows. That moves predictions by about 1% at most.
-_LONGEST_BLOCK, _WINDOWS = 1 << 17, 4
+_WINDOWS = 4  # that stand for a block with more accesses than a run
+_BEGINNING, _ALIKE = 1 << 17, 0.02  # so many accesses stand for a longer block, if they are like it to this tolerance
 
 
 class AddressSample:
@@ -34,26 +37,26 @@ class AddressSample:
 
     def add(self, accesses: Accesses) -> None:
         self._parts.append(take(accesses, sampled_rows(accesses.line, self.rate)) if self.rate < 1 else accesses)
-        self._thin(_HASHED_LIMIT, 0)
+        self._thin(HASHED_BUDGET, lambda line: len(line) > _HASHED_LIMIT or _has_granules(line[:_GLANCE]))
 
     def finish(self) -> Accesses:
-        self._thin(HASHED_BUDGET, _FEWEST_GRANULES)
+        self._thin(HASHED_BUDGET, _has_granules)
         return concatenate(self._parts)
 
-    def _thin(self, budget: int, fewest_granules: int) -> None:
+    def _thin(self, budget: int, may_halve: Callable[[NDArray], bool]) -> None:
         if self._whole or sum(len(part.line) for part in self._parts) <= budget:
             return
         line, rate = np.concatenate([part.line for part in self._parts]), self.rate
-        while len(line) > budget and self.rate > _LOWEST_RATE and _has_granules(line, 2 * fewest_granules):
+        while len(line) > budget and self.rate > _LOWEST_RATE and may_halve(line):
             self.rate /= 2
-            line = line[sampled_rows(line, self.rate)]
+            line = line.take(sampled_rows(line, self.rate))
         if self.rate < rate:
-            self._parts = [take(part, sampled_rows(part.line, self.rate)) for part in self._parts]
+            self._parts = [concatenate([take(part, sampled_rows(part.line, self.rate)) for part in self._parts])]
 
 
-def _has_granules(line: NDArray, count: int) -> bool:
-    """Whether these lines lie in so many. The first few mostly settle it."""
-    return not count or any(len(factorize(some // LINES_A_GRANULE)[0]) >= count for some in (line[: 64 * count], line))
+def _has_granules(line: NDArray) -> bool:
+    """Whether enough would be left of them after halving."""
+    return len(factorize(line // LINES_A_GRANULE)[0]) >= 2 * _FEWEST_GRANULES
 
 
 def sampled_rows(line: NDArray, rate: float) -> NDArray:
@@ -72,7 +75,7 @@ def _sample(line: NDArray, below: int, rows: NDArray) -> int:
 
 
 def _with_long_blocks_cut(accesses: Accesses, counts: NDArray) -> tuple[Accesses, NDArray]:
-    edges, long, counts = bounds(counts), np.flatnonzero(counts > _LONGEST_BLOCK), counts.copy()
+    edges, long, counts = bounds(counts), np.flatnonzero(counts > 2 * _BEGINNING), counts.copy()
     cuts = [0, *edges[np.column_stack([long, long + 1])].ravel(), edges[-1]]
     parts = [take(accesses, slice(*ends)) for ends in pairwise(cuts)]
     parts[1::2] = map(_shortened, parts[1::2])
@@ -81,10 +84,21 @@ def _with_long_blocks_cut(accesses: Accesses, counts: NDArray) -> tuple[Accesses
 
 
 def _shortened(block: Accesses) -> Accesses:
-    """Evenly spaced windows of a block's time, with about _LONGEST_BLOCK accesses."""
-    ticks = int(block.tick.max()) + 1
+    """A long block's beginning, spread over its time, if that is like the whole; or else evenly spaced windows.
+
+    It is alike if it has the same mix of instructions, and the same share of first touches. Reuse that lay too far
+    apart for the beginning to show would raise that share.
+    """
+    ticks, size = int(block.tick.max()) + 1, len(block.tick)
+    kept = math.ceil(ticks * _BEGINNING / size)
+    start = take(block, block.tick < kept)
+    share, rows = len(start.tick) / size, block.code.max() + 1
+    if np.abs(np.bincount(start.code, minlength=rows) / share - np.bincount(block.code)).sum() <= _ALIKE * size:
+        first_touches = [len(factorize(part.line << SECTORS | part.sectors)[0]) for part in (start, block)]
+        if math.isclose(first_touches[0], share * first_touches[1], rel_tol=_ALIKE):
+            return start._replace(tick=(start.tick * ((ticks - 1) / kept)).astype(np.int32))
     window = (ticks - 1) // _WINDOWS + 1
-    return take(block, (np.arange(ticks) % window < window * _LONGEST_BLOCK / len(block.tick))[block.tick])
+    return block if size <= _RUN else take(block, (np.arange(ticks) % window < window * _RUN / size)[block.tick])
 
 
 class BlockSample:
@@ -97,7 +111,7 @@ class BlockSample:
 
     def add(self, accesses: Accesses, counts: NDArray) -> None:
         """`counts` holds each block's accesses."""
-        if counts.max() > _LONGEST_BLOCK and not self._whole:
+        if counts.max() > 2 * _BEGINNING and not self._whole:
             accesses, counts = _with_long_blocks_cut(accesses, counts)
         first = offsets(counts[counts > 0])
         runs, cuts = np.unique((self._seen + first) // _RUN, return_index=True)
@@ -115,13 +129,26 @@ class BlockSample:
     def is_complete(self) -> bool:
         return self._stride == 1
 
-    def finish(self, blocks: int) -> tuple[Accesses, NDArray]:
-        """With the accesses that it holds of each of so many blocks."""
-        parts = [part for parts in self._runs.values() for part in parts]
-        self._runs.clear()
+    def counts(self, blocks: int) -> NDArray:
+        """The accesses that it holds of each of so many blocks."""
+        counts = np.zeros(blocks, np.int64)
+        for part in self.finish():
+            first, last = part.block[[0, -1]]
+            counts[first : last + 1] = np.diff(part.block.searchsorted(np.arange(first, last + 2, dtype=first.dtype)))
+        return counts
+
+    def finish(self) -> list[Accesses]:
+        """In parts, each of whole blocks."""
+        return [part for parts in self._runs.values() for part in parts]
+
+
+def blocks_of(parts: list[Accesses], counts: NDArray, blocks: NDArray) -> Accesses:
+    """The accesses of some blocks, in that order. `counts` tells how many each block has in the parts."""
+    if len(parts) > 1:  # first into one part, of only those blocks
+        wanted = np.bincount(blocks, minlength=len(counts)) > 0
+        starts, sizes = offsets(counts)[wanted], counts[wanted]
         edges = bounds(np.array([len(part.line) for part in parts]))
-        accesses = Accesses(*(np.empty(edges[-1], values.dtype) for values in parts[0]))
-        for start, end in pairwise(edges):  # each part is freed as it is copied
-            for values, part in zip(accesses, parts.pop(0), strict=True):
-                values[start:end] = part
-        return accesses, np.diff(np.searchsorted(accesses.block, np.arange(blocks + 1, dtype=accesses.block.dtype)))
+        cuts = pairwise(np.searchsorted(starts, edges))
+        rows = (ranges(starts[a:b] - first, sizes[a:b]) for (a, b), first in zip(cuts, edges, strict=False))
+        parts, counts = [concatenate([*map(take, parts, rows)])], counts * wanted
+    return take(parts[0], ranges(offsets(counts)[blocks], counts[blocks]))

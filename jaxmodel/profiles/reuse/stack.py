@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jaxmodel.native.loops import native
-from jaxmodel.profiles.arrays import run_starts
+from jaxmodel.profiles.arrays import run_edges
 from jaxmodel.profiles.reuse.distances import distances_of
 from jaxmodel.profiles.schema import BINS, BINS_AN_OCTAVE
 from jaxmodel.traces.arrays import sorted_with_positions, stable_order
@@ -43,7 +43,7 @@ class Timeline:
         packed, bits = sorted_with_positions((block * span + tick).take(rows))
         rows, groups = rows.take(packed & (1 << bits) - 1), packed >> bits
         self._rows, self._line = rows.astype(np.int32), line.take(rows)
-        self._edges = np.append(run_starts(groups).nonzero()[0], len(rows))
+        self._edges = run_edges(groups)
         firsts = rows.take(self._edges[:-1])
         self._block, self._tick = block.take(firsts).astype(np.intp), tick.take(firsts)
         self._bins = np.append(np.uint8(COLD), to_bins(np.arange(self.lines) / rate + 1))
