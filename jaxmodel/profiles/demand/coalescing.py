@@ -33,6 +33,7 @@ _SHAPE = np.dtype(
 # `line` counts from the access's TAG_SPAN. `sectors` has a bit each, and `repeats` are lanes with another's address.
 _LINE = np.dtype([("line", "i8"), ("sectors", "u1"), ("bytes", "u1"), ("repeats", "u1")], align=True)
 _BANKS = np.dtype([("words", "u1", max(BANK_COUNTS)), ("most", "u1", 8)])  # by pass and bank, and by pass
+_BATCH = 1024  # shapes whose lanes stay in the CPU's cache
 _IDLE = 2**63 - 1
 
 
@@ -48,13 +49,13 @@ def manner(width: NDArray, service: NDArray) -> NDArray:
 
 def coalesced(keys: NDArray, masks: NDArray, offsets: NDArray) -> Shapes:
     """`masks` and `offsets` are by pattern."""
-    lanes = np.empty((len(keys), LANES), np.int64)
-    _addresses(keys, masks, offsets, lanes)
-    lanes.sort()
-    shapes = Shapes(np.zeros(len(keys), _SHAPE), np.empty(lanes.size, _LINE))
-    _coalesce(
-        keys, masks, offsets, lanes, np.array(BANK_COUNTS), np.zeros((len(BANK_COUNTS), len(keys)), _BANKS), shapes
-    )
+    shapes, lines = Shapes(np.zeros(len(keys), _SHAPE), np.empty(len(keys) * LANES, _LINE)), 0
+    for first in range(0, len(keys), _BATCH):
+        some, part = keys[first : first + _BATCH], Shapes(shapes.each[first : first + _BATCH], shapes.lines)
+        lanes, scratch = np.empty((len(some), LANES), np.int64), np.zeros((len(BANK_COUNTS), len(some)), _BANKS)
+        _addresses(some, masks, offsets, lanes)
+        lanes.sort()
+        lines = _coalesce(some, masks, offsets, lanes, np.array(BANK_COUNTS), scratch, part, lines)
     return shapes
 
 
@@ -76,9 +77,16 @@ def _addresses(keys: NDArray, masks: NDArray, offsets: NDArray, lanes: NDArray) 
 
 @native
 def _coalesce(
-    keys: NDArray, masks: NDArray, offsets: NDArray, lanes: NDArray, banks: NDArray, scratch: NDArray, shapes: Shapes
-) -> None:
-    lines = 0
+    keys: NDArray,
+    masks: NDArray,
+    offsets: NDArray,
+    lanes: NDArray,
+    banks: NDArray,
+    scratch: NDArray,
+    shapes: Shapes,
+    lines: int,
+) -> int:
+    """`lines` counts the rows of `shapes.lines` that are filled, before and after."""
     for index in range(len(keys)):
         key, shape, ordered = keys[index], shapes.each[index], lanes[index]
         active, width, service = masks[key.pattern].bit_count(), key.manner >> 2, key.manner & 3
@@ -102,6 +110,7 @@ def _coalesce(
         tag_cycles = _find_lines(ordered, active, width, shape, shapes.lines)
         lines += shape.lines
         shape.wavefronts = max(shape.wavefronts, tag_cycles) if service == PLAIN else packed * (service == PACKED)
+    return lines
 
 
 def _is_paired(mask: int, offsets: NDArray) -> bool:
