@@ -73,7 +73,7 @@ def _issue_times(warp: Steps, code: Code) -> NDArray:
     at = np.flatnonzero(code.role[warp.code[:-1]] == Role.BARRIER)
     edges = concatenate([within_warps(warp, code), edges_of(at, at + 1, _BARRIER)])
     edges = take(edges, np.flatnonzero(_IS_DELAY[edges.cost])[::-1])  # a busy pipe is the model's structural stall
-    times = np.zeros((len(warp.code), FREE + 1), np.float32)
+    times = np.zeros((len(warp.code), FREE + 1))
     _accumulate(Graph(edges, np.arange(len(times))).binding(_NOMINAL), times)
     return times[:, :FREE]
 

@@ -94,7 +94,10 @@ def _shortened(block: Accesses) -> Accesses:
     start = take(block, block.tick < kept)
     share, rows = len(start.tick) / size, block.code.max() + 1
     if np.abs(np.bincount(start.code, minlength=rows) / share - np.bincount(block.code)).sum() <= _ALIKE * size:
-        first_touches = [len(factorize(part.line << SECTORS | part.sectors)[0]) for part in (start, block)]
+        counted = (
+            take(part, sampled_rows(part.line, _RUN / size)) if size > 2 * _RUN else part for part in (start, block)
+        )
+        first_touches = [len(factorize(part.line << SECTORS | part.sectors)[0]) for part in counted]
         if math.isclose(first_touches[0], share * first_touches[1], rel_tol=_ALIKE):
             return start._replace(tick=(start.tick * ((ticks - 1) / kept)).astype(np.int32))
     window = (ticks - 1) // _WINDOWS + 1
