@@ -149,12 +149,10 @@ class Steps(NamedTuple):
 
         Empties `parts`, since one block can be very large.
         """
-        sizes = (
-            bounds(np.array([len(part.code) for part in parts])),
-            bounds(np.array([len(part.step) for part in parts])),
-        )
-        joined, used, known = Steps.blank(sizes[0][-1], sizes[1][-1]), [], 0
-        for (start, stop), (first, last) in zip(*map(pairwise, sizes), strict=True):
+        steps = bounds(np.array([len(part.code) for part in parts]))
+        accesses = bounds(np.array([len(part.step) for part in parts]))
+        joined, used, known = Steps.blank(steps[-1], accesses[-1]), [], 0
+        for (start, stop), (first, last) in zip(pairwise(steps), pairwise(accesses), strict=True):
             part = parts.pop(0)
             joined.code[start:stop], joined.mask[start:stop], joined.base[first:last] = part.code, part.mask, part.base
             np.add(part.step, start, out=joined.step[first:last])

@@ -43,7 +43,8 @@ def build_all(
 
     entries = sorted(jobs, key=lambda entry: -jobs[entry].cost)
     costs = np.cumsum([jobs[entry].cost for entry in entries])
-    is_worth_it = meanwhile or (len(jobs) > 1 and costs[-1] >= _WORTH_WORKERS)
+    has_own_work = meanwhile and "jax" not in sys.modules  # importing that takes as long as a worker needs to start
+    is_worth_it = has_own_work or (len(jobs) > 1 and costs[-1] >= _WORTH_WORKERS)
     meanwhile = meanwhile or partial(import_module, "jax")  # which a `Profile` needs
     if executor is None and not (is_worth_it and loky.cpu_count() > 1):
         meanwhile()

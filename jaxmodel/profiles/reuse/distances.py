@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from jaxmodel.errors import InputError
 from jaxmodel.native.loops import native
-from jaxmodel.traces.hashing import factorize
+from jaxmodel.traces.arrays import sorted_with_positions
 
 _WORD = 64
 
@@ -26,29 +26,36 @@ def reuse_distances(addresses: ArrayLike, line: int = 1) -> NDArray[np.int64]:
     if lines.size >= 2**31:
         raise InputError(f"{lines.size:,} addresses are over the limit, which is {2**31 - 1:,}")
     lines = lines.astype(np.uint64 if lines.dtype.kind == "u" else np.int64, copy=False)
-    distinct, numbers = factorize(lines // line if line > 1 else lines)
-    return distances_of(numbers, len(distinct)).astype(np.int64)
-
-
-def distances_of(lines: NDArray, count: int) -> NDArray:
-    """Likewise, for lines that are numbered from 0 to `count`."""
-    words, distances = len(lines) // _WORD + 1, np.empty(len(lines), np.int32)
-    _measure(lines, np.full(count, -1, np.int32), np.zeros(words, np.int64), np.zeros(words + 1, np.int32), distances)
-    return distances
+    previous = np.empty(lines.size, np.int32)
+    _link(*sorted_with_positions(lines // line if line > 1 else lines), previous)
+    return distances_of(previous).astype(np.int64)
 
 
 @native
-def _measure(lines: NDArray, last: NDArray, outdated: NDArray, tree: NDArray, distances: NDArray) -> None:
+def _link(packed: NDArray, bits: int, previous: NDArray) -> None:
+    for index in range(len(packed)):
+        is_reuse = index > 0 and packed[index] >> bits == packed[index - 1] >> bits
+        previous[packed[index] & (1 << bits) - 1] = packed[index - 1] & (1 << bits) - 1 if is_reuse else -1
+
+
+def distances_of(previous: NDArray) -> NDArray:
+    """Likewise, in place of each access's previous one to the same line, or -1."""
+    words = len(previous) // _WORD + 1
+    _measure(previous, np.zeros(words, np.int64), np.zeros(words + 1, np.int32))
+    return previous
+
+
+@native
+def _measure(distances: NDArray, outdated: NDArray, tree: NDArray) -> None:
     """distance = the accesses since the line's last - those of them whose own line has been touched again
 
     `outdated` has a bit for each of those. `tree` is a Fenwick tree of their counts by word, over the full words.
     """
-    for now in range(len(lines)):
+    for now in range(len(distances)):
         full = now // _WORD
         if now % _WORD == 0 and full:
             tree[full] = outdated[full - 1].bit_count() + _between(tree, full & full - 1, full - 1)
-        before = last[lines[now]]
-        last[lines[now]], distances[now] = now, -1
+        before = distances[now]
         if before >= 0:
             word = before // _WORD
             since = (outdated[word] >> before % _WORD & ~(-2 << _WORD - 1 - before % _WORD)).bit_count()

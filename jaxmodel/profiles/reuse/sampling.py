@@ -37,17 +37,17 @@ class AddressSample:
 
     def add(self, accesses: Accesses) -> None:
         self._parts.append(take(accesses, sampled_rows(accesses.line, self.rate)) if self.rate < 1 else accesses)
-        self._thin(HASHED_BUDGET, lambda line: len(line) > _HASHED_LIMIT or _has_granules(line[:_GLANCE]))
+        self._thin(lambda line: len(line) > _HASHED_LIMIT or _has_granules(line[:_GLANCE]))
 
     def finish(self) -> Accesses:
-        self._thin(HASHED_BUDGET, _has_granules)
+        self._thin(_has_granules)
         return concatenate(self._parts)
 
-    def _thin(self, budget: int, may_halve: Callable[[NDArray], bool]) -> None:
-        if self._whole or sum(len(part.line) for part in self._parts) <= budget:
+    def _thin(self, may_halve: Callable[[NDArray], bool]) -> None:
+        if self._whole or sum(len(part.line) for part in self._parts) <= HASHED_BUDGET:
             return
         line, rate = np.concatenate([part.line for part in self._parts]), self.rate
-        while len(line) > budget and self.rate > _LOWEST_RATE and may_halve(line):
+        while len(line) > HASHED_BUDGET and self.rate > _LOWEST_RATE and may_halve(line):
             self.rate /= 2
             line = line.take(sampled_rows(line, self.rate))
         if self.rate < rate:
@@ -94,14 +94,17 @@ def _shortened(block: Accesses) -> Accesses:
     start = take(block, block.tick < kept)
     share, rows = len(start.tick) / size, block.code.max() + 1
     if np.abs(np.bincount(start.code, minlength=rows) / share - np.bincount(block.code)).sum() <= _ALIKE * size:
-        counted = (
-            take(part, sampled_rows(part.line, _RUN / size)) if size > 2 * _RUN else part for part in (start, block)
-        )
-        first_touches = [len(factorize(part.line << SECTORS | part.sectors)[0]) for part in counted]
-        if math.isclose(first_touches[0], share * first_touches[1], rel_tol=_ALIKE):
+        rate = min(2 * _RUN / size, 1)
+        if math.isclose(_first_touches(start, rate), share * _first_touches(block, rate), rel_tol=_ALIKE):
             return start._replace(tick=(start.tick * ((ticks - 1) / kept)).astype(np.int32))
     window = (ticks - 1) // _WINDOWS + 1
     return block if size <= _RUN else take(block, (np.arange(ticks) % window < window * _RUN / size)[block.tick])
+
+
+def _first_touches(accesses: Accesses, rate: float) -> int:
+    """In a share `rate` of the granules, and at least one."""
+    rows = sampled_rows(accesses.line, rate) if rate < 1 else slice(None)
+    return len(factorize(accesses.line[rows] << SECTORS | accesses.sectors[rows])[0]) or 1
 
 
 class BlockSample:

@@ -51,27 +51,25 @@ class Timeline:
     def replay(self, starts: NDArray) -> Replay:
         """By tick, and in the order given where equal."""
         times = ((starts.take(self._block) + self._tick) * _PHASES).astype(np.int64)
-        row, line, tick = np.empty((3, len(self._rows)), np.int32)
-        _lay_out(stable_order(times), times, self._edges, self._rows, self._line, row, line, tick)
-        return Replay(row, line, tick, distances_of(line, self.lines), self._bins)
+        replay = Replay._make([*np.empty((4, len(self._rows)), np.int32), self._bins])
+        _lay_out(
+            stable_order(times), times, self._edges, self._rows, self._line, np.full(self.lines, -1, np.int32), replay
+        )
+        distances_of(replay.distance)
+        return replay
 
 
 @native
 def _lay_out(
-    order: NDArray,
-    times: NDArray,
-    edges: NDArray,
-    rows: NDArray,
-    lines: NDArray,
-    row: NDArray,
-    line: NDArray,
-    tick: NDArray,
+    order: NDArray, times: NDArray, edges: NDArray, rows: NDArray, lines: NDArray, last: NDArray, replay: Replay
 ) -> None:
+    """In place of each distance, the previous access to the line."""
     now = 0
     for place in range(len(order)):
         group = order[place]
         for index in range(edges[group], edges[group + 1]):
-            row[now], line[now], tick[now] = rows[index], lines[index], times[group] // _PHASES
+            replay.row[now], replay.line[now], replay.tick[now] = rows[index], lines[index], times[group] // _PHASES
+            replay.distance[now], last[lines[index]] = last[lines[index]], now
             now += 1
 
 

@@ -33,6 +33,7 @@ _HEAD = np.dtype(
 )
 _LINE = np.dtype([("head", "i4"), ("mask", "u4"), ("prefix", "i4"), ("start", "i4"), ("end", "i4")])
 _MARK = np.dtype([(name, "i4") for name in ("kind", "start", "line", "instructions")])
+_EACH_BYTE = 0x0101010101010101
 _AT_ONCE = 64  # bytes that are compared
 
 
@@ -170,7 +171,7 @@ def _look_up(text: NDArray, start: int, lineinfo: bool, has_values: bool, heads:
 
 
 def _mask(text: NDArray, start: int, end: int) -> int:
-    mask, after = _digits(text, start, 16)
+    mask, after = _digits(text, start, 16, 0)
     if after != end:
         raise ValueError("this is no instruction")
     return mask
@@ -198,15 +199,32 @@ def integer(text: NDArray, at: int) -> tuple[int, int]:
     is_negative, is_hexadecimal = text[at] == _MINUS, text[at] == _ZERO and text[at + 1] | SPACE == _X
     first = at + is_negative + 2 * is_hexadecimal
     if is_hexadecimal:
-        value, end = _digits(text, first, 16)
+        value, end = _leading_digits(text, first)
+        value, end = _digits(text, end, 16, value)
     else:
-        value, end = _digits(text, first, 10)
+        value, end = _digits(text, first, 10, 0)
     fits = end - first <= 16 or (not is_hexadecimal and end - first <= 19 and value >= 0)
     return -value if is_negative else value, end if fits and end > first else at
 
 
-def _digits(text: NDArray, at: int, base: int) -> tuple[int, int]:
+def _leading_digits(text: NDArray, at: int) -> tuple[int, int]:
+    """Hexadecimal digits, eight at a time. Adding 128 - n to a byte sets its top bit if it is at least n."""
     value = 0
+    while at + 8 <= len(text):
+        word = eight_bytes(text, at)
+        lower = word | SPACE * _EACH_BYTE
+        figures = word + (128 - _ZERO) * _EACH_BYTE & ~(word + (118 - _ZERO) * _EACH_BYTE)
+        letters = lower + (128 - _LOWER_A) * _EACH_BYTE & ~(lower + (122 - _LOWER_A) * _EACH_BYTE)
+        if (word | ~(figures | letters)) & 128 * _EACH_BYTE:
+            break
+        digits = (word & 15 * _EACH_BYTE) + 9 * (word >> 6 & _EACH_BYTE)
+        digits = (digits << 4 | digits >> 8) & 0x00FF00FF00FF00FF
+        digits = (digits << 8 | digits >> 16) & 0x0000FFFF0000FFFF
+        value, at = value << 32 | (digits << 16 | digits >> 32) & 0xFFFFFFFF, at + 8
+    return value, at
+
+
+def _digits(text: NDArray, at: int, base: int, value: int) -> tuple[int, int]:
     while True:
         figure, letter = text[at] - _ZERO & 255, (text[at] | SPACE) - _LOWER_A & 255
         digit = figure if figure < 10 or base == 10 else 10 + letter
