@@ -1,7 +1,6 @@
 """Two bounded samples of a kernel's line accesses: whole blocks for L1, and hashed addresses for L2."""
 
 import math
-from collections.abc import Callable
 from itertools import pairwise
 
 import numpy as np
@@ -37,19 +36,22 @@ class AddressSample:
 
     def add(self, accesses: Accesses) -> None:
         self._parts.append(take(accesses, sampled_rows(accesses.line, self.rate)) if self.rate < 1 else accesses)
-        self._thin(lambda line: len(line) > _HASHED_LIMIT or _has_granules(line[:_GLANCE]))
+        self._thin(_GLANCE)
 
     def finish(self) -> Accesses:
-        self._thin(_has_granules)
+        self._thin(_HASHED_LIMIT)
         return concatenate(self._parts)
 
-    def _thin(self, may_halve: Callable[[NDArray], bool]) -> None:
-        if self._whole or sum(len(part.line) for part in self._parts) <= HASHED_BUDGET:
+    def _thin(self, counted: int) -> None:
+        """Only the granules of so many accesses are `counted`."""
+        if self._whole:
             return
-        line, rate = np.concatenate([part.line for part in self._parts]), self.rate
-        while len(line) > HASHED_BUDGET and self.rate > _LOWEST_RATE and may_halve(line):
+        lines, rate = [part.line for part in self._parts], self.rate
+        while (size := sum(map(len, lines))) > HASHED_BUDGET and self.rate > _LOWEST_RATE:
+            if size <= _HASHED_LIMIT and not _has_granules(np.concatenate(lines)[:counted]):
+                break
             self.rate /= 2
-            line = line.take(sampled_rows(line, self.rate))
+            lines = [line.take(sampled_rows(line, self.rate)) for line in lines]
         if self.rate < rate:
             self._parts = [concatenate([take(part, sampled_rows(part.line, self.rate)) for part in self._parts])]
 
@@ -89,16 +91,31 @@ def _shortened(block: Accesses) -> Accesses:
     It is alike if it has the same mix of instructions, and the same share of first touches. Reuse that lay too far
     apart for the beginning to show would raise that share.
     """
-    ticks, size = int(block.tick.max()) + 1, len(block.tick)
-    kept = math.ceil(ticks * _BEGINNING / size)
-    start = take(block, block.tick < kept)
-    share, rows = len(start.tick) / size, block.code.max() + 1
-    if np.abs(np.bincount(start.code, minlength=rows) / share - np.bincount(block.code)).sum() <= _ALIKE * size:
-        rate = min(2 * _RUN / size, 1)
-        if math.isclose(_first_touches(start, rate), share * _first_touches(block, rate), rel_tol=_ALIKE):
-            return start._replace(tick=(start.tick * ((ticks - 1) / kept)).astype(np.int32))
-    window = (ticks - 1) // _WINDOWS + 1
-    return block if size <= _RUN else take(block, (np.arange(ticks) % window < window * _RUN / size)[block.tick])
+    ticks, size = np.arange(block.tick.max() + 1), len(block.tick)
+    kept = math.ceil(len(ticks) * _BEGINNING / size)
+    start, mix = _in_ticks(block, ticks < kept)
+    share, rate = len(start.tick) / size, min(2 * _RUN / size, 1)
+    has_same_mix = np.abs(np.bincount(start.code, minlength=len(mix)) / share - mix).sum() <= _ALIKE * size
+    if has_same_mix and math.isclose(_first_touches(start, rate), share * _first_touches(block, rate), rel_tol=_ALIKE):
+        return start._replace(tick=(start.tick * (ticks[-1] / kept)).astype(np.int32))
+    window = ticks[-1] // _WINDOWS + 1
+    return block if size <= _RUN else _in_ticks(block, ticks % window < window * _RUN / size)[0]
+
+
+def _in_ticks(block: Accesses, is_kept: NDArray) -> tuple[Accesses, NDArray]:
+    """With the whole block's accesses by row of code. NumPy would first copy each column, at twice its size."""
+    rows, mix = np.empty(len(block.tick), np.int64), np.zeros(block.code.max() + 1, np.int64)
+    return take(block, rows[: _select(block.tick, block.code, is_kept, rows, mix)]), mix
+
+
+@native
+def _select(ticks: NDArray, code: NDArray, is_kept: NDArray, rows: NDArray, mix: NDArray) -> int:
+    count = 0
+    for row in range(len(ticks)):
+        rows[count] = row
+        count += is_kept[ticks[row]]
+        mix[code[row]] += 1
+    return count
 
 
 def _first_touches(accesses: Accesses, rate: float) -> int:
