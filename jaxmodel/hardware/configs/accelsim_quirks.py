@@ -47,37 +47,37 @@ BEHAVIOUR = {
 }
 # What its queues and policies amount to: from `bench/simulated.py --fit`.
 FITTED = {
-    "launch.turnover": 54.6,
-    "launch.lockstep_waits": 12,
+    "launch.turnover": 57.7,
+    "launch.lockstep_waits": 11.7,
     "sm.predicate_latency": 5.36,
     "sm.release_latency": 14.9,
     "sm.bank_conflict": 1.01,
-    "sm.barrier_latency": 2.21,
-    "sm.queue": 0.991,
-    "sm.crowding": 0.557,
-    "l1.fill_cost": 0.319,
-    "l2.spread": 24.7,
+    "sm.barrier_latency": 2.19,
+    "sm.queue": 0.996,
+    "sm.crowding": 0.556,
+    "l1.fill_cost": 0.32,
+    "l2.spread": 24,
     "l1.scatter": 0.648,
-    "l1.queue": 0.378,
+    "l1.queue": 0.379,
     "crossbar.request_rate": 0.995,
-    "crossbar.queue": 0.387,
-    "l2.jitter": 96.5,
+    "crossbar.queue": 0.388,
+    "l2.jitter": 94.3,
     "l2.queue": 19.5,
-    "l2.scatter": 0.698,
-    "l2.write_cost": 1.23,
-    "l2.dirty_share": 0.578,
-    "dram.efficiency": 0.941,
-    "dram.spread": 107,
+    "l2.scatter": 0.699,
+    "l2.write_cost": 1.22,
+    "l2.dirty_share": 0.587,
+    "dram.efficiency": 0.932,
+    "dram.spread": 105,
     "dram.head_start": 0.236,
-    "dram.queue": 67.8,
-    "dram.mixed_queue": 99.2,
-    "dram.turnaround": 0.0817,
-    "dram.scatter": 0.152,
+    "dram.queue": 68.6,
+    "dram.mixed_queue": 99.7,
+    "dram.turnaround": 0.0818,
+    "dram.scatter": 0.154,
 }
 USABLE = {  # shares of what the options state, from the same fit
-    "l1.mshrs": 0.426,  # the model holds one for an unloaded latency, and the simulator for a loaded one
-    "pipes.alu.lanes": 0.519,  # its one integer pipe also serves multiplies, conversions and shuffles
-    "pipes.xu.lanes": 0.785,
+    "l1.mshrs": 0.425,  # the model holds one for an unloaded latency, and the simulator for a loaded one
+    "pipes.alu.lanes": 0.518,  # its one integer pipe also serves multiplies, conversions and shuffles
+    "pipes.xu.lanes": 0.757,
 }
 
 # What an option that is set does away with.

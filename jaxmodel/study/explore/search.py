@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import linprog
 
 CANDIDATES = 1024  # designs tried in a round
-ROUNDS = 16
+ROUNDS = 32
 DESCENT_STEPS = 10
 BISECTIONS = 16
 FEWEST_PARENTS = 8
