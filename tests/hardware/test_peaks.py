@@ -102,10 +102,17 @@ def warp_instructions_a_cycle():
     )
 
     def rates(name):
-        cycles = np.asarray(jm.predict(profile, jm.gpu(name).set({"icache.preload": "1MiB"})).cycles)
+        at_its_peak = jm.gpu(name).set({"icache.preload": "1MiB", "pipes.fp64.efficiency": 1})
+        cycles = np.asarray(jm.predict(profile, at_its_peak).cycles)
         return dict(zip(OPCODES, WARPS * (LONG - SHORT) / (cycles[1::2] - cycles[::2]), strict=True))
 
     return rates
+
+
+def test_a_narrow_double_precision_unit_falls_short_by_its_efficiency():
+    profile = profile_of(*([[numbered([op("DFMA", 16 + 4 * (i % 8), 4) for i in range(n)])] * WARPS] for n in (32, 96)))
+    short, long = jm.predict(profile, jm.gpu("a10").set({"pipes.fp64.efficiency": 0.8})).cycles
+    assert (long - short) / (WARPS * 64) == pytest.approx(32 / 2 / 0.8, rel=0.02)
 
 
 @pytest.mark.parametrize("name", jm.gpu_names())
