@@ -1,5 +1,6 @@
 """What JAX is doing around the model."""
 
+import gc
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,18 @@ import jax
 def is_concrete(tree: Any) -> bool:
     """Whether no JAX transformation is tracing these values."""
     return not any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+@contextmanager
+def uncollected() -> Iterator[None]:
+    """Tracing makes many objects that stay, and Python's collector would spend a quarter of the time on them."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @contextmanager

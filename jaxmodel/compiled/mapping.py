@@ -12,7 +12,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from jaxmodel.compiled.batches import is_native, run, vectorized
-from jaxmodel.compiled.conventions import is_concrete, own_conventions
+from jaxmodel.compiled.conventions import is_concrete, own_conventions, uncollected
 from jaxmodel.compiled.own_code import describe
 from jaxmodel.compiled.primitive import over_batches
 from jaxmodel.compiled.routines import Recent, Routine, Types, remembered
@@ -94,6 +94,7 @@ def mapped(function: Callable[..., Any], arguments: tuple[Any, ...], *settings: 
     inputs, structure = jax.tree.leaves(arguments), jax.tree.structure(arguments)
 
     @cache
+    @uncollected()
     @own_conventions()
     def trace() -> tuple[ClosedJaxpr, Types, Any]:
         def flat(*leaves: jax.Array) -> Any:

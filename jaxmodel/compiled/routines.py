@@ -13,7 +13,7 @@ from jax import ShapeDtypeStruct
 from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from jaxmodel.compiled.conventions import own_conventions
+from jaxmodel.compiled.conventions import own_conventions, uncollected
 from jaxmodel.compiled.loops import arguments_of, write_loops
 from jaxmodel.compiled.scalars import Unrolled
 from jaxmodel.compiled.unrolling import unroll
@@ -105,6 +105,7 @@ class Derivative(Routine):
         key = base.key and key_of(base.key, moved, forward)
         super().__init__(key, base.inputs + linear, outputs, self._differentiated)
 
+    @uncollected()
     @own_conventions()
     def _differentiated(self) -> ClosedJaxpr:
         base, count = jaxpr_as_fun(self.base.jaxpr), len(self.base.inputs)

@@ -11,7 +11,7 @@ from jax.extend.core import ClosedJaxpr, Literal
 from jax.lax import RoundingMethod
 
 from jaxmodel.compiled import indexing
-from jaxmodel.compiled.conventions import is_concrete
+from jaxmodel.compiled.conventions import is_concrete, uncollected
 from jaxmodel.compiled.indexing import CannotUnrollError
 from jaxmodel.compiled.scalars import OPERATIONS, Graph, Node, Unrolled, needed
 from jaxmodel.native.values import BOOL, F32, F64, I32, I64
@@ -20,6 +20,7 @@ MOST_NODES = 200_000  # ten times the model's; beyond it, arrays are large enoug
 _TYPES = (BOOL, I32, I64, F32, F64)
 
 
+@uncollected()
 def unroll(jaxpr: ClosedJaxpr) -> Unrolled | None:
     """None if it holds what has no rule here, such as a sort, a loop or a callback."""
     graph = Graph()
