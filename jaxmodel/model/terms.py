@@ -26,7 +26,7 @@ EVENTS = (
     "turnover",  # a block takes the slot of another
 )
 SCOPES = ("subcore", "sm", "chip")
-EVENLY = np.full(STAGES, 1 / STAGES)
+EVENLY = np.full(STAGES, 1 / STAGES, np.float32)
 
 
 class Context(NamedTuple):

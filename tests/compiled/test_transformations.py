@@ -7,7 +7,7 @@ import pytest
 
 import jaxmodel as jm
 from jaxmodel.compiled.batches import is_native, vectorized
-from jaxmodel.compiled.mapping import mapped
+from jaxmodel.compiled.mapping import mapped, pinned
 from jaxmodel.model.predict import MODELS, predictor, slopes
 
 TYPES = tuple(jax.core.ShapedArray(shape, np.float32) for shape in [(2,), (), ()])
@@ -75,6 +75,16 @@ def kernels():
 @pytest.mark.parametrize("model", MODELS)
 def test_the_shipped_models_run_natively(model, kernels):
     assert is_native(predictor(kernels, jm.gpu("h100"), MODELS[model], model == "default").routine)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("model", MODELS)
+def test_one_process_can_turn_to_64_bits(model, kernels):
+    traced_here = pinned(lambda *given: MODELS[model](*given))  # and kept, as the shipped ones are
+    narrow = jm.predict(jm.Profile(kernels, ()), "h100", traced_here, warm=True).cycles
+    with jax.enable_x64():
+        wide = jm.predict(jm.Profile(kernels, ()), "h100", traced_here, warm=True).cycles
+        np.testing.assert_allclose(wide, narrow, rtol=1e-4)
 
 
 def test_the_model_and_its_slopes_are_those_of_ordinary_xla(kernels):

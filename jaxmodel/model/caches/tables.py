@@ -18,7 +18,7 @@ class Anchors(NamedTuple):
     weights: Array | np.ndarray
 
 
-ONLY_TABLE = Anchors(np.zeros(1, int), np.ones(1))
+ONLY_TABLE = Anchors(np.zeros(1, np.int32), np.ones(1, np.float32))
 
 
 class Capacity(NamedTuple):

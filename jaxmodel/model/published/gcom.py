@@ -26,7 +26,7 @@ from jaxmodel.model.smooth import ceil, interpolate, largest, ratio
 from jaxmodel.model.terms import context_of
 from jaxmodel.profiles.schema import RESOURCES, SUBCORE_COUNTS, Arrays
 
-_UNIT_COLUMNS = np.array([RESOURCES.index(name) for name in (*ARITHMETIC, "wavefronts")])
+_UNIT_COLUMNS = np.array([RESOURCES.index(name) for name in (*ARITHMETIC, "wavefronts")], np.int32)
 
 
 def data_stall(stall: Array, warps: Array, issue_probability: Array, mean_length: Array, round_robin: Array) -> Array:

@@ -33,7 +33,7 @@ from jaxmodel.profiles.isa.opcodes import Access
 from jaxmodel.profiles.schema import BINS, BINS_AN_OCTAVE, Arrays
 
 # The typical reuse distance of what hits at one capacity of a table and misses at the one before.
-_DISTANCES = 2 ** ((np.arange(1, BINS) - 0.5) / BINS_AN_OCTAVE) - 0.5
+_DISTANCES = 2 ** ((np.arange(1, BINS, dtype=np.float32) - 0.5) / BINS_AN_OCTAVE) - 0.5
 
 
 def hit_probability(distance: Array | np.ndarray, lines: Array, ways: Array) -> Array:
