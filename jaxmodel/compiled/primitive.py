@@ -70,7 +70,8 @@ def _summed_to(slope: jax.Array, shape: tuple[int, ...]) -> jax.Array:
     return slope.sum([axis for axis, size in enumerate(padded) if size != slope.shape[axis]]).reshape(shape)
 
 
-def _without_unused(is_used: list[bool], equation: Any) -> tuple[list[bool], Any]:
+def _without_unused(is_used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+    equation = rest[-1]  # newer releases of JAX pass its live inputs before it
     kept = tuple(number for number, used in enumerate(is_used) if used)
     if not kept:
         return [False] * len(equation.invars), None

@@ -108,8 +108,8 @@ class _Builder:
     def _await_groups(self, waits: NDArray, commits: NDArray, jobs: Jobs, cost: int) -> None:
         """A wait leaves its immediate's number of the latest groups pending. A group ends with its last job."""
         pending = np.clip(self.code.immediate[self.block.code[waits]], 0, len(commits))
-        commit = np.append(-1, commits)[np.maximum(np.searchsorted(commits, waits) - pending, 0)]
-        last = np.append(-1, jobs.step)[np.searchsorted(jobs.step, commit, "right")]
+        commit = np.append([-1], commits)[np.maximum(np.searchsorted(commits, waits) - pending, 0)]
+        last = np.append([-1], jobs.step)[np.searchsorted(jobs.step, commit, "right")]
         own = last >= self.first_of_warp[waits]
         self.edges.append(edges_of(self.ends[last[own]], waits[own], cost))
 

@@ -130,7 +130,7 @@ def _decode(table: pa.RecordBatch) -> Code:
 def _matrix(lists: pa.ListArray, width: int) -> NDArray:
     edges, values = to_numpy(lists.offsets), to_numpy(lists.values)
     places = edges[:-1, None] + np.arange(width)
-    return np.append(values, -1)[np.where(places < edges[1:, None], places, -1)]
+    return np.append(values, [-1])[np.where(places < edges[1:, None], places, -1)]
 
 
 def _hidden_operands(role: NDArray, sources: NDArray, lists_predicates: bool) -> tuple[NDArray, NDArray]:

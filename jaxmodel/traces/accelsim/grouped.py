@@ -99,7 +99,9 @@ class GroupedReader:
         found = np.diff(np.concatenate([[0], scanned.marks["instructions"], [len(steps.code)]]))
         left = np.concatenate([[place.left], np.where(kinds == COUNT, values, 0)]) - found
         wrong = np.append(left[:-1] != 0, left[-1] < 0)
-        refuse(wrong, np.append(at, scanned.lines), "the instructions before this line do not add up to their 'insts'")
+        refuse(
+            wrong, np.append(at, [scanned.lines]), "the instructions before this line do not add up to their 'insts'"
+        )
 
         def latest(kind: int, keys: np.ndarray, before: int, cause: str) -> np.ndarray:
             """At each mark, the key of the last mark of a kind. Keys must ascend."""
