@@ -101,6 +101,11 @@ def test_the_hosts_memory_is_told_from_the_devices(calls, tmp_path):
     assert not jm.profile(jm.run([calls, "plain"])).arrays.demand.host_sectors.any()
 
 
+def test_it_needs_no_call_that_condas_python_lacks(calls, monkeypatch):
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert len(jm.run([calls, "streams"], "h100"))
+
+
 def test_streams_are_numbered(calls):
     assert [trace.launch.stream for trace in jm.run([calls, "streams"])] == [1, 2] + [0] * 40
 

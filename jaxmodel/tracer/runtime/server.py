@@ -4,6 +4,7 @@ Nothing here has a name in the file system, so even a killed run leaves no litte
 """
 
 import logging
+import ctypes
 import os
 import secrets
 import selectors
@@ -14,7 +15,7 @@ import subprocess
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any
+from typing import Any, BinaryIO
 
 from jaxmodel.hardware.gpu import Gpu
 from jaxmodel.tracer.memory import SIZE, GlobalMemory
@@ -27,6 +28,7 @@ from jaxmodel.tracer.runtime.recorder import Recorder
 POLL_SECONDS = 0.02
 GRACE_SECONDS = 0.5  # for a process to flush its output, once we have hung up
 _CREDENTIALS = struct.Struct("3i")
+_CLOSE_ON_EXEC = 1  # MFD_CLOEXEC
 
 log = logging.getLogger("jaxmodel")
 
@@ -82,7 +84,7 @@ class Server:
         if user != os.geteuid():
             channel.close()
             return
-        with open(os.memfd_create("device-memory"), "wb") as arena:
+        with _file_in_memory(b"device-memory") as arena:
             arena.truncate(SIZE)
             client = Client(channel, process, self.recorder.tick)
             context = Context(client, GlobalMemory(arena.fileno()), self.gpu, self.recorder)
@@ -126,10 +128,17 @@ def _has_ended(process: subprocess.Popen) -> bool:
     return os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT) is not None
 
 
+def _file_in_memory(name: bytes) -> BinaryIO:
+    """Through the C library, since conda's Python is built without `os.memfd_create`."""
+    if (descriptor := ctypes.CDLL(None, use_errno=True).memfd_create(name, _CLOSE_ON_EXEC)) < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    return open(descriptor, "wb")
+
+
 @contextmanager
 def _nameless(content: bytes) -> Iterator[str]:
     """A path by which our children can open some bytes."""
-    with open(os.memfd_create("stand-in"), "wb") as file:
+    with _file_in_memory(b"stand-in") as file:
         file.write(content)
         file.flush()
         yield f"/proc/{os.getpid()}/fd/{file.fileno()}"
