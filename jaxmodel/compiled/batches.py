@@ -35,12 +35,14 @@ def is_native(routine: Routine) -> bool:
 def run(routine: Routine, arguments: Sequence[Any], large: bool = False) -> list[np.ndarray]:
     """On concrete arrays. Work that is `large` repays optimised code, or an accelerator if JAX has one."""
     arguments = [np.asarray(x, like.dtype) for x, like in zip(arguments, routine.inputs, strict=True)]
-    shape = batch_shape(routine, arguments)
+    axes, shape = batch_axes(routine, arguments), batch_shape(routine, arguments)
+    for argument, own, like in zip(arguments, axes, routine.inputs, strict=True):
+        if argument.shape != own + like.shape:  # the native code would read past its end
+            raise ValueError(f"expected arrays whose shape ends in {like.shape}, and not {argument.shape}")
     if 0 in shape or not routine.outputs:
         return [np.zeros(shape + like.shape, like.dtype) for like in routine.outputs]
     if not is_native(routine) or (large and jax.default_backend() != "cpu"):
         return _run_xla(routine, arguments, shape, large)
-    axes = batch_axes(routine, arguments)
     tables = {number: _as_table(arguments[number], axes[number], shape) for number in routine.reads}
     address = routine.address(frozenset(number for number, table in tables.items() if len(table) > 1), large)
     results = run_loops(address, tables, math.prod(shape[-1:]), math.prod(shape[:-1]), routine.outputs)

@@ -149,9 +149,12 @@ def run_loops(address: int, arguments: dict[int, np.ndarray], rows: int, columns
     for number, argument in arguments.items():
         if 1 < len(argument) < width:
             argument = np.concatenate([argument, np.repeat(argument[-1:], width - len(argument), 0)])
-        held.append(argument := np.ascontiguousarray(argument.transpose(1, 2, 0)))
+        argument = argument.transpose(1, 2, 0)
+        if not argument[0].flags.c_contiguous or argument.strides[0] < 0:  # rows may lie any distance apart
+            argument = np.ascontiguousarray(argument)
+        held.append(argument)
         place = len(Frame._fields) + 2 * number
-        words[place : place + 2] = argument.ctypes.data, argument[0].nbytes * (len(argument) > 1)
+        words[place : place + 2] = argument.ctypes.data, argument.strides[0] * (len(argument) > 1)
     frame = np.array(words, U64)
     ctypes.CFUNCTYPE(None, ctypes.c_uint64)(address)(frame.ctypes.data)
 

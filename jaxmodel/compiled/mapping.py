@@ -53,7 +53,7 @@ class Mapped:
         """JAX's arrays. It works under JAX's transformations."""
         leaves = [x if isinstance(x, jax.Array) else np.asarray(x) for x in jax.tree.leaves(arguments)]
         leaves = [x.astype(like.dtype, copy=False) for x, like in zip(leaves, self.routine.inputs, strict=True)]
-        if is_concrete(leaves) and is_concrete(self._constants):
+        if self.can_run_on_host(leaves):
             return jax.device_put(self.on_host(*leaves))
         if is_native(self.routine) and jax.sharding.get_abstract_mesh().empty:
             return self.results.unflatten(over_batches.bind(*leaves, routine=self.routine))
@@ -79,10 +79,9 @@ class Mapped:
         """The results' pytree, with each leaf's number in its place."""
         return self.results.unflatten(range(self.results.num_leaves))
 
-    @property
-    def _constants(self) -> list[Any]:
-        """What a user's function closes over. The package's own close over nothing that JAX traces."""
-        return [] if is_native(self.routine) else self.routine.jaxpr.consts
+    def can_run_on_host(self, *arguments: Any) -> bool:
+        """Whether JAX traces neither these, nor what a user's function closes over."""
+        return is_concrete(arguments) and (is_native(self.routine) or is_concrete(self.routine.jaxpr.consts))
 
 
 def mapped(function: Callable[..., Any], arguments: tuple[Any, ...], *settings: Any) -> Mapped:

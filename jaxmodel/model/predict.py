@@ -1,7 +1,7 @@
 """A model over all the kernels of a profile."""
 
 from collections.abc import Callable
-from operator import attrgetter
+from operator import attrgetter, itemgetter
 from typing import Any
 
 import jax
@@ -19,12 +19,13 @@ from jaxmodel.model.prediction import STACK, Prediction, prediction
 from jaxmodel.model.published.gcom import gcom_model
 from jaxmodel.model.published.ppt_gpu import ppt_gpu_model
 from jaxmodel.model.terms import Context, context_of
-from jaxmodel.profiles.schema import Arrays
+from jaxmodel.profiles.schema import SHAPES, Arrays, unflatten
 
 ModelFunction = Callable[[Arrays, Gpu, bool], Prediction | jax.Array]
 ModelLike = str | ModelFunction
 
 MODELS: dict[str, ModelFunction] = {"default": Model(), "gcom": gcom_model, "ppt-gpu": ppt_gpu_model}
+BATCH = 256  # kernels that are unpacked at a time: 20 MB
 NUMBER = jax.core.ShapedArray((), np.float32)
 
 
@@ -53,31 +54,36 @@ def predict(profile: ProfileLike, gpu: GpuLike, model: ModelLike = "default", wa
     """
     model = chosen_model(model)
     profile, gpu = loaded(profile, gpu)
-    count = len(profile.arrays.grid.blocks)
+    count = len(profile) if profile.is_packed else len(profile.arrays.grid.blocks)
     if not count:
         raise InputError("the profile holds no kernel")
     if odd := [key for key, value in gpu.parameters.items() if np.shape(value) not in ((), (1,), (count,))]:
         raise InputError(f"{odd[0]} must be one number, or one for each kernel; for several designs use sweep or vmap")
-    return predictor(profile.arrays, gpu, model, warm)(profile.arrays, gpu)
+    function = predictor(gpu, model, warm)
+    if not (profile.is_packed and count > BATCH and function.can_run_on_host(gpu)):
+        return function(profile.arrays, gpu)
+    each, parts = jax.tree.map(lambda value: np.broadcast_to(value, count), gpu), []
+    for rows in np.array_split(np.arange(count), -(-count // BATCH)):
+        parts.append(function.on_host(profile.take(rows).arrays, jax.tree.map(itemgetter(rows), each)))
+    return jax.device_put(jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts))
 
 
-def predictor(arrays: Arrays, gpu: Gpu, model: Any, warm: bool) -> Mapped:
+def predictor(gpu: Gpu, model: Any, warm: bool) -> Mapped:
     """The model as a function of any profile's arrays and any GPU, whose keys may have axes of designs before that of
     the kernels. `model` comes from `chosen_model`."""
-    return mapped(_one_kernel, one_of_each(arrays, gpu), model, bool(warm))
+    return mapped(_one_kernel, one_of_each(gpu), model, bool(warm))
 
 
 def slopes(arrays: Arrays, gpu: Gpu, model: Any, warm: bool, figure: str = "seconds") -> tuple[np.ndarray, np.ndarray]:
     """One figure of each kernel's prediction, and d log(figure) / d key as [kernels, keys]."""
-    chosen = predictor(arrays, gpu, model, warm).only(attrgetter(figure))
+    chosen = predictor(gpu, model, warm).only(attrgetter(figure))
     values = chosen.on_host(arrays, gpu).astype(np.float64)
     return values, chosen.slopes(arrays, gpu) / values[:, None]
 
 
-def one_of_each(arrays: Arrays, gpu: Gpu) -> tuple[Arrays, Gpu]:
+def one_of_each(gpu: Gpu) -> tuple[Arrays, Gpu]:
     """The types of one kernel and one design."""
-    kernel = jax.tree.map(lambda leaf: jax.core.ShapedArray(leaf.shape[1:], np.float32), arrays)
-    return kernel, jax.tree.map(lambda _: NUMBER, gpu)
+    return unflatten([jax.core.ShapedArray(shape, np.float32) for shape in SHAPES]), jax.tree.map(lambda _: NUMBER, gpu)
 
 
 def _one_kernel(kernel: Arrays, gpu: Gpu, model: ModelFunction, warm: bool) -> Prediction:

@@ -9,6 +9,7 @@ import numpy as np
 from jaxmodel.names import short_name
 from jaxmodel.notebook import html_table
 from jaxmodel.profiles.lines import SourceLines
+from jaxmodel.profiles.packed import PackedArrays, Part, in_words
 from jaxmodel.profiles.schema import Arrays
 from jaxmodel.profiles.waste import Waste
 from jaxmodel.traces.schema import Launch
@@ -22,25 +23,48 @@ class Kernel:
     thread_instructions: int
     sampled: float  # share of the grid's blocks that were traced
     unknown_opcodes: dict[str, float]  # their shares of the instructions
-    hotspots: Sequence[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
-    silent_warps: float = 0.0  # share of the warps that the trace should hold, and has no instruction for
-    build: str = ""  # a hash of its machine code, where the trace holds all of that
-    lines: SourceLines = field(default_factory=lambda: SourceLines([], {}), compare=False, repr=False)
-    waste: Waste = field(default_factory=dict, compare=False, repr=False)
+    silent_warps: float  # share of the warps that the trace should hold, and has no instruction for
+    build: str  # a hash of its machine code, where the trace holds all of that
+    packed: bytes = field(compare=False, repr=False)
     # Source and launch of all that its input holds, in order, if only some were chosen. Measurements list them all.
     among: Sequence[tuple[str, Launch]] = field(default=(), compare=False, repr=False)
 
     def __hash__(self) -> int:
         return hash((self.source, self.launch))
 
+    @property
+    def hotspots(self) -> list[tuple[int, str, int]]:
+        """PC, opcode and source line of each row of `Hotspots`."""
+        return [*map(tuple, in_words(self.packed, Part.HOTSPOTS))]
+
+    @property
+    def lines(self) -> SourceLines:
+        return SourceLines(*in_words(self.packed, Part.LINES))
+
+    @property
+    def waste(self) -> Waste:
+        return in_words(self.packed, Part.WASTE)  # type: ignore[no-any-return]
+
 
 @jax.tree_util.register_pytree_node_class
 @dataclass(frozen=True, eq=False, repr=False)
 class Profile:
-    """A pytree of arrays with the kernels on their first axis. `kernels` names them."""
+    """A pytree of `arrays` with the kernels on their first axis. `kernels` names them."""
 
-    arrays: Arrays
+    held: Arrays | PackedArrays
     kernels: tuple[Kernel, ...]
+
+    @property
+    def arrays(self) -> Arrays:
+        """Those of all the kernels, which stay unpacked from then on."""
+        arrays = self.held.unpacked() if isinstance(self.held, PackedArrays) else self.held
+        object.__setattr__(self, "held", arrays)
+        return arrays
+
+    @property
+    def is_packed(self) -> bool:
+        """`take` keeps it so."""
+        return isinstance(self.held, PackedArrays)
 
     def __len__(self) -> int:
         return len(self.kernels)
@@ -59,8 +83,9 @@ class Profile:
 
     def take(self, indices: Sequence[int] | np.ndarray) -> "Profile":
         """These kernels, in this order. Each keeps what its application left in a warm L2."""
-        rows = np.asarray(indices, int)
-        return Profile(jax.tree.map(lambda leaf: leaf[rows], self.arrays), tuple(self.kernels[i] for i in rows))
+        rows, held = np.asarray(indices, int), self.held
+        taken = held.take(rows) if isinstance(held, PackedArrays) else jax.tree.map(lambda leaf: leaf[rows], held)
+        return Profile(taken, tuple(self.kernels[i] for i in rows))
 
     def tree_flatten(self) -> tuple[tuple[Arrays], tuple[Kernel, ...]]:
         return (self.arrays,), self.kernels

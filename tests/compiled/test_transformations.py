@@ -74,7 +74,7 @@ def kernels():
 
 @pytest.mark.parametrize("model", MODELS)
 def test_the_shipped_models_run_natively(model, kernels):
-    assert is_native(predictor(kernels, jm.gpu("h100"), MODELS[model], model == "default").routine)
+    assert is_native(predictor(jm.gpu("h100"), MODELS[model], model == "default").routine)
 
 
 @pytest.mark.slow
@@ -89,7 +89,7 @@ def test_one_process_can_turn_to_64_bits(model, kernels):
 
 def test_the_model_and_its_slopes_are_those_of_ordinary_xla(kernels):
     gpu = jm.gpu("h100")
-    model = predictor(kernels, gpu, MODELS["default"], False)
+    model = predictor(gpu, MODELS["default"], False)
     seconds = model.only(lambda prediction: prediction.seconds).routine
 
     def logarithm(gpu):

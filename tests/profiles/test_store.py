@@ -43,6 +43,24 @@ def test_the_cache_goes_by_content(trace, monkeypatch):
     assert jm.profile(copy).arrays.grid.registers == 24
 
 
+@pytest.mark.parametrize("warm", [False, True])
+def test_many_launches_are_predicted_while_packed_as_they_are_unpacked(warm):
+    few = jm.profile(["example:saxpy/kernel-1.traceg.xz", "example:bfs_frontier", "example:gemm_tiled"], warm=warm)
+    chosen = np.random.default_rng(0).integers(0, 3, 600)
+    many, gpu = few.take(chosen), jm.gpu("h100").set({"sms": np.linspace(8, 200, 600).round()})
+    packed = jm.predict(many, gpu, warm=warm)
+    assert many.is_packed
+    jax.tree.map(np.testing.assert_array_equal, many.arrays, jm.Profile(few.arrays, few.kernels).take(chosen).arrays)
+    assert not many.is_packed
+    jax.tree.map(np.testing.assert_array_equal, packed, jm.predict(many, gpu, warm=warm))
+
+
+def test_arrays_of_another_shape_are_refused():
+    profile = jax.tree.map(lambda leaf: leaf[..., :1], jm.profile("example:saxpy"))
+    with pytest.raises(ValueError, match="shape ends in"):
+        jm.predict(profile, "h100")
+
+
 @pytest.mark.parametrize("damage", [lambda b: b"", lambda b: b[: len(b) // 2], lambda b: b[:99] + b"?!" + b[101:]])
 def test_a_damaged_entry_is_built_again(trace, damage):
     first = jm.profile(trace)

@@ -22,14 +22,12 @@ def fixes(
 ) -> dict[int, list[dict[str, Any]]]:
     """For each of some launches, its fixes by their gain. Each is taken alone, so the gains do not add up."""
     found: dict[int, list[dict[str, Any]]] = {launch: [] for launch in launches}
-    leaves, resident, seconds = (
-        flatten(profile.arrays),
-        *map(np.asarray, (prediction.resident_blocks, prediction.seconds)),
-    )
+    leaves = flatten(profile.take([*found]).arrays)
+    resident, seconds = np.asarray(prediction.resident_blocks), np.asarray(prediction.seconds)
     limits = {key: np.broadcast_to(gpu[key], len(profile)) for key in _KEYS}
     tried, rewritten = [], []
-    for launch in found:
-        arrays, figures = unflatten([leaf[launch] for leaf in leaves]), {k: v[launch] for k, v in limits.items()}
+    for row, launch in enumerate(found):
+        arrays, figures = unflatten([leaf[row] for leaf in leaves]), {k: v[launch] for k, v in limits.items()}
         case = Case(arrays, profile.kernels[launch].waste, figures, resident[launch])
         for fault, rewrite in REWRITES.items():
             if (kernel := rewrite(case)) is not None:

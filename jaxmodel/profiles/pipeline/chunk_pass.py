@@ -36,21 +36,21 @@ from jaxmodel.traces.schema import Chunk, Trace
 
 
 class Facts(NamedTuple):
-    """What a profile knows exactly, or in words."""
+    """What a profile knows exactly: the fields of `Kernel` that follow its launch."""
 
     warp_instructions: int
     thread_instructions: int
-    sampled: float  # share of the grid's blocks that were traced
-    unknown_opcodes: dict[str, float]  # their shares of the instructions
-    hotspots: list[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
-    silent_warps: float  # share of the warps that the trace should hold, and has no instruction for
-    build: str  # a hash of its machine code, where the trace holds all of that
-    lines: SourceLines
-    waste: Waste
+    sampled: float
+    unknown_opcodes: dict[str, float]
+    silent_warps: float
+    build: str
 
 
 class Built(NamedTuple):
     facts: Facts
+    lines: SourceLines
+    hotspots: list[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
+    waste: Waste
     arrays: Arrays
     touches: Touches
 
@@ -123,17 +123,14 @@ class _Builder:
         for row in np.flatnonzero(~code.known).tolist():
             name = opcodes[row].as_py().partition(".")[0]
             unknown[name] = unknown.get(name, 0.0) + executions[row] / executions.sum()
-        line_numbers = column(self._table, "line")
+        spots = zip(code.pc[rows].tolist(), rows.tolist(), column(self._table, "line")[rows].tolist(), strict=True)
         facts = Facts(
             warp_instructions=round(int(work.sum()) * scale),
             thread_instructions=round(active_lanes(counts).sum()),
             sampled=1 / scale,
             unknown_opcodes=unknown,
-            hotspots=[(int(code.pc[row]), opcodes[row].as_py(), int(line_numbers[row])) for row in rows.tolist()],
             silent_warps=1 - self._warps / warps_per_block(trace.launch) / (self._blocks if trace.sampled else blocks),
             build=_build(code) if code.control else "",
-            lines=source_lines(self._table, code, counts, stalls, reuse),
-            waste=waste(code, counts, stalls, reuse),
         )
         typical = self._paths.typical(longest)
         stages = stage_shares(typical, code, counts, reuse.l1_by_code[:, -1])
@@ -159,7 +156,9 @@ class _Builder:
             hotspots,
             warp,
         )
-        return Built(facts, arrays, reuse.touches)
+        lines = source_lines(self._table, code, counts, stalls, reuse)
+        named = [(pc, opcodes[row].as_py(), line) for pc, row, line in spots]
+        return Built(facts, lines, named, waste(code, counts, stalls, reuse), arrays, reuse.touches)
 
     def _hotspots(self, stalls: NDArray, reuse: ReuseResult, counts: dict[str, NDArray]) -> tuple[NDArray, Hotspots]:
         """The rows with the largest share of the stalls, the sectors or the wavefronts."""

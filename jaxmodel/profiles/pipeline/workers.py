@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.profiles.cache import pack
+from jaxmodel.profiles.packed import pack
 from jaxmodel.profiles.pipeline.one_trace import build
 from jaxmodel.profiles.reuse.anchors import Fidelity
 from jaxmodel.traces.schema import Trace

@@ -66,7 +66,7 @@ def over_sizes(arrays: Arrays, gpu: Gpu, warm: bool) -> tuple[Occupancy, dict[st
     """The occupancy, and [kernels, designs] traffic at the GPU's "own" sizes, over "l1" and "l2" sizes, and in plain
     LRU caches of DISTANCES lines ("l1_reuse", "l2_reuse")."""
     columns = {name: _column(name)[:, None] for changes in _GROUPS.values() for name in changes}
-    types = *one_of_each(arrays, gpu), dict.fromkeys(columns, NUMBER)
+    types = *one_of_each(gpu), dict.fromkeys(columns, NUMBER)
     fit, traffic = mapped(_at_sizes, types, warm).on_host(arrays, gpu, columns)
     edges = pairwise(np.cumsum([0, *_LENGTHS]))
     return jax.tree.map(itemgetter(0), fit), {

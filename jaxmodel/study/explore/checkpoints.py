@@ -22,7 +22,7 @@ class Checkpoints:
         self.folder = folder
         self.restored = 0  # designs
         settings = study.warm, study.geomean, study.per_kernel, study.breakdown
-        model = predictor(study.profile.arrays, study.gpu, study.model, study.warm)  # a user's may have been edited
+        model = predictor(study.gpu, study.model, study.warm)  # a user's may have been edited
         options = source_version("**/*.py"), model.routine.identity, settings
         self._study = xxhash.xxh3_128(repr(options).encode())
         for leaf in jax.tree.leaves((study.profile, study.gpu, study.weights)):

@@ -67,9 +67,9 @@ class Study:
         KEYS.update((key.name, key) for key in self.users_keys if key.name not in KEYS)
         varied = {name: np.asarray(values, np.float32) for name, values in designs.items() if name in KEYS}
         gpu, arrays = replace(self.gpu, is_limited=self.is_limited(designs)), self.profile.arrays
-        model = predictor(arrays, gpu, self.model, self.warm)
+        model = predictor(gpu, self.model, self.warm)
         keys, needed = sorted(model.places.time_shares), model.only(self._needed)
-        distance = mapped(distance_from_measured, one_of_each(arrays, gpu)[1:])
+        distance = mapped(distance_from_measured, one_of_each(gpu)[1:])
         total, (height, width), batches = max(map(np.size, designs.values())), self.tile, []
         for start in range(0, total, width):
             # Never one design alone, so that the same code serves every batch.

@@ -7,8 +7,8 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from jaxmodel.errors import InputError
-from jaxmodel.profiles.cache import pack
 from jaxmodel.profiles.lattice.strides import Lattice, coordinates, fewest_blocks, is_interior, lattice_of
+from jaxmodel.profiles.packed import pack
 from jaxmodel.profiles.pipeline.chunk_pass import one_pass
 from jaxmodel.profiles.pipeline.one_trace import build
 from jaxmodel.profiles.reuse.anchors import Fidelity

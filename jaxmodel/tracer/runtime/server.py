@@ -3,8 +3,8 @@
 Nothing here has a name in the file system, so even a killed run leaves no litter.
 """
 
-import logging
 import ctypes
+import logging
 import os
 import secrets
 import selectors

@@ -10,6 +10,7 @@ import numpy as np
 
 from jaxmodel.profiles import cache
 from jaxmodel.profiles.demand.coalescing import LINE, SECTOR
+from jaxmodel.profiles.packed import pack
 from jaxmodel.profiles.pipeline.one_trace import build
 from jaxmodel.profiles.reuse.anchors import Fidelity
 from jaxmodel.profiles.reuse.stack import to_bins
@@ -47,7 +48,7 @@ class Touched(NamedTuple):
 def shows_the_reuse(trace: Trace, blocks: int, image: Image) -> bool:
     """`trace` holds a sample of so many blocks. The whole grid has run, and has left its marks in memory."""
     built = build(trace, Fidelity())
-    cache.PROFILES.save(cache.entry_for(trace, Fidelity()), cache.pack(built))  # the prediction will want it too
+    cache.PROFILES.save(cache.entry_for(trace, Fidelity()), pack(built))  # the prediction will want it too
     reuse = built.arrays.reuse
     missed = L2Misses(*SECTOR * reuse.l2[TODAYS_ANCHOR, 0].T)  # bytes, by the capacity of L2
     reads, memory = missed.read + missed.atomic, image.memory
