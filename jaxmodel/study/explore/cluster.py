@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 from loky import cpu_count
@@ -76,7 +76,7 @@ def workers(executor: Executor | None, shared: Any) -> Iterator[tuple[Callable[.
             held = client.submit(_same, shared, pure=False)
             yield lambda function, item: pool.submit(function, held, item), lambda: sum(client.nthreads().values())
         else:
-            yield lambda function, item: pool.submit(function, shared, item), cpu_count
+            yield lambda function, item: pool.submit(function, shared, item), cache(cpu_count)
 
 
 def in_order(started: Iterable[tuple[Any, Future]], width: Callable[[], int]) -> Iterator[tuple[Any, Any]]:

@@ -43,7 +43,7 @@ def pareto_front(table: pa.Table, figures: Sequence[str] = TIME_AND_AREA) -> pa.
     points = np.stack([table[column_of(table, figure)].to_numpy() for figure in figures], axis=1)
     order = np.flatnonzero(np.isfinite(points).all(axis=1))
     if len(figures) == 2 and len(order) > _BLOCK:  # the front of a sample beats nearly all, and spares sorting them
-        sample = order[:: len(order) // _BLOCK]
+        sample = np.random.default_rng(0).choice(order, _BLOCK)  # evenly spaced rows of a sweep would be alike
         sample = sample[np.argsort(points[sample, 0])]
         x, y = np.concatenate([[[-np.inf, np.inf]], points[sample[_improving(points[sample, 1])]]]).T
         order = order[points[order, 1] <= y[np.searchsorted(x, points[order, 0], "right") - 1]]
