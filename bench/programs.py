@@ -58,6 +58,8 @@ def verdict(row, trace):
     shapes = [tuple(map(int, re.findall(r"\d+", row[name]))) for name in ("grid", "block")]
     if shapes != [launch.grid, launch.block]:
         return "shape", f"{launch.grid} {launch.block}, not {shapes[0]} {shapes[1]}"
+    if not row["thread_inst"]:
+        return "no counters", ""
     ratio = thread_instructions(trace) / float(row["thread_inst"])
     figures = f"{launch.registers} registers for {row['regs_per_thread']}; instructions x{ratio:.3f}"
     # The profiler reports at least 16.
