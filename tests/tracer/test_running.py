@@ -255,6 +255,15 @@ def test_a_makefile_for_an_old_gpu_builds_a_program_with_source_lines(tmp_path, 
         jm.run("app", build="make other")
 
 
+@pytest.mark.parametrize("options", [{"command": "k.cu"}, {"command": "./k", "build": "nvcc -arch=sm_90a k.cu -o k"}])
+def test_a_program_may_use_what_only_its_own_architecture_has(tmp_path, monkeypatch, options):
+    monkeypatch.chdir(tmp_path)
+    Path("k.cu").write_text(
+        '__global__ void k() { asm volatile("wgmma.fence.sync.aligned;"); }\nint main() { k<<<1, 128>>>(); }\n'
+    )
+    assert names(jm.run(gpu="h100", **options)) == ["k"]
+
+
 def test_what_cannot_run_gets_one_line(calls, tmp_path):
     from jaxmodel.tracer.compile import toolkit
     from jaxmodel.tracer.runtime.stub import closed_library

@@ -30,7 +30,7 @@ for word; do
     *) set -- "$@" "$word";;
   esac
 done
-exec {nvcc} -arch=sm_{target} "$@"
+exec {nvcc} {target} "$@"
 """
 
 
@@ -45,7 +45,7 @@ def from_sources(sources: Sequence[str], flags: str, architecture: Architecture,
         wrappers.append(folder / f"{number}{Path(source).suffix.lower()}")
         wrappers[-1].write_bytes(b'#include "%s"\n' % os.fsencode(path))
     given, program = split_flags(flags), str(folder / "program")
-    options = [] if any(map(chooses_architecture, given)) else [f"-arch=sm_{architecture.target}"]
+    options = [] if any(map(chooses_architecture, given)) else _for(architecture)
     options += [] if any(word.startswith(("-O", "--optimize")) for word in given) else ["-O2"]
     options += ["-w", "--expt-relaxed-constexpr", "--extended-lambda", *given, *_FLAGS]
     linking = [f"-L{libraries}", "-Xlinker=--as-needed", "-lcuda"]
@@ -64,7 +64,7 @@ def by_command(command: str, flags: str, architecture: Architecture, folder: Pat
         (folder / part).symlink_to(toolkit.root() / part)
     nvcc.parent.mkdir()
     real = shlex.quote(str(toolkit.root() / "bin" / "nvcc"))
-    script = _NVCC.format(flags="|".join(ARCHITECTURE_FLAGS), nvcc=real, target=architecture.target)
+    script = _NVCC.format(flags="|".join(ARCHITECTURE_FLAGS), nvcc=real, target=" ".join(_for(architecture)))
     nvcc.write_bytes(os.fsencode(script))
     nvcc.chmod(0o700)
 
@@ -79,6 +79,12 @@ def by_command(command: str, flags: str, architecture: Architecture, folder: Pat
     environment["NVCC_APPEND_FLAGS"] = joined(" ", os.environ.get("NVCC_APPEND_FLAGS"), flags, *_FLAGS)
     if status := subprocess.run(command, shell=True, env=environment, stdout=_STANDARD_ERROR, check=False).returncode:
         raise InputError(f"the build, {command!r}, ended with status {status}")
+
+
+def _for(architecture: Architecture) -> list[str]:
+    """Machine code and PTX. `-arch=sm_90a` would also compile for plain sm_90, which lacks `wgmma`."""
+    target = architecture.target
+    return [f"-arch=compute_{target}", f"-code=sm_{target},compute_{target}"]
 
 
 def _libraries(folder: Path, name: str) -> Path:
