@@ -35,7 +35,7 @@ _SECTIONS = {
     ".nv.global.init": "the __device__ variables",
     _USER_CONSTANTS: "the __constant__ variables",
 }
-_BANK_BYTES = 64 << 10
+_BANK_BYTES, _MARGIN = 64 << 10, 32 << 10
 _DRIVER_BYTES = 0x380  # of bank 0, at most, before the parameters
 _SCRATCH = 0x100  # where cooperative groups may write, within the driver's part of shared memory
 
@@ -119,14 +119,17 @@ def describe(
 class Loaded:
     """A cubin in a device's memory. Its variables keep their values from one launch to the next."""
 
-    def __init__(self, cubin: Cubin, memory: GlobalMemory, whole_bank: bool = False) -> None:
-        """With `whole_bank`, a read past the `__constant__` variables passes, as it does on a GPU."""
+    def __init__(self, cubin: Cubin, memory: GlobalMemory, forgiving: bool = False) -> None:
+        """If it is `forgiving`, an access a little past the variables passes, as it does on a GPU."""
         self.cubin, self.memory = cubin, memory
         self.services: dict[int, str] = {}
         sizes = {name: cubin.size(name) for name in _SECTIONS}
-        if whole_bank and sizes[_USER_CONSTANTS]:
+        if forgiving and sizes[_USER_CONSTANTS]:
             sizes[_USER_CONSTANTS] = max(sizes[_USER_CONSTANTS], _BANK_BYTES)
-        self.sections = {name: memory.reserve(label, sizes[name]) for name, label in _SECTIONS.items()}
+        self.sections = {
+            name: memory.reserve(label, sizes[name], margin=_MARGIN if forgiving and sizes[name] else 0)
+            for name, label in _SECTIONS.items()
+        }
         self._variables = {symbol.name: symbol for symbol in cubin.symbols if symbol.section in self.sections}
         self._barrier = memory.reserve("the grid's barrier", 8).address
         self._initialize()

@@ -34,7 +34,7 @@ class Module:
 
     @cached_property
     def loaded(self) -> loader.Loaded:
-        return loader.Loaded(self.binary, self.memory, whole_bank=True)
+        return loader.Loaded(self.binary, self.memory, forgiving=True)
 
     @property
     def is_loaded(self) -> bool:

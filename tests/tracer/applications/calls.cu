@@ -103,7 +103,7 @@ __managed__ int visits = 1;
 __global__ void accumulate() { sum += factors[1], visits++; }
 __global__ void look_up(int* out) { *out = factors[1]; }
 
-__global__ void overrun(int index) { if (factors[index] == 12345) __trap(); }
+__global__ void overrun(int index) { if (factors[index] + (&sum)[index] == 12345) __trap(); }
 
 void symbols() {
   overrun<<<1, 1>>>(1000);
