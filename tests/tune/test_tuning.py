@@ -164,3 +164,20 @@ def test_worker_processes_give_what_one_process_does(monkeypatch):
 def test_a_run_that_could_only_mislead_is_refused(source, cause):
     with pytest.raises(jm.InputError, match=cause):
         jm.tune(source, params={"TILE": [1]})
+
+
+def test_long_blocks_fill_l2_even_if_few_of_them_can_be_copied(monkeypatch):
+    """Each block reads its own 32 KiB twice. All of them together overflow L2, and 32 would not."""
+    source = """__global__ void twice(const float* x, float* y) {
+      float sum = 0;
+      #pragma unroll 1
+      for (int i = 0; i < 512; i++) sum += __ldcg(x + blockIdx.x * 8192 + i % 256 * 32 + threadIdx.x);
+      y[blockIdx.x * 32 + threadIdx.x] = sum;
+    }"""
+    monkeypatch.setattr("jaxmodel.profiles.lattice.reuse._MOST_HASHED", 32 * 520)
+    trace = jm.trace(source, "twice", 1024, 32, ["ones:float32:1024x8192", "zeros:float32:32768"], blocks=16)
+    assert lattice_of(trace)
+    found = [
+        jm.predict(trace, jm.gpu("a100").set({"l2.size": size})).dram_read_sectors[0] for size in ("8MiB", "256MiB")
+    ]
+    assert found == pytest.approx([2 * 1024 * 1024, 1024 * 1024], rel=0.1)

@@ -50,13 +50,16 @@ class LatticeCollector(ReuseCollector):
     def finish(self, code: Code, ticks: NDArray, sectors: NDArray, scale: float, together: bool) -> ReuseResult:
         template, launch = _once_a_tick(self._template, code), self._launch
         copies = min(max(_WAVES * self._slots, _COPIED_ACCESSES // max(len(template.line), 1)), launch.blocks)
-        families = self._families(template, code, np.arange(copies))
-        while copies > 1 and sum(len(f.shifts) * len(f.accesses.line) for f in families) > _MOST_HASHED:
+        families, in_flight = self._families(template, code, np.arange(copies)), min(self._slots, launch.blocks)
+        while copies > 1 and _lines_tried(families) > _MOST_HASHED:
             families = self._families(template, code, np.arange(copies := copies // 2))
+        if copies < in_flight:  # long blocks leave room for under a wave, and L2 must still meet all of it
+            wave = self._families(template, code, np.arange(in_flight))
+            self._share_seen = _lines_tried(families) / _lines_tried(wave)
         self._addresses.rate = rate = min(HASHED_BUDGET / max(copies * len(template.line), 1), 1.0)
         self._addresses.add(_copied(families or [_Family(template, np.zeros(1, int), np.zeros(0, int))], rate))
         ticks = np.full(copies, ticks[self._lattice.template])
-        return super().finish(code, ticks, sectors, launch.blocks / copies, together)
+        return super().finish(code, ticks, sectors, launch.blocks / copies * self._share_seen, together)
 
     def _dealer(self, code: Code, ticks: NDArray, together: bool) -> tuple[Dealer, tuple[float, float]]:
         def deal(sms: int, rounds: int) -> SampledSms:
@@ -83,6 +86,10 @@ class LatticeCollector(ReuseCollector):
             _Family(take(template, motion[row] == index), *factorize((steps @ strides + is_local * stacks) // SECTOR))
             for index, (*strides, is_local) in enumerate(motions)
         ]
+
+
+def _lines_tried(families: list[_Family]) -> int:
+    return sum(len(family.shifts) * len(family.accesses.line) for family in families)
 
 
 def _copied(families: list[_Family], rate: float) -> Accesses:

@@ -63,6 +63,7 @@ class ReuseCollector:
         self._launch, self._fidelity = launch, fidelity
         self._addresses, self._blocks = AddressSample(not fidelity.sampling), BlockSample(not fidelity.sampling)
         self._sms, self._resident = _anchors(launch.blocks, roomy_occupancy(launch), fidelity)
+        self._share_seen = 1.0  # of the lines in flight, before they are sampled by their hash
 
     def add(self, accesses: Accesses, counts: NDArray) -> None:
         """`counts` holds the accesses of each of the chunk's blocks."""
@@ -85,7 +86,8 @@ class ReuseCollector:
         if scale > 1 and len(hashed.block):
             middle = hashed.block[len(hashed.block) // 2]
             weights[middle:] += (scale - 1) / np.mean(hashed.block >= middle)
-        chip, nearest = SampledL2(hashed, self._addresses.rate, code, ticks, weights), NearestSampled(hashed)
+        chip = SampledL2(hashed, self._addresses.rate * self._share_seen, code, ticks, weights)
+        nearest = NearestSampled(hashed)
         l2 = {blocks: chip.replay(blocks) for blocks in set(in_flight.tolist())}
         deal, (worst, worst_first) = self._dealer(code, ticks, together)
         rows = np.flatnonzero(code.access >= 0)
