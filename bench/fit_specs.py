@@ -100,6 +100,7 @@ def joint_fit(runs):
         values["host.bandwidth"] = 12e9 if name == "v100" else values["host.bandwidth"]  # PCIe 3, not 4
         values["pipes.fp64.efficiency"] = 0.9 if name in ONLY_ON["pipes.fp64.efficiency"] else 1
         values |= {"l2.clock_ratio": 1.1, "reference_l2_latency": values["l2.latency"]}
+        values["l2.request_interval"] = 1  # from its default it hardly binds, and the fit ends in a worse minimum
         starts[name] = _with_own_l2(shipped_gpu(name).set(values, "assumed: a starting value that no row bears on"))
     factors = [(key, ONLY_ON.get(key, CARDS), SHARED_WIDTH) for key in fitted]
     factors += [(key, family, OWN_WIDTH) for key in CARD_KEYS + FAMILY_KEYS for family in FAMILIES]

@@ -250,6 +250,7 @@ _CONSTANTS = [
     Key("launch.lockstep_waits", "fraction", 0, 16, 3, "Misses that such blocks sit out together first.", fit=True),
     _fraction("sm.queue", 1, "What a burst of instructions queues at half load, over its own time.", high=4),
     _fraction("sm.early_release", 0.5, "Share of the room that ended warps leave which new blocks can use."),
+    _fraction("sm.sleep", 1, "How long `__nanosleep` lasts, over the time that it asks for.", high=2),
     _fraction("sm.crowding", 0.5, "Share of its neighbours' work that a long block sits out."),
     Key("icache.preload", "bytes", 0, GIB, 16 * KIB, "Code that the launch itself brings in.", fit=True),
     _fraction("l1.queue", 0.35, "What a burst of wavefronts queues at half load, over its own time.", high=4),

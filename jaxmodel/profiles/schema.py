@@ -74,6 +74,7 @@ class Grid(NamedTuple):
     read_stages: Annotated[Array, STAGES]  # the same of its reads from L2
     write_stages: Annotated[Array, STAGES]  # and of its writes
     work_spread: Array  # standard deviation of the instructions of neighbouring blocks, over the mean block's
+    heaviest_work: Array  # the most instructions of any block, over the mean block's
     longest_work: Array  # instructions of the block with the longest path, over the mean block's
     stretch_work: Annotated[
         Array, STRETCHES
@@ -109,6 +110,7 @@ class Demand(NamedTuple):
     code_bytes: Array
     code_runs: Array  # separate pieces that this code lies in
     texture_requests: Array
+    barriers: Array  # arrivals of warps
 
 
 class Stores(NamedTuple):

@@ -89,6 +89,24 @@ def test_one_block_too_many_costs_a_second_wave():
     assert five == pytest.approx(2 * four, rel=0.02)
 
 
+def test_a_nearly_empty_last_block_loads_no_sm_beyond_a_full_one():
+    full, empty = [numbered([op("MUFU.RCP", 2, 2)] * 200)] * 32, [numbered([])] * 32
+    assert cycles(profile_of([full] * 8 + [empty])) == pytest.approx(32 * 200 * 32 / 16, rel=0.05)
+
+
+def test_an_arrival_at_a_barrier_takes_a_wavefront():
+    loads = [access("LDS", strided(SHARED_BASE), 4 + i, 2) for i in range(4)]
+    profile = profile_of([[numbered([*loads, op("BAR.SYNC")] * 100)] * 4] * 16)
+    assert cycles(profile, sms=1, l1__bandwidth=16) == pytest.approx(64 * 100 * (4 + 1) * 128 / 16, rel=0.02)
+
+
+def test_a_sleep_keeps_its_nanoseconds(tmp_path):
+    lines = ["0000 ffffffff 0 NANOSLEEP 0 0 450"] * 100 + ["0010 ffffffff 0 EXIT 0 0 0"]
+    profile = jm.profile(save(tmp_path, text_of(*lines, version=5)))
+    for gigahertz in (1, 2):
+        assert cycles(profile, clock=gigahertz * 1e9, sm__sleep=1) == pytest.approx(45_000 * gigahertz, rel=0.01)
+
+
 def test_sms_that_cannot_form_a_cluster_stay_unused(tmp_path):
     kernel = Kernel((12, 1, 1), [[numbered([op("DFMA", 2, 2)] * 500)]] * 12)
     clustered, free = (jm.profile(save(tmp_path, kernel.grouped(n), f"{n}/kernel-1.traceg")) for n in (4, 0))

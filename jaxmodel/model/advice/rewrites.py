@@ -163,6 +163,7 @@ def without_a_tail(case: Case) -> Arrays | None:
     kernel, grid, slots = case.kernel, case.kernel.grid, case.resident * case.gpu["sms"]
     even = np.full(STRETCHES, 1 / STRETCHES)
     alike = {"work_spread": 0, "longest_work": 1, "length": even * STRETCHES, "imbalance": even * 0}
+    alike["heaviest_work"] = 1
     kernel = kernel._replace(
         grid=grid._replace(stretch_work=even, stretch_accesses=even, work_before=even.cumsum(), **alike),
         paths=kernel.paths._replace(longest=kernel.paths.mean, waits=kernel.paths.waits[[0, 0]]),

@@ -24,5 +24,7 @@ def terms(context: Context) -> Iterator[Term]:
     for event, (meaning, stack) in _EVENTS.items():
         key = f"sm.{event}_latency"
         yield Delay(gpu[key], key, meaning, event=event, stack=stack)
+    nanosecond = gpu["sm.sleep"] * gpu["clock"] / 1e9
+    yield Delay(nanosecond, "sm.sleep", "calls of __nanosleep", event="sleep", stack="sync")
     arrivals = gpu["sm.barrier_arrival"] * context.kernel.grid.warps
     yield Delay(arrivals, "sm.barrier_arrival", "warps arriving at barriers in turn", event="barrier", stack="sync")

@@ -24,8 +24,9 @@ def shared_wavefronts(demand: Demand, gpu: Gpu) -> Array:
 
 def terms(context: Context) -> Iterator[Term]:
     """A wavefront moves up to 128 bytes. An instruction with only one still needs 32 / lanes cycles to be accepted.
+    A warp's arrival at a barrier goes the same way as its loads.
 
-    busy = (wavefronts + fill_cost x missed lines + store_cost x stored lines) x 128 / l1.bandwidth
+    busy = (wavefronts + barriers + fill_cost x missed lines + store_cost x stored lines) x 128 / l1.bandwidth
            + single wavefronts x max(32 / lanes - 128 / l1.bandwidth, 0)   [cycles]
     """
     gpu, demand, grid = context.gpu, context.kernel.demand, context.kernel.grid
@@ -54,5 +55,6 @@ def terms(context: Context) -> Iterator[Term]:
     yield station(gpu["l1.store_cost"] * stored_lines * wavefront, "l1.bandwidth", "stores leaving L1")
     yield station(conflicts * wavefront, "shared.banks", "bank conflicts in shared memory")
     yield station(demand.single_wavefronts * greater(accepting - wavefront, 0), "pipes.lsu.lanes", issuing)
+    yield station(demand.barriers * wavefront, "l1.bandwidth", "barriers passing through L1")
     texels = LANES * demand.texture_requests / gpu["pipes.texture.lanes"] / grid.blocks
     yield Station(texels, "pipes.texture.lanes", "texture fetches", resource="texture unit", stages=grid.l1_stages)

@@ -25,13 +25,14 @@ def place(context: Context) -> Placement:
     """N blocks of w warps go to S SMs, each with C sub-cores (equation 3).
 
     B = ceil(N / S)
-    SM's load = B + spread x sqrt(1.5 k ln S)
+    SM's load = B + min(spread x sqrt(1.5 k ln S), k x (heaviest block - 1))
     sub-core's load = ceil(B w / C) / (w / C) + (skew - 1) x waves + (SM's load - B)   [blocks]
 
-    The first k blocks of an SM are dealt blindly, so the unluckiest of S SMs gets more than its share of the work;
-    later ones go where there is room. k is what the roomiest SM built so far would take, whatever this one holds, so
-    that more room never costs time. A block's heavy warps load one sub-core `skew` times as much as the mean, which
-    evens out among the blocks of a wave. SMs that cannot make up a whole cluster stay unused.
+    The first k blocks of an SM are dealt blindly, so the unluckiest of S SMs gets more than its share of the work,
+    though never more than k of the heaviest; later ones go where there is room. k is what the roomiest SM built so far
+    would take, whatever this one holds, so that more room never costs time. A block's heavy warps load one sub-core
+    `skew` times as much as the mean, which evens out among the blocks of a wave. SMs that cannot make up a whole
+    cluster stay unused.
     """
     grid, gpu = context.kernel.grid, context.gpu
     sms = jnp.where(gpu["sms"] > grid.cluster, floor(gpu["sms"] / grid.cluster) * grid.cluster, gpu["sms"])
@@ -39,6 +40,7 @@ def place(context: Context) -> Placement:
     waves = _waves(blocks_an_sm, context)
     starting = lesser(blocks_an_sm, grid.roomy_occupancy)
     bad_luck = grid.work_spread * jnp.sqrt(EXTREME_OF_SUMS * starting * jnp.log(sms) + 1e-6)
+    bad_luck = lesser(bad_luck, starting * (grid.heaviest_work - 1))
 
     warps_a_subcore = grid.warps / gpu["sm.subcores"]
     skew = interpolate(gpu["sm.subcores"], jnp.array(SUBCORE_COUNTS), grid.subcore_skew)

@@ -23,6 +23,7 @@ PATH_EVENTS = (
     "barrier",
     "cluster",  # a barrier spans a cluster
     "fence",
+    "sleep",  # a nanosecond of it
     "predicate",
     "special",
     "replay",  # a further wavefront
@@ -39,10 +40,11 @@ FREE = len(PATH_EVENTS)  # the cost that is always 0
 COST = {name: index for index, name in enumerate(PATH_EVENTS)}
 _LATENCY, _INTERVAL = (COST[f"{PIPES[0]}.{event}"] for event in ("latency", "interval"))  # plus the pipe's number
 NO_MEETING = -1
-_LSU, _ALU = PIPES.index("lsu"), PIPES.index("alu")
+_LSU, _ALU, _CONSTANT = map(PIPES.index, ("lsu", "alu", "constant"))
 _COMPILED = np.array([*(COMPILED_LATENCIES.get(pipe, 0) for pipe in PIPES), 0])
 _NEAR = 32  # bytes: the next instruction is never further, even where control words lie between
 _SCOREBOARDS, _MOST_PENDING = 6, 63
+_LONGEST_SLEEP = 1_000_000  # nanoseconds, as PTX limits it
 
 _EDGE = np.dtype([("before", "i8"), ("after", "i8"), ("cost", "i8"), ("extra", "i8"), ("amount", "f8")])
 # The latest step to use each pipe, to write each register, to keep it for a load or store, and to hold each scoreboard.
@@ -190,6 +192,8 @@ def _issue_order(steps: _Columns, code: Code, compiled: NDArray, step: int, edge
         cost = COST["fence"]
     if _is_control(role):
         amount = not 0 < code.pc[steps.code[step]] - code.pc[row] < _NEAR
+    elif role == Role.SLEEP:
+        extra, amount = COST["sleep"], min(max(code.immediate[row], 0), _LONGEST_SLEEP) * (steps.mask[step - 1] != 0)
     elif code.control:
         pipe = code.pipe[row] if compiled[code.pipe[row]] and code.control.write_scoreboard[row] < 0 else _ALU
         extra, amount = _LATENCY + pipe, max(code.control.stall[row] - 1, 0) / compiled[pipe]
@@ -218,6 +222,8 @@ def _result(steps: _Columns, code: Code, before: int, after: int, edges: NDArray
     extra, amount = COST["replay"], max(steps.wavefronts[before] - 1, 0)
     if role == Role.ASYNC_MMA:
         extra, amount = COST["tensor.interval"], code.slots[row]
+    elif pipe == _CONSTANT:  # which serves one address at a time
+        extra = _INTERVAL + pipe
     return _add(edges, count, before, after, cost, extra, amount)
 
 

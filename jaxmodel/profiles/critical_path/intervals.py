@@ -17,7 +17,7 @@ from jaxmodel.profiles.schema import KINDS, Intervals
 
 _WINDOWS, _WINDOW = 8, 768  # of a long warp, these instructions are analysed
 # Cycles that only decide where intervals end. They lean high: a stall that a GPU does not have is priced at 0.
-_ROUND = {"issue": 1, "replay": 1, "memory": 400, "predicate": 13, "barrier": 20, "special": 25}
+_ROUND = {"issue": 1, "replay": 1, "memory": 400, "predicate": 13, "barrier": 20, "special": 25, "sleep": 2}
 _ROUND |= {f"{pipe}.latency": 30 for pipe in ("fp64", "xu", "tensor", "constant", "lsu")}
 _NOMINAL = np.array([*(_ROUND.get(name, 7) for name in PATH_EVENTS), 0])
 _L1_OCTAVE = 9  # 64 KiB: it only spreads the misses over the intervals, and a model gives their number

@@ -43,6 +43,7 @@ _NOMINAL |= {
     "cluster": 200,
     "diverge": 10,
     "fence": 500,
+    "sleep": 1.5,
     "release": 15,
     "fp32.interval": 1,
     "xu.interval": 8,

@@ -58,6 +58,7 @@ def spread_of_work(
         read_stages=read_stages,
         write_stages=write_stages,
         work_spread=_spread_among_neighbours(work),
+        heaviest_work=work.max() / work.mean(),
         longest_work=work[path.argmax()] / work.mean(),
         stretch_work=_by_stretch(work),
         stretch_accesses=_by_stretch(accesses if accesses.any() else work),

@@ -87,6 +87,7 @@ class DemandCounter:
             code_bytes=INSTRUCTION_BYTES * len(executed),
             code_runs=1 + np.count_nonzero(np.diff(executed) > CODE_GAP),
             texture_requests=counts["requests"][code.is_texture].sum(),
+            barriers=counts["executions"][is_among(code.role, Role.BARRIER, Role.BARRIER_ARRIVE)].sum(),
         )
 
 

@@ -56,6 +56,7 @@ class Role(IntEnum):
     BULK_STORE = 20
     BULK_COMMIT = 21  # closes a group of bulk stores
     MMA_COMMIT = 22  # arrives at an mbarrier once the warp's products are done
+    SLEEP = 23  # for the nanoseconds of its immediate
 
 
 _BY_PIPE = {
@@ -106,6 +107,7 @@ _ROLES = {
     r".GMMA|UTC.MMA": Role.ASYNC_MMA,
     r"WARPGROUP\.DEPBAR": Role.AWAIT_MMA,
     r"MEMBAR\b(?!.*CTA)": Role.FENCE,
+    r"NANOSLEEP": Role.SLEEP,
     r"U(IADD3|IMAD|LOP|LEA|SH[FLR]|ISETP|SEL|PRMT)": Role.UNIFORM,
 }
 
