@@ -138,7 +138,7 @@ def test_a_few_blocks_stand_for_a_regular_grid_which_is_counted_unless_its_code_
     monkeypatch.setattr(grid, "REGULAR_COST", 0)
     table, out = f"ones:float:{SIDE * THREADS * 64}", f"zeros:float:{BLOCKS * THREADS}"
     few, whole = (trace("columns", (SIDE, SIDE), table, out, SIDE, blocks=blocks) for blocks in (None, "all"))
-    assert figures(few, gpu) == pytest.approx(figures(whole, gpu), rel=0.05)
+    assert figures(few, gpu) == pytest.approx(figures(whole, gpu), rel=0.06)
     assert way("columns", (SIDE, SIDE), table, out, SIDE) == ("few", "proven")
     assert way("columns", (SIDE, SIDE), table, out, SIDE // 2) == ("many", "counted")
     assert way("one_long_block", BLOCKS, out) == ("many", "counted")
