@@ -34,7 +34,8 @@ def pack(built: Built) -> bytes:
     for name, values in built.touches._asdict().items():
         touches[name] = values
     parts = [json.dumps(part).encode() for part in (built.facts, built.lines, built.hotspots, built.waste)]
-    parts += map(zstandard.ZstdCompressor(1).compress, (touches.tobytes(), row.data))
+    compressor = zstandard.ZstdCompressor(1)
+    parts += compressor.compress(touches.tobytes()), compressor.compress(row.data)
     return b"".join([_ENDS.pack(*accumulate(map(len, parts), initial=_ENDS.size)), *parts])
 
 

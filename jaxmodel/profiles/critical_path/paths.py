@@ -37,8 +37,10 @@ _BUDGET = 100_000  # steps analysed; longer blocks are cut to evenly spaced wind
 _WINDOWS = 8
 _COUPLED_BUDGET = 600_000  # likewise; coupled warps must keep their meetings, so their beginning stands for the rest
 
-_NOMINAL = {"issue": 1, "branch": 5, "jump": 5, "converge": 5, "barrier": 20, "predicate": 13, "special": 25}
+_NOMINAL: dict[str, float] = {"issue": 1, "branch": 5, "jump": 5, "converge": 5, "barrier": 20}
 _NOMINAL |= {
+    "predicate": 13,
+    "special": 25,
     "replay": 1,
     "cluster": 200,
     "diverge": 10,
