@@ -15,15 +15,36 @@ import numpy as np
 import zstandard
 from numpy.typing import NDArray
 
-from jaxmodel.profiles.pipeline.chunk_pass import Built, Facts
+from jaxmodel.profiles.lines import SourceLines
 from jaxmodel.profiles.reuse.warm import Touches
 from jaxmodel.profiles.schema import CARRIED_FIELDS, SHAPES, Arrays, unflatten
+from jaxmodel.profiles.waste import Waste
 
 Part = IntEnum("Part", ["FACTS", "LINES", "HOTSPOTS", "WASTE", "TOUCHES", "ARRAYS"], start=0)
 
 _ENDS = struct.Struct(f"{len(Part) + 1}I")  # of this header, and then of each part
 _EDGES = [0, *accumulate(map(prod, SHAPES))]  # of the arrays, in one row of floats
 _TOUCH = np.dtype([*zip(Touches._fields, ("i8", "f8", "f8", "i8", "i8", "i8", "u1", "f8"), strict=True)], align=True)
+
+
+class Facts(NamedTuple):
+    """What a profile knows exactly: the fields of `Kernel` that follow its launch."""
+
+    warp_instructions: int
+    thread_instructions: int
+    sampled: float
+    unknown_opcodes: dict[str, float]
+    silent_warps: float
+    build: str
+
+
+class Built(NamedTuple):
+    facts: Facts
+    lines: SourceLines
+    hotspots: list[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
+    waste: Waste
+    arrays: Arrays
+    touches: Touches
 
 
 def pack(built: Built) -> bytes:

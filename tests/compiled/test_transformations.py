@@ -73,7 +73,7 @@ def kernels():
 
 
 @pytest.mark.parametrize("model", MODELS)
-def test_the_shipped_models_run_natively(model, kernels):
+def test_the_shipped_models_run_natively(model):
     assert is_native(predictor(jm.gpu("h100"), MODELS[model], model == "default").routine)
 
 

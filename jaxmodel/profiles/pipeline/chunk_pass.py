@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,36 +22,16 @@ from jaxmodel.profiles.isa.code import Code, decode
 from jaxmodel.profiles.isa.opcodes import Role
 from jaxmodel.profiles.lattice.reuse import LatticeCollector
 from jaxmodel.profiles.lattice.strides import Lattice
-from jaxmodel.profiles.lines import SourceLines, source_lines
+from jaxmodel.profiles.lines import source_lines
+from jaxmodel.profiles.packed import Built, Facts
 from jaxmodel.profiles.reuse.accesses import Clock, Warps
 from jaxmodel.profiles.reuse.anchors import Fidelity, ReuseCollector, ReuseResult
 from jaxmodel.profiles.reuse.ceiling import within
-from jaxmodel.profiles.reuse.warm import Touches
 from jaxmodel.profiles.schema import HOTSPOTS, Arrays, Hotspots
-from jaxmodel.profiles.waste import Waste, waste
+from jaxmodel.profiles.waste import waste
 from jaxmodel.traces.arrays import bounds
 from jaxmodel.traces.launches import warps_per_block
 from jaxmodel.traces.schema import Chunk, Trace
-
-
-class Facts(NamedTuple):
-    """What a profile knows exactly: the fields of `Kernel` that follow its launch."""
-
-    warp_instructions: int
-    thread_instructions: int
-    sampled: float
-    unknown_opcodes: dict[str, float]
-    silent_warps: float
-    build: str
-
-
-class Built(NamedTuple):
-    facts: Facts
-    lines: SourceLines
-    hotspots: list[tuple[int, str, int]]  # PC, opcode and source line of each row of `Hotspots`
-    waste: Waste
-    arrays: Arrays
-    touches: Touches
 
 
 def one_pass(trace: Trace, fidelity: Fidelity, chunks: Iterable[Chunk], lattice: Lattice | None = None) -> Built:
@@ -123,7 +102,6 @@ class _Builder:
         for row in np.flatnonzero(~code.known).tolist():
             name = opcodes[row].as_py().partition(".")[0]
             unknown[name] = unknown.get(name, 0.0) + executions[row] / executions.sum()
-        spots = zip(code.pc[rows].tolist(), rows.tolist(), column(self._table, "line")[rows].tolist(), strict=True)
         facts = Facts(
             warp_instructions=round(int(work.sum()) * scale),
             thread_instructions=round(active_lanes(counts).sum()),
@@ -156,8 +134,8 @@ class _Builder:
             hotspots,
             warp,
         )
-        lines = source_lines(self._table, code, counts, stalls, reuse)
-        named = [(pc, opcodes[row].as_py(), line) for pc, row, line in spots]
+        lines, line_numbers = source_lines(self._table, code, counts, stalls, reuse), column(self._table, "line")
+        named = [(int(code.pc[row]), opcodes[row].as_py(), int(line_numbers[row])) for row in rows.tolist()]
         return Built(facts, lines, named, waste(code, counts, stalls, reuse), arrays, reuse.touches)
 
     def _hotspots(self, stalls: NDArray, reuse: ReuseResult, counts: dict[str, NDArray]) -> tuple[NDArray, Hotspots]:

@@ -9,7 +9,8 @@ from itertools import chain
 import pyarrow as pa
 
 from jaxmodel.profiles.lattice.strides import lattice_of
-from jaxmodel.profiles.pipeline.chunk_pass import Built, one_pass
+from jaxmodel.profiles.packed import Built
+from jaxmodel.profiles.pipeline.chunk_pass import one_pass
 from jaxmodel.profiles.pipeline.repeats import relocate
 from jaxmodel.profiles.reuse.anchors import Fidelity
 from jaxmodel.traces.arrays import to_batch
