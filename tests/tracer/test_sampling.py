@@ -138,7 +138,9 @@ def test_a_few_blocks_stand_for_a_regular_grid_which_is_counted_unless_its_code_
     monkeypatch.setattr(grid, "REGULAR_COST", 0)
     table, out = f"ones:float:{SIDE * THREADS * 64}", f"zeros:float:{BLOCKS * THREADS}"
     few, whole = (trace("columns", (SIDE, SIDE), table, out, SIDE, blocks=blocks) for blocks in (None, "all"))
-    assert figures(few, gpu) == pytest.approx(figures(whole, gpu), rel=0.06)
+    (cycles, *counts_of_few), (expected, *counts_of_whole) = figures(few, gpu), figures(whole, gpu)
+    assert cycles == pytest.approx(expected, rel=0.06)
+    assert counts_of_few == pytest.approx(counts_of_whole, rel=0.05)
     assert way("columns", (SIDE, SIDE), table, out, SIDE) == ("few", "proven")
     assert way("columns", (SIDE, SIDE), table, out, SIDE // 2) == ("many", "counted")
     assert way("one_long_block", BLOCKS, out) == ("many", "counted")
